@@ -1,0 +1,187 @@
+package reconcile
+
+import "time"
+
+// State is where a replication stands in its life.
+type State string
+
+// The states, as Percona ClusterSync for MongoDB names them.
+const (
+	Idle       State = "idle"
+	Running    State = "running"
+	Paused     State = "paused"
+	Finalizing State = "finalizing"
+	Finalized  State = "finalized"
+	Failed     State = "failed"
+)
+
+// States lists every State.
+func States() []State {
+	return []State{Idle, Running, Paused, Finalizing, Finalized, Failed}
+}
+
+// Role is an instance's part in its group.
+type Role string
+
+// Only the ACTIVE instance writes documents.
+const (
+	Active  Role = "ACTIVE"
+	Standby Role = "STANDBY"
+)
+
+// Status is read from the target alone, so every instance reports the same.
+// Its times are by the target's clock, except the source's cluster times.
+type Status struct {
+	OK    bool   `json:"ok"`
+	Error string `json:"error,omitempty"`
+	State State  `json:"state"`
+	Info  string `json:"info"`
+	// Level says that the target is as the source was at LastReplicatedOpTime.
+	Level                bool          `json:"level"`
+	LagTimeSeconds       int64         `json:"lagTimeSeconds"`
+	EventsRead           int64         `json:"eventsRead"`
+	EventsApplied        int64         `json:"eventsApplied"`
+	LastReplicatedOpTime *OpTime       `json:"lastReplicatedOpTime,omitempty"`
+	InitialSync          *InitialSync  `json:"initialSync,omitempty"`
+	Finalization         *Finalization `json:"finalization,omitempty"`
+	// Verification and Repair describe the latest of each, running or done.
+	Verification *Sweep `json:"verification,omitempty"`
+	Repair       *Sweep `json:"repair,omitempty"`
+	// NotCopied names what the source has and pcsm leaves behind.
+	NotCopied         []string `json:"notCopied,omitempty"`
+	IncludeNamespaces []string `json:"includeNamespaces,omitempty"`
+	ExcludeNamespaces []string `json:"excludeNamespaces,omitempty"`
+
+	// TargetName is the target's replica-set name or cluster id.
+	TargetName string   `json:"targetName"`
+	Lease      Lease    `json:"lease"`
+	Members    []Member `json:"members"`
+	// Hosts says when each of the most recently seen hosts last ran pcsm.
+	Hosts []Host `json:"hosts,omitempty"`
+	// LastSuccess is when an ACTIVE instance last found nothing wrong.
+	LastSuccess time.Time `json:"lastSuccess,omitzero"`
+	// OldestOplogEntry is as an ACTIVE instance last saw it.
+	OldestOplogEntry time.Time `json:"oldestOplogEntry,omitzero"`
+	Now              time.Time `json:"now"`
+}
+
+// OpTime is a cluster time of the source.
+type OpTime struct {
+	TS      string    `json:"ts"`
+	ISODate time.Time `json:"isoDate"`
+}
+
+// InitialSync is the clone's progress.
+type InitialSync struct {
+	// Completed says that the indexes are built too, and that the stream has caught up once.
+	Completed               bool  `json:"completed"`
+	CloneCompleted          bool  `json:"cloneCompleted"`
+	EstimatedCloneSizeBytes int64 `json:"estimatedCloneSizeBytes"`
+	ClonedSizeBytes         int64 `json:"clonedSizeBytes"`
+	ClonedDocuments         int64 `json:"clonedDocuments"`
+}
+
+// Finalization is the progress of finalize.
+type Finalization struct {
+	Completed           bool                `json:"completed"`
+	StartedAt           time.Time           `json:"startedAt"`
+	CompletedAt         time.Time           `json:"completedAt,omitzero"`
+	UnsuccessfulIndexes []UnsuccessfulIndex `json:"unsuccessfulIndexes,omitempty"`
+}
+
+// UnsuccessfulIndex is an index that finalize could not make as the source has it.
+type UnsuccessfulIndex struct {
+	Namespace string       `json:"namespace"`
+	IndexName string       `json:"indexName"`
+	Type      string       `json:"type"`
+	Keys      ExtendedJSON `json:"keys"`
+	Reason    string       `json:"reason"`
+}
+
+// ExtendedJSON is a BSON value as relaxed Extended JSON text.
+type ExtendedJSON string
+
+// MarshalJSON embeds the text as it is.
+func (e ExtendedJSON) MarshalJSON() ([]byte, error) { return []byte(e), nil }
+
+// UnmarshalJSON keeps the text as it is.
+func (e *ExtendedJSON) UnmarshalJSON(text []byte) error {
+	*e = ExtendedJSON(text)
+	return nil
+}
+
+// Sweep is the progress and result of a verify or a repair.
+type Sweep struct {
+	Completed      bool      `json:"completed"`
+	StartedAt      time.Time `json:"startedAt"`
+	CompletedAt    time.Time `json:"completedAt,omitzero"`
+	EstimatedBytes int64     `json:"estimatedBytes"`
+	Bytes          int64     `json:"bytes"`
+	Documents      int64     `json:"documents"`
+	// These count what verify found, or what repair changed.
+	Missing   int64 `json:"missing"`
+	Different int64 `json:"different"`
+	Extra     int64 `json:"extra"`
+	Catalog   int64 `json:"catalog"`
+	// Differences lists the first hundred of them.
+	Differences []Difference `json:"differences,omitempty"`
+}
+
+// Total is the number of differences of all kinds.
+func (s Sweep) Total() int64 { return s.Missing + s.Different + s.Extra + s.Catalog }
+
+// Difference is one way in which the target is, or was, unlike the source.
+type Difference struct {
+	Namespace string `json:"namespace"`
+	// Kind is missing, different or extra for a document, and otherwise catalog.
+	Kind   string       `json:"kind"`
+	ID     ExtendedJSON `json:"_id,omitempty"`
+	Detail string       `json:"detail,omitempty"`
+}
+
+// Lease is the state of the election.
+type Lease struct {
+	// Holder is empty unless the lease is live.
+	Holder    string    `json:"holder,omitempty"`
+	Term      int64     `json:"term"`
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	// Transitions counts the times an instance became ACTIVE or gave that up.
+	Transitions int64 `json:"transitions"`
+	// Failovers counts takeovers of a lease that was not released.
+	Failovers int64 `json:"failovers"`
+}
+
+// Member is a live instance.
+type Member struct {
+	InstanceID    string    `json:"instanceId"`
+	Host          string    `json:"host"`
+	Port          int       `json:"port"`
+	Role          Role      `json:"role"`
+	LastHeartbeat time.Time `json:"lastHeartbeat"`
+}
+
+// Host is a machine or pod that has run pcsm.
+type Host struct {
+	Name     string    `json:"name"`
+	LastSeen time.Time `json:"lastSeen"`
+}
+
+// Event is an entry of the history.
+type Event struct {
+	At time.Time `json:"at"`
+	// Kind is acquired, failover, handover, released, deposed, invocation or state.
+	Kind       string `json:"kind"`
+	InstanceID string `json:"instanceId"`
+	Host       string `json:"host"`
+	Term       int64  `json:"term"`
+	Detail     string `json:"detail,omitempty"`
+}
+
+// Finding is one result of Check.
+type Finding struct {
+	// Severity is ok, warning or error. An error is something pcsm would refuse or fail on.
+	Severity string `json:"severity"`
+	Topic    string `json:"topic"`
+	Message  string `json:"message"`
+	Fix      string `json:"fix,omitempty"`
+}
