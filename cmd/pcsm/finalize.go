@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"pcsm/reconcile"
+)
+
+func (p *program) finalizeCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "finalize",
+		Usage: "catch up, restore unique and TTL indexes, and end the replication",
+		Description: `Stop the writers on the source first. Returns when the target is ready for them.
+
+Examples:
+  pcsm finalize --source mongodb://old --target mongodb://new
+  pcsm finalize --without-source --target mongodb://new   # the source is lost`,
+		Flags: workFlags(
+			runForFlag("until it is done"),
+			decisionFlag("force", "finalize although the source is still being written"),
+			decisionFlag("without-source", "promote the target as it is, and print the point in time that it reached"),
+		),
+		Action: func(c *cli.Context) error {
+			if c.Bool("without-source") {
+				return p.withInstance(targetOnly, p.finalize)(c)
+			}
+			return p.withInstance(bothClusters, p.finalize)(c)
+		},
+	}
+}
+
+func (p *program) finalize(c *cli.Context, instance *reconcile.Instance) error {
+	return p.invoke(c, instance, invocation{
+		goal: reconcile.FinalizeDone,
+		request: func(ctx context.Context) error {
+			return instance.Finalize(ctx, reconcile.FinalizeOptions{Force: c.Bool("force"), WithoutSource: c.Bool("without-source")})
+		},
+		describe: func(out page, _ reconcile.Result, status reconcile.Status) {
+			describeReplication(out, status)
+			describeFinalization(out, status.Finalization)
+		},
+	})
+}
+
+func describeFinalization(out page, f *reconcile.Finalization) {
+	if f == nil {
+		return
+	}
+	if f.Completed {
+		out.row("Finalized", timestamp(f.CompletedAt))
+	} else {
+		out.row("Finalizing", "since "+timestamp(f.StartedAt))
+	}
+	var indexes []string
+	for _, index := range f.UnsuccessfulIndexes {
+		indexes = append(indexes, fmt.Sprintf("%s index %s %s: %s", index.Namespace, index.IndexName, index.Keys, index.Reason))
+	}
+	out.rows("Not restored", indexes)
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"pcsm/reconcile"
+)
+
+// invocationReport is the JSON answer of every command that runs an invocation.
+type invocationReport struct {
+	verdict
+	InstanceID      string         `json:"instanceId"`
+	Role            reconcile.Role `json:"role"`
+	Deposed         bool           `json:"deposed"`
+	Term            int64          `json:"term"`
+	DurationSeconds float64        `json:"durationSeconds"`
+	EventsApplied   int64          `json:"eventsApplied"`
+	DocumentsCopied int64          `json:"documentsCopied"`
+	// Next is the command that finishes what is left.
+	Next   string            `json:"next,omitempty"`
+	Status *reconcile.Status `json:"status,omitempty"`
+}
+
+// invocation is what once, finalize, verify and repair differ in.
+type invocation struct {
+	goal reconcile.Goal
+	// request, if not nil, changes the desired state first.
+	request func(context.Context) error
+	// describe words the result for a person.
+	describe func(page, reconcile.Result, reconcile.Status)
+}
+
+// invoke runs reconcile.Once with progress and metrics around it, and prints the result.
+func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invocation) error {
+	metrics, err := p.newPublisher(c)
+	if err != nil {
+		return err
+	}
+	if how.request != nil {
+		if err := how.request(c.Context); err != nil {
+			return err
+		}
+	}
+	stopWatching := p.watch(c.Context, instance, metrics, metrics.pushProgress)
+	result, err := reconcile.Once(c.Context, instance, reconcile.Options{RunFor: c.Duration("run-for"), Goal: how.goal})
+	stopWatching()
+	metrics.pushOutcome(result.Status, err != nil && !errors.Is(err, reconcile.ErrGoalNotReached))
+
+	report := invocationReport{
+		verdict: verdictOf(err), InstanceID: instance.ID(), Role: result.Role, Deposed: result.Deposed, Term: result.Term,
+		DurationSeconds: result.Duration.Seconds(), EventsApplied: result.EventsApplied,
+		DocumentsCopied: result.DocumentsCopied, Status: result.Status,
+	}
+	// An error names its own way out.
+	if result.Status != nil && (err == nil || errors.Is(err, reconcile.ErrGoalNotReached)) {
+		report.Next = nextCommand(*result.Status)
+	}
+	return errors.Join(err, p.answer(report, func(out page) {
+		// A run that failed before it had a term has only its error to tell.
+		if result.Status != nil && (err == nil || result.Term > 0 || how.goal != reconcile.NoGoal) {
+			how.describe(out, result, *result.Status)
+		}
+		if report.Next != "" {
+			out.row("Next", report.Next)
+		}
+	}))
+}
+
+// watch reads the status until stop is called, shows progress, and calls push when a push is due.
+// stop waits for a push under way, which could otherwise overwrite the final one.
+func (p *program) watch(ctx context.Context, instance *reconcile.Instance, metrics *publisher, push func(reconcile.Status)) (stop func()) {
+	progress := p.newProgress()
+	interval := progressLogInterval
+	if progress.drawsBar || metrics.gateway != nil {
+		interval = time.Second
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		defer progress.clear()
+		// The first look comes early, to give the first rate something to start from.
+		for wait := time.Second; ; wait = interval {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(wait):
+			}
+			status, err := instance.Status(ctx)
+			if err != nil {
+				p.log.Debug("no status for progress and metrics", "error", err)
+				continue
+			}
+			progress.show(status)
+			if metrics.due(status) {
+				push(status)
+			}
+		}
+	})
+	return func() {
+		cancel()
+		watcher.Wait()
+	}
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"pcsm/reconcile"
+)
+
+func (p *program) resetCommand() *cli.Command {
+	command := p.resetOf("reset", reconcile.ResetAll, "clear pcsm's own state in the target, never user data",
+		"Reset. The state is idle: nothing is replicated until pcsm start.")
+	command.Description = `Stop the schedule first. With --pushgateway, a full reset also deletes the group's metrics.
+
+Examples:
+  pcsm reset --target mongodb://new --pushgateway http://localhost:9091
+  pcsm reset lease --force`
+	command.Subcommands = []*cli.Command{
+		p.resetOf("lease", reconcile.ResetLease, "free the lease; its term never falls", "The lease is free."),
+		p.resetOf("members", reconcile.ResetMembers, "forget the members", "The members are forgotten."),
+		p.resetOf("recovery", reconcile.ResetRecovery, "forget the checkpoints", "The checkpoints are forgotten."),
+	}
+	return command
+}
+
+func (p *program) resetOf(name string, scope reconcile.ResetScope, usage, confirmation string) *cli.Command {
+	return &cli.Command{
+		Name:  name,
+		Usage: usage,
+		Flags: clusterFlags(decisionFlag("force", "reset although an instance holds the lease")),
+		Action: p.withInstance(targetOnly, func(c *cli.Context, instance *reconcile.Instance) error {
+			metrics, err := p.newPublisher(c)
+			if err != nil {
+				return err
+			}
+			if err := instance.Reset(c.Context, scope, c.Bool("force")); err != nil {
+				return err
+			}
+			if scope != reconcile.ResetAll || metrics.gateway == nil {
+				return p.confirm(confirmation)
+			}
+			status, err := instance.Status(c.Context)
+			if err != nil {
+				return err
+			}
+			if metrics.deleteGroup(&status) {
+				return p.confirm(confirmation + " Its metrics are deleted from the Pushgateway.")
+			}
+			return p.confirm(confirmation)
+		}),
+	}
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"pcsm/reconcile"
+)
+
+// needs says which clusters a command cannot do without.
+type needs bool
+
+const (
+	targetOnly   needs = false
+	bothClusters needs = true
+)
+
+// instanceAction is a command that talks to the clusters.
+type instanceAction func(*cli.Context, *reconcile.Instance) error
+
+// withInstance gives a command an Instance made from the flags.
+func (p *program) withInstance(needs needs, command instanceAction) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		config, err := p.readConfig(c, needs)
+		if err != nil {
+			return err
+		}
+		instance, err := reconcile.Open(config)
+		if err != nil {
+			return err
+		}
+		defer instance.Close()
+		return command(c, instance)
+	}
+}
+
+func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Config, err error) {
+	source, err := connectionString(c, "source", needs == bothClusters)
+	if err != nil {
+		return config, err
+	}
+	target, err := connectionString(c, "target", true)
+	if err != nil {
+		return config, err
+	}
+	for _, name := range []string{"lease-ttl", "lease-margin", "run-for"} {
+		if c.IsSet(name) && c.Duration(name) <= 0 {
+			return config, usageErrorf("--%s must be longer than zero, not %s", name, c.Duration(name))
+		}
+	}
+	if rate := c.Int("max-rate"); rate < 0 {
+		return config, usageErrorf("--max-rate must be a number of documents a second, or 0 for no limit, not %d", rate)
+	}
+	return reconcile.Config{
+		Source:      source,
+		Target:      target,
+		InstanceID:  c.String("instance-id"),
+		LeaseTTL:    c.Duration("lease-ttl"),
+		LeaseMargin: c.Duration("lease-margin"),
+		Include:     list(c, "include-namespaces"),
+		Exclude:     list(c, "exclude-namespaces"),
+		Zones:       list(c, "zone"),
+		ShardKeys:   list(c, "shard-key"),
+		MaxRate:     c.Int("max-rate"),
+		Log:         p.log,
+	}, nil
+}
+
+// list returns a repeated flag's values, and nil if it was not given.
+func list(c *cli.Context, name string) []string {
+	if values := c.StringSlice(name); len(values) > 0 {
+		return values
+	}
+	return nil
+}
+
+func connectionString(c *cli.Context, name string, required bool) (string, error) {
+	uri, err := secret(c, name)
+	if err == nil && uri == "" && required {
+		err = usageErrorf("no %[1]s cluster: give --%[1]s URI or --%[1]s-file FILE, or set %[2]s; see %[3]s --help",
+			name, variable(name), c.Command.HelpName)
+	}
+	return uri, err
+}
+
+// secret reads a setting that comes as --name or in --name-file. The command line wins over the environment.
+func secret(c *cli.Context, name string) (string, error) {
+	fileFlag := name + "-file"
+	value, file := c.String(name), c.String(fileFlag)
+	if value != "" && file != "" {
+		valueInherited, fileInherited := value == os.Getenv(variable(name)), file == os.Getenv(variable(fileFlag))
+		if valueInherited == fileInherited {
+			return "", usageErrorf("give either --%s (%s) or --%s (%s), not both", name, variable(name), fileFlag, variable(fileFlag))
+		}
+		if fileInherited {
+			file = ""
+		}
+	}
+	if file == "" {
+		return strings.TrimSpace(value), nil
+	}
+	value, err := readOneLine(file)
+	if err != nil {
+		return "", usageErrorf("--%s: %v", fileFlag, err)
+	}
+	return value, nil
+}
+
+// readOneLine returns a file's only line, however an editor or a shell saved it.
+func readOneLine(file string) (string, error) {
+	content, err := os.ReadFile(file)
+	if err != nil {
+		return "", err
+	}
+	content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	if err != nil {
+		return "", fmt.Errorf("decode %s: %w", file, err)
+	}
+	line := strings.TrimSpace(string(content))
+	switch {
+	case line == "":
+		return "", fmt.Errorf("%s is empty", file)
+	case strings.ContainsAny(line, "\r\n\x00"):
+		return "", fmt.Errorf("%s must hold one line of UTF-8 text and nothing else", file)
+	}
+	return line, nil
+}

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"pcsm/reconcile"
+)
+
+func (p *program) statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "status",
+		Usage: "show state, lag, clone progress, holder and members",
+		Description: `Reads only the target, and exits 0 whenever it could be read.
+
+Examples:
+  pcsm status --target mongodb://new
+  pcsm status --json | jq .lagTimeSeconds`,
+		Flags: clusterFlags(selectionFlags()...),
+		Action: p.withInstance(targetOnly, func(c *cli.Context, instance *reconcile.Instance) error {
+			status, err := instance.Status(c.Context)
+			if err != nil {
+				return err
+			}
+			return p.answer(status, func(out page) { describeStatus(out, status) })
+		}),
+	}
+}
+
+func describeStatus(out page, s reconcile.Status) {
+	out.row("Target", s.TargetName)
+	describeReplication(out, s)
+	if s.Error != "" {
+		out.rows("Error", strings.Split(s.Error, "\n"))
+	}
+	if s.State != reconcile.Idle {
+		out.row("Events", fmt.Sprintf("%s read, %s applied", humanize.Comma(s.EventsRead), humanize.Comma(s.EventsApplied)))
+	}
+	if s.LastReplicatedOpTime != nil && !s.OldestOplogEntry.IsZero() && s.State != reconcile.Finalized {
+		headroom := s.LastReplicatedOpTime.ISODate.Sub(s.OldestOplogEntry).Round(time.Second)
+		out.row("Oplog", fmt.Sprintf("%s of headroom before the checkpoint, as last seen", headroom))
+	}
+	out.rows("Included", s.IncludeNamespaces)
+	out.rows("Excluded", s.ExcludeNamespaces)
+	out.rows("Not copied", s.NotCopied)
+	describeSweep(out, "Verify", s.Verification)
+	describeSweep(out, "Repair", s.Repair)
+	describeFinalization(out, s.Finalization)
+	describeGroup(out, s)
+	if next := nextCommand(s); next != "" {
+		out.row("Next", next)
+	}
+}
+
+// describeReplication gives the lines that both the status and a run's summary have.
+func describeReplication(out page, s reconcile.Status) {
+	state := string(s.State)
+	if s.Info != "" && !strings.EqualFold(s.Info, state) {
+		state += ": " + s.Info
+	}
+	out.row("State", state)
+	if clone := s.InitialSync; clone != nil {
+		copied := fmt.Sprintf("%s documents, %s", humanize.Comma(clone.ClonedDocuments), size(clone.ClonedSizeBytes))
+		if clone.CloneCompleted {
+			out.row("Clone", "complete: "+copied)
+		} else {
+			out.row("Clone", fmt.Sprintf("%d%%: %s of about %s",
+				percent(clone.ClonedSizeBytes, clone.EstimatedCloneSizeBytes), copied, size(clone.EstimatedCloneSizeBytes)))
+		}
+	}
+	if at := s.LastReplicatedOpTime; at != nil {
+		if s.State != reconcile.Finalized {
+			out.row("Lag", seconds(s.LagTimeSeconds))
+		}
+		level := "not level"
+		if s.Level {
+			level = "level with the source at that time"
+		}
+		out.row("Checkpoint", fmt.Sprintf("%s (%s), %s", timestamp(at.ISODate), at.TS, level))
+	}
+}
+
+func describeGroup(out page, s reconcile.Status) {
+	holder := "free"
+	if s.Lease.Holder != "" {
+		holder = "held by " + s.Lease.Holder
+	}
+	out.row("Lease", fmt.Sprintf("%s, term %d, failovers %d", holder, s.Lease.Term, s.Lease.Failovers))
+	var members []string
+	for _, member := range s.Members {
+		address := member.Host
+		if member.Port != 0 {
+			address = net.JoinHostPort(member.Host, strconv.Itoa(member.Port))
+		}
+		members = append(members, fmt.Sprintf("%-7s %s on %s", member.Role, member.InstanceID, address))
+	}
+	out.rows("Members", members)
+	if !s.LastSuccess.IsZero() {
+		out.row("Last success", humanize.RelTime(s.LastSuccess, s.Now, "ago", "from now"))
+	}
+}
