@@ -10,11 +10,12 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// allCommands lists the commands with their subcommands.
-func allCommands(commands []*cli.Command) []*cli.Command {
-	all := slices.Clone(commands)
+// allCommands lists pcsm's own commands with their subcommands. The cli package's help can contain itself.
+func allCommands(commands []*cli.Command) (all []*cli.Command) {
 	for _, command := range commands {
-		all = append(all, allCommands(command.Subcommands)...)
+		if command.Name != "help" {
+			all = append(append(all, command), allCommands(command.Subcommands)...)
+		}
 	}
 	return all
 }
@@ -84,7 +85,7 @@ func rejectArguments(c *cli.Context) error {
 	if strings.Contains(word, "://") {
 		return fmt.Errorf("a connection string must follow --source or --target; see %s --help", c.Command.HelpName)
 	}
-	if commands := c.Command.Subcommands; slices.ContainsFunc(commands, func(c *cli.Command) bool { return c.Name != "help" }) {
+	if commands := c.Command.Subcommands; len(allCommands(commands)) > 0 {
 		return fmt.Errorf("%q is not a command of %s. %s", word, c.Command.HelpName, cli.SuggestCommand(commands, word))
 	}
 	return fmt.Errorf("unexpected argument %q; put quotes around a value that holds spaces, and see %s --help", word, c.Command.HelpName)

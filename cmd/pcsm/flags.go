@@ -63,6 +63,8 @@ func clusterFlags(own ...cli.Flag) []cli.Flag {
 		switchFlag(output, "json", "print one JSON object on standard output"),
 		textFlag(output, "log-level", "info", "`LEVEL`: trace, debug, info, warn or error"),
 		switchFlag(output, "log-json", "write the log, on standard error, as JSON"),
+		// Percona's documented start-up line has it. This log never has colours.
+		&cli.BoolFlag{Category: output, Name: "no-color", Hidden: true},
 	}, own...)
 }
 
