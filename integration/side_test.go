@@ -1,9 +1,11 @@
 package integration
 
 import (
+	"context"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -79,4 +81,52 @@ func (s side) fail(name string, mode, data bson.M) *cluster.Failpoint {
 	failpoint, err := s.primary().Fail(s.t.Context(), name, mode, data)
 	require.NoError(s.t, err)
 	return failpoint
+}
+
+// hold switches on a failpoint that stops operations, and returns a function
+// that waits for one to stop there and another that lets them go on.
+func (s side) hold(name string, data bson.M) (awaitHit, release func()) {
+	s.t.Helper()
+	failpoint := s.fail(name, nil, data)
+	return func() { s.t.Helper(); require.NoError(s.t, failpoint.AwaitHit(s.t.Context())) },
+		func() { s.t.Helper(); require.NoError(s.t, failpoint.Clear(s.t.Context())) }
+}
+
+// setParameter changes a server parameter until the test ends.
+func (s side) setParameter(name string, value int) {
+	s.t.Helper()
+	primary := s.primary()
+	reply, err := primary.Admin(s.t.Context(), bson.D{{Key: "setParameter", Value: 1}, {Key: name, Value: value}})
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() {
+		_, err := primary.Admin(context.Background(), bson.D{{Key: "setParameter", Value: 1}, {Key: name, Value: reply.Lookup("was")}})
+		assert.NoError(s.t, err)
+	})
+}
+
+// operations lists the server's operations and open transactions that match a filter on $currentOp.
+func (s side) operations(filter string) (found []bson.Raw) {
+	s.t.Helper()
+	cursor, err := s.Client.Database("admin").Aggregate(s.t.Context(),
+		[]bson.M{{"$currentOp": bson.M{"allUsers": true}}, {"$match": document(s.t, filter)}})
+	require.NoError(s.t, err)
+	require.NoError(s.t, cursor.All(s.t.Context(), &found))
+	return found
+}
+
+// writesSince lists a replica set's later oplog entries that write, in a
+// transaction or not, to a namespace that matches a regular expression.
+func (s side) writesSince(since bson.Timestamp, namespaces string) (entries []string) {
+	s.t.Helper()
+	pattern := bson.Regex{Pattern: namespaces}
+	cursor, err := s.collection("local.oplog.rs").Find(s.t.Context(), bson.M{
+		"ts": bson.M{"$gt": since}, "op": bson.M{"$ne": "n"},
+		"$or": []bson.M{{"ns": pattern}, {"o.applyOps.ns": pattern}},
+	})
+	require.NoError(s.t, err)
+	for cursor.Next(s.t.Context()) {
+		entries = append(entries, cursor.Current.String())
+	}
+	require.NoError(s.t, cursor.Err())
+	return entries
 }

@@ -68,6 +68,9 @@ func (c *Cluster) startServer(ctx context.Context, program string, args []string
 // Address is host:port.
 func (s *Server) Address() string { return s.port.Address() }
 
+// DataDir is the server's dbpath.
+func (s *Server) DataDir() string { return s.dir }
+
 // LogFile is the path of the server's log.
 func (s *Server) LogFile() string { return filepath.Join(s.dir, "server.log") }
 

@@ -1,0 +1,74 @@
+package integration
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"pcsm/integration/workload"
+)
+
+// shortRunsUntilSynced repeats short invocations until the initial sync is complete, and counts them.
+func (p *pair) shortRunsUntilSynced(args ...string) (runs int) {
+	p.t.Helper()
+	var cloned int64
+	for synced := false; !synced; runs++ {
+		require.Less(p.t, runs, 60, "the initial sync does not finish")
+		progress := p.shortRun(args...).Status.InitialSync
+		require.GreaterOrEqual(p.t, progress.ClonedSizeBytes, cloned, "the clone went backwards")
+		cloned, synced = progress.ClonedSizeBytes, progress.Completed
+	}
+	return runs
+}
+
+func TestCloneFinishesThroughTwoSecondRunsUnderWrites(t *testing.T) {
+	p := newPair(t)
+	const documents = 4000
+	w := p.load(workload.Workload{Documents: documents, Rate: 100})
+	stop := p.keepWriting(w)
+
+	runs := p.shortRunsUntilSynced("--max-rate=1000")
+
+	assert.Greater(t, runs, 1, "the rate limit should spread the clone over several runs")
+	assert.Less(t, p.status().InitialSync.ClonedDocuments, int64(documents*5/4), "the clone began again")
+	p.requireLevel(w)
+	stop()
+	p.catchUp()
+	p.requireCopy()
+}
+
+func TestAnIndexBuildOutlivesTheRunsThatWaitForIt(t *testing.T) {
+	const builds = `{"command.createIndexes": "items", "desc": {"$regex": "^IndexBuildsCoordinator"}}`
+	for name, streamed := range map[string]bool{"in the clone": false, "in the stream": true} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			w := p.load(workload.Workload{})
+			if streamed {
+				p.catchUp()
+				p.source.do("shop", `{"createIndexes": "items", "indexes": [{"name": "late", "key": {"detail.price": 1}}]}`)
+			}
+			_, release := p.target.hold("hangAfterStartingIndexBuildUnlocked", nil)
+			p.await("a run has begun the build", func() bool {
+				p.shortRun()
+				return len(p.target.operations(builds)) > 0
+			})
+			build := p.target.operations(builds)[0].Lookup("opid")
+			if streamed {
+				// The server refuses this during a build, so it has to wait across runs.
+				p.source.do("shop", `{"collMod": "items", "index": {"name": "late", "hidden": true}}`)
+			}
+			p.write(w, 50)
+
+			during := p.shortRun()
+
+			assert.Equal(t, streamed, during.Status.InitialSync.Completed)
+			still := p.target.operations(builds)
+			require.Len(t, still, 1)
+			assert.Equal(t, build, still[0].Lookup("opid"), "the build was begun again")
+			release()
+			p.catchUp()
+			p.requireCopy()
+		})
+	}
+}
