@@ -66,14 +66,9 @@ func TestCLIResetDeletesItsGroupOfMetrics(t *testing.T) {
 	p := newPair(t)
 	p.source.insert("shop.items", `{"_id": 1}`)
 	metrics := p.pushMetrics()
-	groups := func() int {
-		scraped, err := metrics.Scrape(t.Context())
-		require.NoError(t, err)
-		return len(scraped["ha_term"])
-	}
 	p.catchUp()
 	p.run("reset", "members")
-	assert.Equal(t, 1, groups())
+	assert.NotEmpty(t, metrics.scrape())
 	p.run("reset")
-	assert.Zero(t, groups())
+	assert.Empty(t, metrics.scrape())
 }

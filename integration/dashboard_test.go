@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -20,11 +21,10 @@ import (
 	"pcsm/integration/workload"
 )
 
-const prometheusVersion = "2"
-
 func TestAlertRulesPassPromtool(t *testing.T) {
 	t.Parallel()
-	promtool := pathOrConda(t, "promtool", "prometheus", prometheusVersion)
+	promtool, err := exec.LookPath("promtool")
+	require.NoError(t, err, "install Prometheus from its release archive or Debian's package; conda-forge's has no promtool")
 	toolOutput(t, deployPath("prometheus"), promtool, "check", "config", "prometheus.yml")
 	toolOutput(t, deployPath("prometheus"), promtool, "test", "rules", "alerts_test.yml")
 	for _, alert := range deploySettings(t, "prometheus/alerts.yml", "      - alert: ") {
@@ -39,7 +39,7 @@ func startPrometheus(t *testing.T, gatewayURL string) (query func(expression str
 	shipped := deployFile(t, "prometheus/prometheus.yml")
 	require.Contains(t, shipped, "localhost:9091")
 	config := strings.NewReplacer("localhost:9091", strings.TrimPrefix(gatewayURL, "http://"), "scrape_interval: 10s", "scrape_interval: 1s").Replace(shipped)
-	startDaemon(t, port, pathOrConda(t, "prometheus", "prometheus", prometheusVersion), "--config.file", writeInto(t, dir, "prometheus.yml", config),
+	startDaemon(t, port, pathOrConda(t, "prometheus", "prometheus", "2"), "--config.file", writeInto(t, dir, "prometheus.yml", config),
 		"--storage.tsdb.path", filepath.Join(dir, "data"), "--web.listen-address", port.Address())
 
 	return func(expression string, at time.Time) model.Vector {
