@@ -72,7 +72,7 @@ var schemaCases = map[string]schemaCase{
 		[]string{indexA, `{"createIndexes": "c", "indexes": [{"name": "s", "key": {"s": 1}, "collation": {"locale": "simple"}}]}`, changeC},
 	},
 	"images":       {[]string{fillC}, []string{`{"collMod": "c", "changeStreamPreAndPostImages": {"enabled": true}}`, changeC}},
-	"view_changed": {[]string{fillC, viewOfC}, []string{`{"collMod": "v", "viewOn": "d", "pipeline": [{"$limit": 1}]}`, `{"create": "w", "viewOn": "v"}`}},
+	"view_changed": {[]string{fillC, viewOfC}, []string{`{"collMod": "v", "viewOn": "d", "pipeline": [{"$limit": 1}]}`, `{"create": "w", "viewOn": "c"}`}},
 	"view_dropped": {[]string{viewOfC}, []string{`{"drop": "v"}`, `{"insert": "v", "documents": [{"_id": 1}]}`}},
 }
 
