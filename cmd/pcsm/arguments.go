@@ -101,6 +101,6 @@ func explainFlagError(c *cli.Context, err error, _ bool) error {
 	case allFlags(c.App)[name] != nil:
 		return fmt.Errorf("--%s does not apply to %s; see %s --help", name, command, command)
 	default:
-		return fmt.Errorf("%s has no flag --%s. Did you mean %s?", command, name, cli.SuggestFlag(c.Command.Flags, name, false)) //nolint:staticcheck // A question for a person.
+		return fmt.Errorf("%s has no flag --%s. Did you mean %s?", command, name, cli.SuggestFlag(c.Command.Flags, name, false))
 	}
 }
