@@ -1,0 +1,214 @@
+package lease
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+)
+
+const (
+	defaultTTL    = 10 * time.Second
+	shortestTTL   = time.Second
+	defaultMargin = 300 * time.Millisecond
+	leaseID       = "lease"
+)
+
+// ErrHeld means that another instance holds a live lease.
+var ErrHeld = errors.New("another instance holds the lease")
+
+// Candidate is a process that may hold the lease. It outlives any one connection.
+type Candidate struct {
+	ID   string
+	Host string
+	Port int
+	TTL  time.Duration
+	// Margin is the end of the TTL in which no new work starts.
+	Margin time.Duration
+	Log    *slog.Logger
+
+	// process tells this candidate from an earlier one with the same ID.
+	process string
+	// deposed stops two live processes with one ID from deposing each other for ever.
+	deposed atomic.Bool
+}
+
+// NewCandidate fills in the defaults and checks the durations against each other.
+func NewCandidate(id, host string, port int, ttl, margin time.Duration, log *slog.Logger) (*Candidate, error) {
+	if ttl == 0 {
+		ttl = defaultTTL
+	}
+	if margin == 0 {
+		margin = max(ttl/10, defaultMargin)
+	}
+	if ttl < shortestTTL {
+		return nil, fmt.Errorf("the lease TTL is %s; it must be at least %s", ttl, shortestTTL)
+	}
+	if margin < 0 || margin > ttl/2 {
+		return nil, fmt.Errorf("the lease margin is %s; it must be between 0 and half the TTL (%s)", margin, ttl/2)
+	}
+	process := rand.Text()
+	if id == "" {
+		id = host + "-" + process[:8]
+	}
+	return &Candidate{ID: id, Host: host, Port: port, TTL: ttl, Margin: margin, Log: log, process: process}, nil
+}
+
+// Election is a candidate's view of the lease in one database.
+type Election struct {
+	*Candidate
+	db *mongo.Database
+}
+
+// In returns the election held in db, whose write concern must be majority.
+func (c *Candidate) In(db *mongo.Database) *Election { return &Election{Candidate: c, db: db} }
+
+// State is the lease document.
+type State struct {
+	Term       int64     `bson:"term"`
+	InstanceID string    `bson:"instanceId"`
+	Process    string    `bson:"process"`
+	ExpiresAt  time.Time `bson:"expiresAt"`
+	// Unreleased stays set when a holder dies.
+	Unreleased bool `bson:"unreleased"`
+	// Failover says that this term began by taking an unreleased lease.
+	Failover bool `bson:"failover"`
+	// StepDown is a request to the holder of this term.
+	StepDown    bool  `bson:"stepDown"`
+	Transitions int64 `bson:"transitions"`
+	Failovers   int64 `bson:"failovers"`
+	// Live is by the server's clock, as of the read.
+	Live bool `bson:"live"`
+}
+
+func (e *Election) leases() *mongo.Collection { return e.db.Collection("lease") }
+
+func isLive() bson.M { return bson.M{"$gt": bson.A{"$expiresAt", "$$NOW"}} }
+
+func inTerm(term int64) bson.M { return bson.M{"_id": leaseID, "term": term} }
+
+func plus(field string, n bson.M) bson.M {
+	return bson.M{"$add": bson.A{bson.M{"$ifNull": bson.A{field, int64(0)}}, n}}
+}
+
+func (e *Election) expiry() bson.M { return bson.M{"$add": bson.A{"$$NOW", e.TTL.Milliseconds()}} }
+
+// Read returns the lease. Its zero value means that nobody has ever held it.
+func (e *Election) Read(ctx context.Context) (State, error) {
+	states, err := aggregate[State](ctx, e.leases(),
+		bson.M{"$match": bson.M{"_id": leaseID}}, bson.M{"$set": bson.M{"live": isLive()}})
+	if err != nil || len(states) == 0 {
+		return State{}, err
+	}
+	return states[0], nil
+}
+
+// Acquire takes the lease if it is free or bears this candidate's ID, and otherwise returns ErrHeld.
+func (e *Election) Acquire(ctx context.Context) (*Held, error) {
+	state, err := e.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	mine := state.Process == e.process || state.InstanceID == e.ID && !e.deposed.Load()
+	if state.Live && !mine {
+		return nil, ErrHeld
+	}
+	filter := inTerm(state.Term)
+	if !mine {
+		filter["$expr"] = bson.M{"$not": isLive()}
+	}
+	return e.take(ctx, filter, state)
+}
+
+// Seize takes the lease even from a live holder.
+func (e *Election) Seize(ctx context.Context) (*Held, error) {
+	state, err := e.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return e.take(ctx, bson.M{"_id": leaseID}, state)
+}
+
+func (e *Election) take(ctx context.Context, filter bson.M, seen State) (*Held, error) {
+	if seen.Term == 0 {
+		term, err := e.create(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("create the lease: %w", err)
+		}
+		if _, conditional := filter["term"]; conditional {
+			filter["term"] = term
+		}
+	}
+	failover := bson.M{"$and": bson.A{"$unreleased", bson.M{"$ne": bson.A{"$process", e.process}}}}
+	update := bson.A{bson.M{"$set": bson.M{
+		"term":         plus("$term", bson.M{"$toLong": 1}),
+		"instanceId":   bson.M{"$literal": e.ID},
+		"process":      e.process,
+		"electionDate": "$$NOW",
+		"expiresAt":    e.expiry(),
+		"unreleased":   true,
+		"stepDown":     false,
+		"failover":     failover,
+		"failovers":    plus("$failovers", bson.M{"$toLong": failover}),
+		"transitions":  plus("$transitions", bson.M{"$cond": bson.A{"$unreleased", 2, 1}}),
+	}}}
+	sent := time.Now()
+	var state State
+	err := e.leases().FindOneAndUpdate(ctx, filter, update,
+		options.FindOneAndUpdate().SetReturnDocument(options.After)).Decode(&state)
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return nil, ErrHeld
+	}
+	if err != nil {
+		return nil, fmt.Errorf("acquire the lease: %w", err)
+	}
+	held := newHeld(e, state.Term, sent)
+	if state.Failover {
+		held.note("failover", "from "+seen.InstanceID)
+	} else {
+		held.note("acquired", "")
+	}
+	return held, nil
+}
+
+// create starts from the slots' term, so that the term rises even if someone deleted the lease.
+func (e *Election) create(ctx context.Context) (int64, error) {
+	slots, err := e.readSlots(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var term int64
+	for _, slot := range slots {
+		term = max(term, slot.Term)
+	}
+	_, err = e.leases().InsertOne(ctx, bson.M{"_id": leaseID, "term": term, "expiresAt": time.Unix(0, 0)})
+	if mongo.IsDuplicateKeyError(err) {
+		err = nil
+	}
+	return term, err
+}
+
+// AskToStepDown asks the holder of term to hand over.
+func (e *Election) AskToStepDown(ctx context.Context, term int64) error {
+	_, err := e.leases().UpdateOne(ctx, inTerm(term), bson.M{"$set": bson.M{"stepDown": true}})
+	return err
+}
+
+func aggregate[T State | Member | Host | Event | slot](ctx context.Context, from *mongo.Collection, stages ...bson.M) ([]T, error) {
+	var results []T
+	cursor, err := from.Aggregate(ctx, stages)
+	if err == nil {
+		err = cursor.All(ctx, &results)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the target's %s: %w", from.Name(), err)
+	}
+	return results, nil
+}

@@ -1,0 +1,185 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+)
+
+const (
+	// Slots is how many fenced transactions can be open at once.
+	Slots = 9
+	// SlotCollection holds a document for each slot. Callers keep their own fields in them.
+	SlotCollection = "checkpoints"
+
+	firstStampWait = 250 * time.Millisecond
+	longStampWait  = 2 * time.Second
+)
+
+// SlotID is the _id of a slot's document.
+func SlotID(n int) string { return "slot-" + strconv.Itoa(n) }
+
+type slot struct {
+	Term    int64    `bson:"term"`
+	Session bson.Raw `bson:"session"`
+}
+
+func (e *Election) readSlots(ctx context.Context) ([]slot, error) {
+	return aggregate[slot](ctx, e.db.Collection(SlotCollection), bson.M{"$project": bson.M{"term": 1, "session": 1}})
+}
+
+// Fence settles every earlier transaction, this holder's own included: when it
+// returns, each has either committed to a majority or never will. No Commit
+// may run beside it.
+func (h *Held) Fence(ctx context.Context) error {
+	// Sessions are never ended: the driver would lend them to other work, which a successor would then kill.
+	for n := range h.sessions {
+		session, err := h.election.db.Client().StartSession()
+		if err != nil {
+			return fmt.Errorf("fence: %w", err)
+		}
+		h.sessions[n] = session
+	}
+	// A killed session can open a new transaction, so kill again whenever the stamp is kept waiting.
+	for wait := firstStampWait; ; wait = min(2*wait, longStampWait) {
+		if err := h.killPredecessors(ctx); err != nil {
+			return fmt.Errorf("fence: %w", err)
+		}
+		err := h.stamp(ctx, wait)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() != nil || !mongo.IsTimeout(err) {
+			return fmt.Errorf("fence: %w", err)
+		}
+		if wait > firstStampWait {
+			h.election.Log.Warn("takeover is waiting for a majority, or for a predecessor's open transaction; "+
+				"that can be ended only if all instances use one database user", "term", h.Term)
+		}
+	}
+}
+
+func (h *Held) killPredecessors(ctx context.Context) error {
+	slots, err := h.election.readSlots(ctx)
+	if err != nil {
+		return err
+	}
+	var sessions []bson.Raw
+	for _, slot := range slots {
+		if slot.Term > h.Term {
+			return h.depose()
+		}
+		if slot.Session != nil {
+			sessions = append(sessions, slot.Session)
+		}
+	}
+	if len(sessions) == 0 {
+		return nil // An empty list would kill all of this user's sessions.
+	}
+	return h.election.db.Client().Database("admin").RunCommand(ctx, bson.D{{Key: "killSessions", Value: sessions}}).Err()
+}
+
+func (h *Held) stamp(ctx context.Context, wait time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	stamps := make([]mongo.WriteModel, Slots)
+	for n, session := range h.sessions {
+		stamps[n] = mongo.NewUpdateOneModel().SetUpsert(true).
+			SetFilter(bson.M{"_id": SlotID(n), "term": bson.M{"$lte": h.Term}}).
+			SetUpdate(bson.M{"$set": bson.M{"term": h.Term, "session": session.ID()}})
+	}
+	_, err := h.election.db.Collection(SlotCollection).BulkWrite(ctx, stamps)
+	if mongo.IsDuplicateKeyError(err) {
+		// Either a higher term is there, or a predecessor made the slot at this very moment.
+		if _, err := h.Observe(ctx); err != nil {
+			return err
+		}
+		return context.DeadlineExceeded
+	}
+	return err
+}
+
+// Update is a change to the caller's fields in a slot.
+type Update struct {
+	Set  bson.M `bson:"$set,omitempty"`
+	Inc  bson.M `bson:"$inc,omitempty"`
+	Max  bson.M `bson:"$max,omitempty"`
+	Push bson.M `bson:"$push,omitempty"`
+	// Now names fields that take the server's time.
+	Now bson.M `bson:"$currentDate,omitempty"`
+}
+
+// Commit applies update to slot n, and runs writes if it is not nil, in one
+// transaction that commits only in this term. After an error the outcome is
+// unknown until the next Fence. Calls on one slot must not overlap.
+func (h *Held) Commit(ctx context.Context, n int, update Update, writes func(context.Context) error) error {
+	session := h.sessions[n]
+	inSession := mongo.NewSessionContext(ctx, session)
+	var err error
+	if writes == nil {
+		err = h.writeSlot(inSession, n, update)
+	} else {
+		err = h.transact(inSession, n, update, writes)
+	}
+	if err == nil {
+		now := time.Now()
+		h.lastCommit.Store(&now)
+		h.committed.Store(true)
+	}
+	return err
+}
+
+func (h *Held) transact(ctx context.Context, n int, update Update, writes func(context.Context) error) error {
+	session := h.sessions[n]
+	err := session.StartTransaction(options.Transaction().
+		SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority()))
+	if err != nil {
+		return err
+	}
+	if err = h.writeSlot(ctx, n, update); err == nil {
+		err = writes(ctx)
+	}
+	if err != nil {
+		// If this does not get through, the next Fence ends the transaction.
+		abortCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), firstStampWait)
+		defer cancel()
+		return errors.Join(err, session.AbortTransaction(abortCtx))
+	}
+	if err := session.CommitTransaction(ctx); err != nil {
+		return fmt.Errorf("commit: %w", err)
+	}
+	return nil
+}
+
+func (h *Held) writeSlot(ctx context.Context, n int, update Update) error {
+	// An update that changed nothing would take no lock, and so fence nothing.
+	inc := bson.M{"commits": int64(1)}
+	for field, by := range update.Inc {
+		inc[field] = by
+	}
+	update.Inc = inc
+	// The session defeats a write of this same term that the network delayed past the next Fence.
+	fence := bson.M{"_id": SlotID(n), "term": h.Term, "session": h.sessions[n].ID()}
+	result, err := h.election.db.Collection(SlotCollection).UpdateOne(ctx, fence, update)
+	if err != nil {
+		return fmt.Errorf("write the checkpoint: %w", err)
+	}
+	if result.MatchedCount == 0 {
+		return h.depose()
+	}
+	return nil
+}
+
+// Idle is the time since the last successful Commit, or since the term began.
+func (h *Held) Idle() time.Duration { return time.Since(*h.lastCommit.Load()) }
+
+// Committed says that a Commit has succeeded in this term.
+func (h *Held) Committed() bool { return h.committed.Load() }

@@ -1,0 +1,180 @@
+// Package reconcile makes a target follow a source, one bounded invocation at a time.
+//
+// [Once] is the only thing that does work. Every other operation reads the state
+// in the target, or changes what is desired there for the next invocation to do.
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"pcsm/lease"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/selection"
+)
+
+// The kinds of error that callers tell apart with errors.Is. Any other may pass by itself.
+var (
+	// ErrUsage is a wrong Config or argument.
+	ErrUsage = errors.New("wrong usage")
+	// ErrNeedsPerson is a refusal, the failed state, differences found, or an index that could not be restored.
+	ErrNeedsPerson = errors.New("needs a person")
+	// ErrGoalNotReached means that an invocation ended before its Goal.
+	ErrGoalNotReached = errors.New("goal not reached")
+)
+
+// verdict is an error of one of those kinds, with a text of its own.
+type verdict struct {
+	kind error
+	text string
+}
+
+func (v verdict) Error() string { return v.text }
+func (v verdict) Unwrap() error { return v.kind }
+
+func refuse(text string) error { return verdict{ErrNeedsPerson, text} }
+func misuse(text string) error { return verdict{ErrUsage, text} }
+
+// commandPatience bounds each operation other than Once.
+const commandPatience = 30 * time.Second
+
+// Config describes an Instance. Only Target is always needed.
+type Config struct {
+	// Source and Target are connection strings.
+	Source, Target string
+	// InstanceID is unique to the process if it is empty.
+	InstanceID string
+	// LeaseTTL and LeaseMargin have defaults if they are zero.
+	LeaseTTL, LeaseMargin time.Duration
+	// Include and Exclude are lists of namespaces, as typed.
+	Include, Exclude []string
+	// Zones and ShardKeys are the values of the flags of those names.
+	Zones, ShardKeys []string
+	// MaxRate is in documents a second. Zero is no limit.
+	MaxRate int
+	// Port is where this instance serves HTTP, for others to see.
+	Port int
+	Log  *slog.Logger
+}
+
+// Instance is one process's part in a replication. It is safe for concurrent use, with one Once at a time.
+type Instance struct {
+	config    Config
+	selection selection.Selection
+	candidate *lease.Candidate
+	log       *slog.Logger
+
+	clusters atomic.Pointer[clusters]
+	// term is that of the lease while this instance holds it, and otherwise zero.
+	term atomic.Int64
+}
+
+// clusters is a pair of clients, which are replaced together if they stay broken.
+type clusters struct {
+	source, target *cluster.Cluster
+	election       *lease.Election
+	targetFit      atomic.Bool
+}
+
+// Open checks the configuration. It waits for no server.
+func Open(config Config) (*Instance, error) {
+	in := &Instance{config: config, log: config.Log}
+	if in.log == nil {
+		in.log = slog.Default()
+	}
+	if strings.TrimSpace(config.Target) == "" {
+		return nil, misuse("no target is given: use --target, --target-file or PCSM_TARGET_URI")
+	}
+	if config.MaxRate < 0 {
+		return nil, misuse(fmt.Sprintf("the maximum rate is %d; it cannot be negative", config.MaxRate))
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, fmt.Errorf("find this host's name: %w", err)
+	}
+	in.selection, err = selection.Parse(config.Include, config.Exclude)
+	if err == nil {
+		id := strings.TrimSpace(config.InstanceID)
+		in.candidate, err = lease.NewCandidate(id, host, config.Port, config.LeaseTTL, config.LeaseMargin, in.log)
+	}
+	if err == nil {
+		err = in.connect()
+	}
+	if err != nil {
+		return nil, misuse(err.Error())
+	}
+	return in, nil
+}
+
+// connect makes new clients, and closes any old ones.
+func (in *Instance) connect() (err error) {
+	c := &clusters{}
+	if c.target, err = cluster.Connect("target", in.config.Target); err != nil {
+		return err
+	}
+	if strings.TrimSpace(in.config.Source) != "" {
+		if c.source, err = cluster.Connect("source", in.config.Source); err != nil {
+			c.close()
+			return err
+		}
+	}
+	c.election = in.candidate.In(c.target.State())
+	if old := in.clusters.Swap(c); old != nil {
+		old.close()
+	}
+	return nil
+}
+
+func (c *clusters) close() {
+	c.target.Close()
+	if c.source != nil {
+		c.source.Close()
+	}
+}
+
+// Close disconnects.
+func (in *Instance) Close() { in.clusters.Load().close() }
+
+// ID is the name by which other instances know this one.
+func (in *Instance) ID() string { return in.candidate.ID }
+
+// Role is this instance's at the moment.
+func (in *Instance) Role() Role {
+	if in.term.Load() != 0 {
+		return Active
+	}
+	return Standby
+}
+
+// command runs an operation other than Once, on a target that has been identified.
+func (in *Instance) command(ctx context.Context, run func(context.Context, *clusters) error) error {
+	ctx, cancel := context.WithTimeout(ctx, commandPatience)
+	defer cancel()
+	c := in.clusters.Load()
+	err := c.identifyTarget(ctx)
+	if err == nil {
+		err = run(ctx, c)
+	}
+	return judge(err)
+}
+
+// judge marks the errors that no later run can get past.
+func judge(err error) error {
+	if cluster.Denied(err) {
+		return refuse(err.Error())
+	}
+	return err
+}
+
+func sleep(ctx context.Context, wait time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(wait):
+	}
+}

@@ -1,0 +1,119 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"pcsm/lease"
+)
+
+// join makes this instance a member until the invocation finishes.
+func (run *invocation) join() {
+	if run.roleChange != nil {
+		return
+	}
+	run.roleChange = make(chan struct{}, 1)
+	run.heartbeats.Go(func() {
+		for patience := farewell; ; patience = lease.HeartbeatInterval {
+			ctx, cancel := context.WithTimeout(context.Background(), patience)
+			// The first heartbeat is not cut short: even the briefest run shows its host.
+			if patience != farewell {
+				context.AfterFunc(run.stop, cancel)
+			}
+			if err := run.clusters.Load().election.Heartbeat(ctx, string(run.Role()), run.term.Load()); err != nil {
+				run.log.Debug("heartbeat failed", "error", err)
+			}
+			cancel()
+			select {
+			case <-run.stop.Done():
+				return
+			case <-run.roleChange:
+			case <-time.After(lease.HeartbeatInterval):
+			}
+		}
+	})
+}
+
+// become changes the role: to ACTIVE in a term, or to STANDBY for zero.
+func (run *invocation) become(term int64) {
+	run.term.Store(term)
+	select {
+	case run.roleChange <- struct{}{}:
+	default:
+	}
+}
+
+// finish reads the status, leaves the group, and says how the invocation went.
+func (run *invocation) finish(err error) (Result, error) {
+	run.cancel()
+	ctx, cancel := context.WithTimeout(context.Background(), farewell)
+	defer cancel()
+	run.heartbeats.Wait()
+	c, result := run.clusters.Load(), run.result
+	result.EventsApplied, result.DocumentsCopied = run.applied.Load(), run.copied.Load()
+	if c.targetFit.Load() {
+		// This comes before leaving, so that the status shows this instance too.
+		if status, statusErr := c.status(ctx); statusErr == nil {
+			result.Status = &status
+		} else if err == nil && run.options.Goal != NoGoal && run.options.Goal != CaughtUp {
+			result.Status, err = run.patientStatus()
+		}
+	}
+	if err == nil {
+		err = run.verdict(result.Status)
+	}
+	result.Duration = time.Since(run.started)
+	if run.roleChange != nil {
+		summary := fmt.Sprintf("%s for %s: %d events, %d documents cloned",
+			result.Role, result.Duration.Round(time.Millisecond), result.EventsApplied, result.DocumentsCopied)
+		if err != nil {
+			summary += "; " + err.Error()
+		}
+		c.election.Record(ctx, "invocation", result.Term, summary)
+		if err := c.election.Leave(ctx); err != nil {
+			run.log.Debug("could not leave the members", "error", err)
+		}
+	}
+	return result, judge(err)
+}
+
+// patientStatus is for goals whose outcome is known only from the status.
+func (run *invocation) patientStatus() (*Status, error) {
+	status, err := run.Status(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	return &status, nil
+}
+
+// verdict judges an invocation that met no error.
+func (run *invocation) verdict(status *Status) error {
+	goal := run.options.Goal
+	switch {
+	case goal == NoGoal:
+		return nil
+	case !run.reached:
+		text := map[Goal]string{
+			CaughtUp: "the target has not caught up", FinalizeDone: "finalize is not done",
+			VerifyDone: "verify is not done", RepairDone: "repair is not done",
+		}[goal]
+		if status != nil && (status.State == Idle || status.State == Paused) {
+			text += ": the replication is " + string(status.State)
+		}
+		return verdict{ErrGoalNotReached, text}
+	case goal == VerifyDone && status.Verification != nil && status.Verification.Total() > 0:
+		return refuse(fmt.Sprintf("verify found %d differences; `pcsm repair` removes them", status.Verification.Total()))
+	case goal == FinalizeDone && status.Finalization != nil && len(status.Finalization.UnsuccessfulIndexes) > 0:
+		var names []string
+		for _, index := range status.Finalization.UnsuccessfulIndexes {
+			names = append(names, index.IndexName+" on "+index.Namespace)
+		}
+		slices.Sort(names)
+		return refuse("finalize could not restore the index " + strings.Join(names, ", ") +
+			"; remove the cause that `pcsm status` names, and run `pcsm finalize` again")
+	}
+	return nil
+}

@@ -1,0 +1,239 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/lease"
+	"pcsm/replicate"
+	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
+)
+
+const reportEvery = 5 * time.Second
+
+// pass is a term's work under one desired state, from one load of the checkpoint.
+type pass struct {
+	*term
+	desired desired
+	engine  *replicate.Engine
+	// ctx ends when what is in flight must be abandoned, and pause when no more should start.
+	ctx, pause context.Context
+}
+
+// pass says what is needed next: now means another pass.
+func (t *term) pass() (outcome need, err error) {
+	ctx, abort := context.WithCancelCause(t.abort)
+	defer abort(nil)
+	pause, stop := context.WithCancel(t.ending)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	p := &pass{term: t, ctx: ctx, pause: pause}
+	revision, working := make(chan int64, 1), make(chan struct{})
+	go t.supervise(ctx, revision, working, t.stallPatience, stop, abort)
+
+	outcome, err = p.run(revision, working)
+	if errors.Is(context.Cause(ctx), errStalled) {
+		err = fmt.Errorf("%w for %s, at: %w", errStalled, t.stallPatience, cmpErr(err))
+		t.stallPatience *= 2
+	}
+	return outcome, err
+}
+
+func cmpErr(err error) error {
+	if err == nil {
+		return errors.New("read the change stream")
+	}
+	return err
+}
+
+// supervise pauses a pass when the desired state has changed, and aborts one that is stuck.
+func (t *term) supervise(ctx context.Context, loaded <-chan int64, idle <-chan struct{}, patience time.Duration,
+	pause context.CancelFunc, abort context.CancelCauseFunc,
+) {
+	started, revision := time.Now(), int64(-1)
+	for tick := time.Tick(watchPoll / 5); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case revision = <-loaded:
+		case <-idle:
+			idle, patience = nil, 0
+		case <-tick:
+		}
+		if revision >= 0 && t.revision.Load() > revision {
+			pause()
+		}
+		if patience > 0 && min(time.Since(started), t.held.Idle()) > patience {
+			abort(errStalled)
+		}
+	}
+}
+
+func (p *pass) run(revision chan<- int64, idle chan<- struct{}) (need, error) {
+	if err := p.held.Fence(p.ctx); err != nil {
+		return now, err
+	}
+	var err error
+	if p.desired, err = p.readDesired(p.ctx); err != nil {
+		return now, err
+	}
+	revision <- p.desired.Revision
+	progress, err := p.readCheckpoint(p.ctx, p.desired)
+	if err == nil && p.desired.Observed != p.desired.Revision {
+		_, err = p.desires().UpdateByID(p.ctx, desiredID, bson.M{"$max": bson.M{"observed": p.desired.Revision}})
+	}
+	if err != nil {
+		return now, err
+	}
+	wanted, err := p.assess(p.desired, progress)
+	if wanted == later && p.options.Resident {
+		close(idle)
+		<-p.pause.Done()
+		return now, nil
+	}
+	if err != nil || wanted != now {
+		return wanted, err
+	}
+	if err := p.checkSource(p.ctx, p.clusters, p.desired, progress); err != nil {
+		return now, err
+	}
+	p.engine, err = replicate.Open(p.ctx, replicate.Job{
+		Source: p.source, Target: p.target, Held: p.held, Pace: p.pace, Log: p.log,
+		EventsApplied: &p.applied, DocumentsCopied: &p.copied, Late: p.late,
+	}, p.desired.Plan)
+	if err != nil {
+		return now, err
+	}
+	if p.desired.State == Finalizing {
+		return now, p.finalize()
+	}
+	return p.replicate()
+}
+
+func (p *pass) replicate() (need, error) {
+	p.engine.Hurry(p.goal)
+	var pausing, finished bool
+	err := p.stepUntil(func(progress replicate.Progress) bool {
+		pausing = p.desired.PauseOnInitialSync && progress.Checkpoint.Progress.SyncCompleted
+		finished = p.desired.State == Finalized && progress.Verified()
+		return p.reaches(p.desired, progress) || pausing || finished
+	})
+	if err == nil && pausing {
+		err = p.amendFenced(p.ctx, func(d *desired) error {
+			if d.PauseOnInitialSync = false; d.State == Running {
+				d.State = Paused
+			}
+			return nil
+		})
+	}
+	if p.reached {
+		return over, err
+	}
+	return now, err
+}
+
+// stepUntil works until enough says so or the pass must end, and leaves the target level if it can.
+func (p *pass) stepUntil(enough func(replicate.Progress) bool) error {
+	for reported := time.Now(); !enough(p.engine.Progress()) && p.pause.Err() == nil; {
+		err := p.engine.Step(p.ctx, p.pause)
+		if err == nil && time.Since(reported) > reportEvery {
+			reported, err = time.Now(), p.engine.Report(p.ctx)
+		}
+		if errors.Is(err, replicate.ErrLate) {
+			return errors.Join(err, p.engine.Report(p.ctx))
+		} else if err != nil {
+			return err
+		}
+	}
+	levelling, cancel := context.WithCancel(p.ctx)
+	defer cancel()
+	defer time.AfterFunc(drainTime/2, cancel).Stop()
+	if err := p.engine.Drain(p.ctx, levelling); err != nil {
+		return err
+	}
+	if p.held.Idle() > p.Instance.stallPatience() {
+		return errStalled
+	}
+	return p.engine.Report(p.ctx)
+}
+
+// finalize catches up, ends the stream, and restores what was suspended.
+func (p *pass) finalize() error {
+	request := *p.desired.Finalize
+	if !p.engine.Progress().Checkpoint.Progress.Sealed {
+		if !request.WithoutSource {
+			if ready, err := p.catchUp(request); err != nil || !ready {
+				return err
+			}
+		}
+		if err := p.engine.Seal(p.ctx); err != nil {
+			return err
+		}
+	}
+	restored, err := p.engine.Restore(p.ctx, p.pause, request.ID)
+	if err != nil || !restored {
+		return err
+	}
+	completedAt, err := p.targetTime(p.ctx)
+	if err != nil {
+		return err
+	}
+	return p.amendFenced(p.ctx, func(d *desired) error {
+		if d.Finalize == nil || d.Finalize.ID != request.ID {
+			return errUnchanged
+		}
+		d.State, d.Finalize.CompletedAt = Finalized, completedAt
+		if !p.engine.Progress().Verified() {
+			d.Plan.Verify = replicate.Request{} // Its ranges were planned against a stream that has ended.
+		}
+		return nil
+	})
+}
+
+// catchUp says whether the target has all that the source has. If writers have come back, it calls the finalize off.
+func (p *pass) catchUp(request finalizing) (bool, error) {
+	p.engine.Hurry(request.Goal)
+	caughtUp := func(progress replicate.Progress) bool { return progress.CaughtUp(request.Goal) }
+	if err := p.stepUntil(caughtUp); err != nil || !caughtUp(p.engine.Progress()) {
+		return false, err
+	}
+	if request.Force {
+		return true, nil
+	}
+	objection := p.checkUnwritten(p.ctx, p.desired, request)
+	if !errors.Is(objection, ErrNeedsPerson) {
+		return objection == nil, objection
+	}
+	return false, p.amendFenced(p.ctx, func(d *desired) error {
+		if d.Finalize == nil || d.Finalize.ID != request.ID {
+			return errUnchanged
+		}
+		d.State, d.Finalize, d.Error = Running, nil, objection.Error()
+		return nil
+	})
+}
+
+// amendFenced changes the desired state as the holder.
+func (t *term) amendFenced(ctx context.Context, edit func(*desired) error) error {
+	var before, after desired
+	err := t.held.Commit(ctx, checkpoint.Control, lease.Update{}, func(ctx context.Context) error {
+		return t.amend(ctx, func(d *desired) error {
+			before = *d
+			err := edit(d)
+			after = *d
+			return err
+		})
+	})
+	if cluster.HasCode(err, cluster.DuplicateKey) {
+		return fmt.Errorf("the desired state changed meanwhile: %w", cluster.ErrUnavailable)
+	}
+	if err == nil && before.State != after.State {
+		t.election.Record(ctx, "state", t.held.Term, string(after.State))
+	}
+	return err
+}

@@ -1,0 +1,207 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"pcsm/lease"
+	"pcsm/replicate"
+	"pcsm/replicate/cluster"
+)
+
+const (
+	watchPoll = 50 * time.Millisecond
+	// drainTime is how long batches in flight may take after the deadline. They are fenced, so they may outlast the lease.
+	drainTime = 2 * time.Second
+	// handoverTime is how long an instance that gave the lease up lets others go first.
+	handoverTime = 500 * time.Millisecond
+	// An error that does not look transient gets this many tries before it counts as permanent.
+	permanentAfter = 3
+)
+
+var (
+	errStepDown = errors.New("asked to step down")
+	// errUnfinished is a term that ended in trouble.
+	errUnfinished = fmt.Errorf("the invocation's time ran out: %w", cluster.ErrUnavailable)
+	errStalled    = fmt.Errorf("no progress: %w", cluster.ErrUnavailable)
+)
+
+// term is an invocation's time as ACTIVE under one term of the lease.
+type term struct {
+	*invocation
+	*clusters
+	held *lease.Held
+	// ending says that no more work should start, and abort that what is in flight should be abandoned.
+	ending, abort context.Context
+	end           context.CancelCauseFunc
+	abortNow      context.CancelFunc
+	// revision is the latest of the desired state that the watcher has seen.
+	revision atomic.Int64
+	deadline time.Time
+	yielding bool
+}
+
+func (run *invocation) lead(held *lease.Held) *term {
+	t := &term{invocation: run, clusters: run.clusters.Load(), held: held}
+	run.result.Role, run.result.Term, run.result.Deposed = Active, held.Term, false
+	run.become(held.Term)
+	run.log.Info("ACTIVE", "term", held.Term, "instance", run.ID())
+	t.ending, t.end = context.WithCancelCause(held.Context())
+	t.abort, t.abortNow = context.WithCancel(context.Background())
+	stopped := context.AfterFunc(run.stop, func() { t.end(errors.New("the invocation is ending")) })
+	context.AfterFunc(t.ending, func() {
+		stopped()
+		switch cause := context.Cause(t.ending); {
+		case errors.Is(cause, lease.ErrDeposed):
+			t.abortNow()
+		case t.abort.Err() == nil:
+			held.Announce(cause.Error())
+			time.AfterFunc(max(drainTime, run.candidate.Margin), t.abortNow)
+		}
+	})
+	switch {
+	case run.options.RunFor > 0:
+		t.deadline = run.started.Add(run.options.RunFor)
+	case !run.options.patient():
+		t.deadline = time.Now().Add(run.candidate.TTL - run.candidate.Margin)
+	}
+	if run.options.patient() {
+		go held.KeepRenewing(t.abort)
+	}
+	go t.watch()
+	return t
+}
+
+// watch brings in what others write: a request to step down, a higher term, a new desired state.
+func (t *term) watch() {
+	for ; t.ending.Err() == nil; sleep(t.ending, watchPoll) {
+		ctx, cancel := context.WithTimeout(t.abort, t.candidate.TTL)
+		if state, _ := t.held.Observe(ctx); state.StepDown && state.Term == t.held.Term {
+			t.end(errStepDown)
+		}
+		if d, err := t.readDesired(ctx); err == nil {
+			t.revision.Store(d.Revision)
+		}
+		cancel()
+	}
+}
+
+// late says that less than half of a short invocation is left.
+func (t *term) late() bool {
+	return !t.deadline.IsZero() && time.Until(t.deadline) < min(t.deadline.Sub(t.started)/2, 10*time.Second)
+}
+
+// work runs passes until the term ends. It says whether the invocation is over too.
+func (t *term) work() (done bool, err error) {
+	retry := newBackoff()
+	suspicious := 0
+	for {
+		var outcome need
+		started := time.Now()
+		outcome, err = t.pass()
+		if t.held.Idle() < time.Since(started) && time.Since(started) > drainTime {
+			suspicious = 0
+			retry.Reset()
+		}
+		cause := context.Cause(t.ending)
+		switch {
+		case errors.Is(err, lease.ErrDeposed) || errors.Is(cause, lease.ErrDeposed):
+			return false, nil
+		case errors.Is(err, replicate.ErrLate):
+			t.log.Info(err.Error())
+			return true, nil
+		case err == nil && (outcome != now || cause != nil):
+			t.yielding = errors.Is(cause, errStepDown)
+			return outcome == over, nil
+		case err == nil:
+			continue
+		case errors.Is(err, ErrNeedsPerson) || errors.Is(err, ErrUsage):
+			return true, err
+		case cause != nil:
+			return false, t.endedBy(err)
+		case cluster.TooLargeForCache(err):
+			t.pace.Shrink()
+		case cluster.Transient(err) || errors.Is(err, lease.ErrDeadline):
+			if t.held.Idle() > t.Instance.stallPatience() {
+				// An instance that cannot work gives the lease to one that can.
+				t.yielding = true
+				return false, fmt.Errorf("%w (%w)", err, errStalled)
+			}
+		default:
+			if suspicious++; suspicious >= permanentAfter {
+				if done, err := t.fail(err); done {
+					return true, err
+				}
+				suspicious = 0
+			}
+		}
+		t.log.Warn("will try again from the checkpoint", "error", err)
+		t.admitted = time.Time{}
+		sleep(t.ending, retry.NextBackOff())
+	}
+}
+
+// endedBy judges the error with which the term's last pass ended.
+func (t *term) endedBy(err error) error {
+	cutShort := errors.Is(err, context.Canceled) || errors.Is(err, lease.ErrDeadline)
+	if cutShort && t.held.Idle() < t.stallPatience+drainTime && t.held.Committed() {
+		t.log.Warn("a step was still in flight at the end; the next invocation repeats it", "step", err)
+		return nil
+	}
+	return fmt.Errorf("%w: %w", errUnfinished, err)
+}
+
+// fail sets the failed state. It says whether the invocation is over.
+func (t *term) fail(cause error) (bool, error) {
+	var failed desired
+	err := t.held.Fence(t.abort)
+	if err == nil {
+		err = t.amendFenced(t.abort, func(d *desired) error {
+			progress, err := t.readCheckpoint(t.abort, *d)
+			if err == nil && !progress.Repaired() && !d.Plan.Repair.Restart {
+				// The repair can do without the stream that failed.
+				d.Plan.Repair.ID, d.Plan.Repair.Restart = d.Plan.Repair.ID+"+", true
+			} else if d.State == Finalized {
+				d.Plan.Verify = replicate.Request{}
+				failed = desired{Error: cause.Error()}
+			} else {
+				d.State, d.Error = Failed, cause.Error()
+				failed = *d
+			}
+			return err
+		})
+	}
+	switch {
+	case err != nil:
+		return true, errors.Join(cause, fmt.Errorf("set the failed state: %w", err))
+	case failed.State == Failed && t.options.Resident:
+		t.log.Error(errFailed(failed).Error())
+	case failed.State == Failed:
+		return true, errFailed(failed)
+	case failed.Error != "":
+		return true, refuse(failed.Error)
+	}
+	return false, nil
+}
+
+func (t *term) release() error {
+	t.abortNow()
+	t.end(nil)
+	ctx, cancel := context.WithTimeout(context.Background(), farewell)
+	defer cancel()
+	err := t.held.Release(ctx)
+	t.become(0)
+	if errors.Is(err, lease.ErrDeposed) {
+		t.log.Warn("deposed: another instance holds the lease", "term", t.held.Term)
+		t.result.Deposed = true
+		return nil
+	}
+	t.log.Info("STANDBY", "term", t.held.Term, "instance", t.ID())
+	if t.yielding && t.options.patient() {
+		sleep(t.stop, handoverTime)
+	}
+	return err
+}

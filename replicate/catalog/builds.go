@@ -1,0 +1,118 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/cluster"
+)
+
+// mostBuilds is as many as a server runs at once by default.
+const mostBuilds = 3
+
+// ErrBuilding means that a schema change must wait for an index build.
+var ErrBuilding = errors.New("waiting for an index build")
+
+// builds runs index builds beside the stream. Only the stream's goroutine starts and collects
+// them, so none can start between a schema change's check and the change itself.
+type builds struct {
+	pending  map[string]*Collection
+	running  map[string]bool
+	finished chan build
+}
+
+type build struct {
+	// of is the collection as it was when the build started.
+	of  Collection
+	err error
+}
+
+func newBuilds() builds {
+	return builds{pending: map[string]*Collection{}, running: map[string]bool{}, finished: make(chan build, mostBuilds)}
+}
+
+func (b *builds) track(collection *Collection) {
+	if collection.IndexesPending {
+		b.pending[collection.Key] = collection
+	} else {
+		delete(b.pending, collection.Key)
+	}
+}
+
+// IndexesPending counts the collections that still lack indexes.
+func (c *Catalog) IndexesPending() int { return len(c.builds.pending) }
+
+// StartBuilds starts what it can. The stream stands at through, and copying says which collections still await documents.
+func (c *Catalog) StartBuilds(ctx context.Context, through bson.Timestamp, copying func(key string) bool) {
+	for key, collection := range c.builds.pending {
+		if len(c.builds.running) == mostBuilds {
+			return
+		}
+		if c.builds.running[key] || copying(key) || collection.SettlesAt.After(through) {
+			continue
+		}
+		c.builds.running[key] = true
+		started := *collection
+		go func() { c.builds.finished <- build{of: started, err: c.BuildIndexes(ctx, &started)} }()
+	}
+}
+
+// CollectBuilds returns the edit that records the builds that have finished, waiting up to patience for the first.
+func (c *Catalog) CollectBuilds(patience time.Duration) (Edit, error) {
+	var edit Edit
+	for len(c.builds.running) > 0 {
+		if len(c.builds.finished) == 0 && (patience == 0 || len(edit.Changed) > 0) {
+			break
+		}
+		var done build
+		select {
+		case done = <-c.builds.finished:
+		case <-time.After(max(patience, time.Millisecond)):
+			return edit, nil
+		}
+		delete(c.builds.running, done.of.Key)
+		current := c.Get(done.of.Key)
+		if current == nil || !current.Created || current.Target != done.of.Target {
+			continue // Dropped meanwhile, which is what aborted the build.
+		}
+		if done.err != nil {
+			return edit, fmt.Errorf("build the indexes of %s: %w", current.Visible(), AsDrift(done.err))
+		}
+		if slices.EqualFunc(current.Indexes, done.of.Indexes, slices.Equal) {
+			current.IndexesPending = false
+			edit.Changed = append(edit.Changed, current)
+		}
+	}
+	return edit, nil
+}
+
+// checkNoBuild returns ErrBuilding while this process, or an earlier one, has a build running on the twin.
+func (c *Catalog) checkNoBuild(ctx context.Context, collection *Collection) error {
+	if c.builds.running[collection.Key] {
+		return ErrBuilding
+	}
+	if !collection.Created || !collection.IndexesPending {
+		return nil
+	}
+	_, building, err := listIndexes(ctx, c.Target, collection.Namespace)
+	if building {
+		return ErrBuilding
+	}
+	if cluster.HasCode(err, cluster.NamespaceNotFound) {
+		return nil // Renamed by an attempt that was never committed.
+	}
+	return err
+}
+
+// AsDrift explains the errors that mean that the twin is no longer there.
+func AsDrift(err error) error {
+	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.CollectionUUIDMismatch) {
+		return fmt.Errorf("it was dropped or renamed: %w", ErrDrift)
+	}
+	return err
+}

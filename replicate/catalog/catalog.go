@@ -1,0 +1,168 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"pcsm/lease"
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/selection"
+)
+
+// Store is the state collection with a document for each Collection.
+const Store = "catalog"
+
+// Catalog is the holder's working copy of the store. After any error it must be loaded again.
+type Catalog struct {
+	Source, Target *cluster.Cluster
+	Selection      selection.Selection
+	held           *lease.Held
+	builds         builds
+
+	mutex sync.Mutex
+	byKey map[string]*Collection
+}
+
+// Load reads the store.
+func Load(ctx context.Context, source, target *cluster.Cluster, selected selection.Selection, held *lease.Held) (*Catalog, error) {
+	c := &Catalog{Source: source, Target: target, Selection: selected, held: held, byKey: map[string]*Collection{}}
+	c.builds = newBuilds()
+	all, err := find(ctx, target.State(), bson.M{"foreign": nil})
+	for _, collection := range all {
+		c.byKey[collection.Key] = collection
+		c.builds.track(collection)
+	}
+	return c, err
+}
+
+func find(ctx context.Context, state *mongo.Database, filter bson.M) ([]*Collection, error) {
+	var all []*Collection
+	cursor, err := state.Collection(Store).Find(ctx, filter)
+	if err == nil {
+		err = cursor.All(ctx, &all)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the target's catalog: %w", err)
+	}
+	return all, nil
+}
+
+// Get returns the collection with a key, or nil.
+func (c *Catalog) Get(key string) *Collection {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.byKey[key]
+}
+
+// Of returns the collection or view that an event is about, or nil.
+func (c *Catalog) Of(event *change.Event) *Collection {
+	return c.Get(keyOf(event.Namespace(), event.UUID))
+}
+
+// All returns every collection, in no order.
+func (c *Catalog) All() []*Collection {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return slices.Collect(maps.Values(c.byKey))
+}
+
+// Edit is a change to the catalog.
+type Edit struct {
+	Changed []*Collection
+	Removed []*Collection
+	// Reborn are those of Changed whose documents start afresh: they are either created empty, or to be cloned.
+	Reborn []*Collection
+}
+
+func (e *Edit) rebirth(collection *Collection) {
+	e.Changed = append(e.Changed, collection)
+	e.Reborn = append(e.Reborn, collection)
+}
+
+// Save makes the edit, in the working copy and in the store. It belongs in a fenced transaction.
+func (c *Catalog) Save(ctx context.Context, edit Edit) error {
+	var writes []mongo.WriteModel
+	c.mutex.Lock()
+	for _, collection := range edit.Removed {
+		delete(c.byKey, collection.Key)
+		delete(c.builds.pending, collection.Key)
+		writes = append(writes, mongo.NewDeleteOneModel().SetFilter(bson.M{"_id": collection.Key}))
+	}
+	for _, collection := range edit.Changed {
+		c.byKey[collection.Key] = collection
+		c.builds.track(collection)
+		writes = append(writes, mongo.NewReplaceOneModel().SetUpsert(true).
+			SetFilter(bson.M{"_id": collection.Key}).SetReplacement(collection))
+	}
+	c.mutex.Unlock()
+	if len(writes) == 0 {
+		return nil
+	}
+	if _, err := c.Target.State().Collection(Store).BulkWrite(ctx, writes); err != nil {
+		return fmt.Errorf("write the catalog: %w", err)
+	}
+	return nil
+}
+
+// Summary is what the status shows of the catalog.
+type Summary struct {
+	Size           int64 `bson:"size"`
+	IndexesPending int   `bson:"indexesPending"`
+	// Notable are the collections that are skipped, or have indexes that could not be restored.
+	Notable []*Collection `bson:"-"`
+}
+
+// Summarize reads the store without loading it.
+func Summarize(ctx context.Context, state *mongo.Database) (Summary, error) {
+	var totals []Summary
+	cursor, err := state.Collection(Store).Aggregate(ctx, []bson.M{{"$group": bson.M{
+		"_id": nil, "size": bson.M{"$sum": "$size"}, "indexesPending": bson.M{"$sum": bson.M{"$toInt": "$indexesPending"}},
+	}}})
+	if err == nil {
+		err = cursor.All(ctx, &totals)
+	}
+	if err != nil || len(totals) == 0 {
+		return Summary{}, err
+	}
+	exists := bson.M{"$exists": true}
+	notable, err := find(ctx, state, bson.M{"$or": []bson.M{{"skipped": exists}, {"unrestored": exists}}})
+	slices.SortFunc(notable, func(a, b *Collection) int { return strings.Compare(a.String(), b.String()) })
+	totals[0].Notable = notable
+	return totals[0], err
+}
+
+// SaveForeign records what the target had of its own when the replication began.
+// It belongs in a fenced transaction.
+func (c *Catalog) SaveForeign(ctx context.Context, own map[change.Namespace]Listed) error {
+	var docs []bson.M
+	for ns := range own {
+		docs = append(docs, bson.M{"_id": "foreign:" + ns.String(), "db": ns.DB, "coll": ns.Name, "foreign": true})
+	}
+	if len(docs) == 0 {
+		return nil
+	}
+	_, err := c.Target.State().Collection(Store).InsertMany(ctx, docs)
+	return err
+}
+
+// Strays returns those of the target's collections that the catalog does not know,
+// except the ones that were there before the replication began.
+func (c *Catalog) Strays(ctx context.Context, listing map[change.Namespace]Listed) ([]Listed, error) {
+	foreign, err := find(ctx, c.Target.State(), bson.M{"foreign": true})
+	if err != nil {
+		return nil, err
+	}
+	strays := maps.Clone(listing)
+	for _, collection := range append(foreign, c.All()...) {
+		delete(strays, collection.Visible())
+	}
+	return slices.Collect(maps.Values(strays)), nil
+}

@@ -1,0 +1,166 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/selection"
+)
+
+const parallelListings = 8
+
+// Listed is a collection or view as a server lists it. A time series is listed as its buckets.
+type Listed struct {
+	change.Namespace
+	UUID    change.UUID
+	Options Spec
+}
+
+// Collection is a new catalog entry for what was listed by the time settlesAt.
+func (l Listed) Collection(settlesAt bson.Timestamp) *Collection {
+	collection := newCollection(l.Namespace, l.UUID, l.Options)
+	collection.SettlesAt = settlesAt
+	return collection
+}
+
+// List returns what a cluster has in the selection.
+func List(ctx context.Context, side *cluster.Cluster, selected selection.Selection) ([]Listed, error) {
+	reply, err := side.Run(ctx, "admin", cluster.Command("listDatabases", 1).With(bson.M{"nameOnly": true, "authorizedDatabases": false}))
+	if err != nil {
+		return nil, err
+	}
+	var (
+		mutex sync.Mutex
+		all   []Listed
+	)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelListings)
+	for _, database := range change.Fields(reply.Lookup("databases").Value) {
+		db := Spec(database.Data).Name()
+		if !selected.Reaches(db) {
+			continue
+		}
+		group.Go(func() error {
+			listing, err := listDatabase(ctx, side, db, bson.M{})
+			mutex.Lock()
+			defer mutex.Unlock()
+			all = append(all, slices.DeleteFunc(listing, func(l Listed) bool { return !selected.Has(l.DB, l.Name) })...)
+			return err
+		})
+	}
+	return all, group.Wait()
+}
+
+func listDatabase(ctx context.Context, side *cluster.Cluster, db string, filter bson.M) ([]Listed, error) {
+	docs, err := side.All(ctx, db, cluster.Command("listCollections", 1).With(bson.M{"filter": filter}))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", db, err)
+	}
+	var listing []Listed
+	for _, doc := range docs {
+		listed := Listed{
+			Namespace: change.Namespace{DB: db, Name: Spec(doc).Name()},
+			UUID:      change.UUIDOf(doc.Lookup("info", "uuid")),
+			Options:   Spec(doc).Sub("options").Without(),
+		}
+		if kind, _ := doc.Lookup("type").StringValueOK(); kind != "timeseries" {
+			listing = append(listing, listed)
+		} else if listed.UUID != NoUUID {
+			return nil, fmt.Errorf("%s on the %s is a time series without a buckets collection, which pcsm cannot copy", listed, side.Side)
+		}
+	}
+	return listing, nil
+}
+
+// Lookup returns what goes by a name, be it a collection, a view or a time series; or nil.
+func Lookup(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (*Listed, error) {
+	name := Visible(ns).Name
+	return lookup(ctx, side, ns.DB, bson.M{"name": bson.M{"$in": bson.A{name, selection.BucketsPrefix + name}}})
+}
+
+func lookup(ctx context.Context, side *cluster.Cluster, db string, filter bson.M) (*Listed, error) {
+	listing, err := listDatabase(ctx, side, db, filter)
+	if err != nil || len(listing) == 0 {
+		return nil, err
+	}
+	return &listing[0], nil
+}
+
+// HoldsDocuments says that replacing it would lose data.
+func (l Listed) HoldsDocuments(ctx context.Context, side *cluster.Cluster) (bool, error) {
+	if l.UUID == NoUUID {
+		return false, nil
+	}
+	docs, err := side.All(ctx, l.DB, cluster.Command("find", l.Name).With(bson.M{"projection": bson.M{"_id": 1}, "limit": 1, "singleBatch": true}))
+	return len(docs) > 0, err
+}
+
+// Describe asks the source for a collection's options, indexes and size.
+// The caller sets SettlesAt to a time taken afterwards.
+func (c *Catalog) Describe(ctx context.Context, collection *Collection) error {
+	// It may have been renamed since the stream's position, and may be again between two questions.
+	for ns := collection.Namespace; ; {
+		described := *collection
+		if !collection.IsView() {
+			if err := c.describeStorage(ctx, ns, &described); err != nil {
+				return fmt.Errorf("describe %s: %w", ns, err)
+			}
+		}
+		listed, err := Lookup(ctx, c.Source, ns)
+		if err == nil && !collection.IsView() && (listed == nil || listed.UUID != collection.Source) {
+			listed, err = lookup(ctx, c.Source, ns.DB, bson.M{"info.uuid": collection.Source.Binary()})
+		}
+		switch {
+		case err != nil:
+			return fmt.Errorf("describe %s: %w", ns, err)
+		case listed == nil || listed.UUID != collection.Source:
+			collection.Described, collection.Gone = true, true
+			return nil
+		case listed.Namespace == ns:
+			described.Described, described.Gone, described.Options = true, false, listed.Options
+			described.judge()
+			*collection = described
+			return nil
+		}
+		ns = listed.Namespace
+	}
+}
+
+func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into *Collection) error {
+	const notOnViews = 166
+	indexes, _, err := listIndexes(ctx, c.Source, ns)
+	var stats bson.Raw
+	if err == nil {
+		stats, err = c.Source.Run(ctx, ns.DB, cluster.Command("collStats", ns.Name))
+	}
+	if cluster.HasCode(err, cluster.NamespaceNotFound, notOnViews) {
+		return nil // The lookup that follows finds where it went.
+	}
+	into.Indexes = indexes
+	into.Size, _ = stats.Lookup("size").AsInt64OK()
+	var counted bool
+	if into.Count, counted = stats.Lookup("count").AsInt64OK(); !counted {
+		into.Count, _ = stats.Lookup("timeseries", "bucketCount").AsInt64OK()
+	}
+	return err
+}
+
+// listIndexes returns the finished secondary indexes, and whether any is being built.
+func listIndexes(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (finished []Spec, building bool, err error) {
+	docs, err := side.All(ctx, ns.DB, cluster.Command("listIndexes", ns.Name).With(bson.M{"includeBuildUUIDs": true}))
+	for _, doc := range docs {
+		if spec := Spec(doc); spec.Has("buildUUID") {
+			building = true
+		} else if spec.Name() != "_id_" && !spec.Flag("clustered") {
+			finished = append(finished, spec.Without())
+		}
+	}
+	return finished, building, err
+}

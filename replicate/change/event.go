@@ -1,0 +1,204 @@
+// Package change parses change events and folds them. It does no I/O, and its
+// values point into the bytes that they were parsed from.
+package change
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"strconv"
+	"unsafe"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+)
+
+// Kind is what an event does.
+type Kind uint8
+
+// Schema is every event that is not about one document.
+const (
+	Schema Kind = iota
+	Insert
+	Update
+	Replace
+	Delete
+)
+
+// UUID identifies a collection through renames. A view's is zero.
+type UUID [16]byte
+
+// Binary is the form in which commands take a UUID.
+func (u UUID) Binary() bson.Binary { return bson.Binary{Subtype: bson.TypeBinaryUUID, Data: u[:]} }
+
+// UUIDOf is zero unless the value is a UUID.
+func UUIDOf(value bson.RawValue) (uuid UUID) {
+	_, data, _ := value.BinaryOK()
+	copy(uuid[:], data)
+	return uuid
+}
+
+// Token is a resume token's hexadecimal text, which sorts in the stream's order.
+type Token string
+
+// Time is the cluster time with which every token begins.
+func (t Token) Time() (bson.Timestamp, error) {
+	const timestampTag = "82"
+	if len(t) < 18 || t[:2] != timestampTag {
+		return bson.Timestamp{}, fmt.Errorf("the resume token %q is of an unknown form", t)
+	}
+	bits, err := strconv.ParseUint(string(t[2:18]), 16, 64)
+	return bson.Timestamp{T: uint32(bits >> 32), I: uint32(bits)}, err
+}
+
+// Event is one change on the source.
+type Event struct {
+	Raw   bson.Raw
+	Token Token
+	Time  bson.Timestamp
+	UUID  UUID
+	Kind  Kind
+	// Key is the documentKey.
+	Key bson.Raw
+	// Body is the whole document of an insert or replace, and the diff of an update.
+	Body bson.Raw
+}
+
+// Parse reads an event of a stream opened with showRawUpdateDescription.
+func Parse(raw bson.Raw) (Event, error) {
+	e := Event{Raw: raw}
+	for name, value := range Fields(raw) {
+		switch name {
+		case "_id":
+			if token, ok := value.DocumentOK(); ok {
+				e.Token = Token(text(token.Lookup("_data")))
+			}
+		case "operationType":
+			e.Kind = kindOf(text(value))
+		case "clusterTime":
+			e.Time.T, e.Time.I, _ = value.TimestampOK()
+		case "collectionUUID":
+			_, uuid, _ := value.BinaryOK()
+			copy(e.UUID[:], uuid)
+		case "documentKey":
+			e.Key = document(value)
+		case "fullDocument":
+			e.Body = document(value)
+		case "rawUpdateDescription":
+			e.Body = document(bsoncore.Document(document(value)).Lookup("diff"))
+		}
+	}
+	if e.Token == "" || e.Time.IsZero() {
+		return e, errors.New("a change event has no token or no time")
+	}
+	if e.Kind != Schema && (e.ID().Type == 0 || e.Kind != Delete && e.Body == nil) {
+		return e, fmt.Errorf("%s: an %s event has no _id, no document or no diff", e.Namespace(), e.Operation())
+	}
+	return e, nil
+}
+
+func kindOf(operation string) Kind {
+	switch operation {
+	case "insert":
+		return Insert
+	case "update":
+		return Update
+	case "replace":
+		return Replace
+	case "delete":
+		return Delete
+	}
+	return Schema
+}
+
+// ID is the document's _id.
+func (e *Event) ID() bsoncore.Value { return IDOf(e.Key) }
+
+// IDOf is the _id of a document or of a documentKey.
+func IDOf(doc bson.Raw) bsoncore.Value {
+	for name, value := range Fields(doc) {
+		if name == "_id" {
+			return value
+		}
+	}
+	return bsoncore.Value{}
+}
+
+// Operation is the event's operationType.
+func (e *Event) Operation() string {
+	operation, _ := e.Raw.Lookup("operationType").StringValueOK()
+	return operation
+}
+
+// Namespace is where the event happened.
+func (e *Event) Namespace() Namespace { return e.namespaceAt("ns") }
+
+// RenamedTo is the destination of a rename, and zero for other events.
+func (e *Event) RenamedTo() Namespace { return e.namespaceAt("to") }
+
+func (e *Event) namespaceAt(field string) Namespace {
+	db, _ := e.Raw.Lookup(field, "db").StringValueOK()
+	name, _ := e.Raw.Lookup(field, "coll").StringValueOK()
+	return Namespace{DB: db, Name: name}
+}
+
+// Description holds the details of a schema event.
+func (e *Event) Description() bson.Raw {
+	description, _ := e.Raw.Lookup("operationDescription").DocumentOK()
+	return description
+}
+
+// Namespace names a collection or view.
+type Namespace struct {
+	DB   string `bson:"db"`
+	Name string `bson:"coll"`
+}
+
+func (n Namespace) String() string { return n.DB + "." + n.Name }
+
+// Fields walks a document without allocating. It stops at the first malformed element.
+func Fields(doc []byte) iter.Seq2[string, bsoncore.Value] {
+	return func(yield func(string, bsoncore.Value) bool) {
+		if len(doc) < 5 {
+			return
+		}
+		for rest := doc[4 : len(doc)-1]; len(rest) > 0; {
+			name, afterName, ok := bsoncore.ReadKeyBytes(rest[1:])
+			if !ok {
+				return
+			}
+			value, afterValue, ok := bsoncore.ReadValue(afterName, bsoncore.Type(rest[0]))
+			if !ok || !yield(view(name), value) {
+				return
+			}
+			rest = afterValue
+		}
+	}
+}
+
+// view shares the bytes, which nothing changes once a server has sent them.
+func view(bytes []byte) string { return unsafe.String(unsafe.SliceData(bytes), len(bytes)) }
+
+func text(value bsoncore.Value) string {
+	if value.Type != bsoncore.TypeString || len(value.Data) < 5 {
+		return ""
+	}
+	return view(value.Data[4 : len(value.Data)-1])
+}
+
+func document(value bsoncore.Value) bson.Raw {
+	if value.Type != bsoncore.TypeEmbeddedDocument {
+		return nil
+	}
+	return value.Data
+}
+
+// Describe renders a value as relaxed Extended JSON.
+func Describe(value bsoncore.Value) string {
+	const prefix, suffix = `{"v":`, "}"
+	text, err := bson.MarshalExtJSON(bson.Raw(bsoncore.NewDocumentBuilder().AppendValue("v", value).Build()), false, false)
+	if err != nil {
+		return strconv.Quote(value.DebugString())
+	}
+	return string(text[len(prefix) : len(text)-len(suffix)])
+}

@@ -1,0 +1,182 @@
+// Package checkpoint is what a replication has done so far, as stored in the lease's slots.
+// Each slot holds its own share of every total, so that parallel commits never conflict.
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"pcsm/lease"
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+)
+
+// ErrForeign means that the checkpoints were written by something else.
+var ErrForeign = errors.New("the target's checkpoints are of an unknown format")
+
+// Checkpoint is all slots taken together.
+type Checkpoint struct {
+	Lanes    Lanes
+	Progress Progress
+	Capped   Capped
+	Counts   Counts
+	Verified Tally
+	Repaired Tally
+	// Unsettled is a time up to which copied documents may be ahead of the stream,
+	// because they could not be read at an exact snapshot.
+	Unsettled bson.Timestamp
+	// Behind is how many seconds the lanes were behind the source at SavedAt.
+	Behind           int64
+	SavedAt          time.Time
+	LastSuccess      time.Time
+	OldestOplogEntry bson.Timestamp
+}
+
+// Progress holds the milestones.
+type Progress struct {
+	// Generation names the replication to which the checkpoint belongs.
+	Generation string `bson:"generation"`
+	// ListedAt is when the first listing was done. Until then, events may be of collections that it no longer found.
+	ListedAt       bson.Timestamp `bson:"listedAt"`
+	CloneCompleted bool           `bson:"cloneCompleted"`
+	// SyncCompleted adds the indexes and one catch-up of the stream.
+	SyncCompleted bool `bson:"syncCompleted"`
+	// Sealed says that finalize has ended the stream.
+	Sealed bool  `bson:"sealed"`
+	Verify Sweep `bson:"verify"`
+	Repair Sweep `bson:"repair"`
+}
+
+// Sweep says which request for a verify or a repair was last begun.
+type Sweep struct {
+	Request     string    `bson:"request"`
+	CompletedAt time.Time `bson:"completedAt,omitempty"`
+}
+
+// Done says that a request, which may be empty, needs no more work.
+func (s Sweep) Done(request string) bool {
+	return request == "" || s.Request == request && !s.CompletedAt.IsZero()
+}
+
+// Capped tracks writes to capped collections, which cannot join a transaction.
+// If Attempt is past Done, the events between them may be partly applied.
+type Capped struct {
+	Attempt change.Token `bson:"attempt"`
+	Done    change.Token `bson:"done"`
+}
+
+// Counts are totals since the replication began.
+type Counts struct {
+	EventsRead      int64 `bson:"eventsRead"`
+	EventsApplied   int64 `bson:"eventsApplied"`
+	CopiedDocuments int64 `bson:"copiedDocuments"`
+	CopiedBytes     int64 `bson:"copiedBytes"`
+}
+
+// Level says that the target has exactly the events up to one cluster time.
+func (c *Checkpoint) Level() bool {
+	at := c.Lanes.Position()
+	return c.Lanes.Together() && at.Level && c.Capped.Attempt <= at.Token
+}
+
+type slot struct {
+	ID               string         `bson:"_id"`
+	Lane             lane           `bson:"lane"`
+	Progress         Progress       `bson:"progress"`
+	Capped           Capped         `bson:"capped"`
+	Counts           Counts         `bson:"counts"`
+	Verified         Tally          `bson:"verified"`
+	Repaired         Tally          `bson:"repaired"`
+	Unsettled        bson.Timestamp `bson:"unsettled"`
+	SavedAt          time.Time      `bson:"savedAt"`
+	LastSuccess      time.Time      `bson:"lastSuccess"`
+	OldestOplogEntry bson.Timestamp `bson:"oldestOplogEntry"`
+}
+
+// Load reads the checkpoint. A holder must fence first.
+func Load(ctx context.Context, state *mongo.Database) (*Checkpoint, error) {
+	slots, err := readSlots(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	control := slots[Control]
+	c := &Checkpoint{
+		Progress: control.Progress, Capped: control.Capped,
+		LastSuccess: control.LastSuccess, OldestOplogEntry: control.OldestOplogEntry,
+	}
+	c.Lanes, c.Behind = mergeLanes(slots)
+	for _, s := range slots {
+		c.Counts.EventsRead += s.Counts.EventsRead
+		c.Counts.EventsApplied += s.Counts.EventsApplied
+		c.Counts.CopiedDocuments += s.Counts.CopiedDocuments
+		c.Counts.CopiedBytes += s.Counts.CopiedBytes
+		c.Verified.add(s.Verified)
+		c.Repaired.add(s.Repaired)
+		c.Unsettled = cluster.Latest(c.Unsettled, s.Unsettled)
+		if s.SavedAt.After(c.SavedAt) {
+			c.SavedAt = s.SavedAt
+		}
+	}
+	return c, nil
+}
+
+func readSlots(ctx context.Context, state *mongo.Database) ([]slot, error) {
+	var docs []bson.Raw
+	cursor, err := state.Collection(lease.SlotCollection).Find(ctx, bson.M{})
+	if err == nil {
+		err = cursor.All(ctx, &docs)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the target's checkpoints: %w", err)
+	}
+	numbers := make(map[string]int, lease.Slots)
+	for n := range lease.Slots {
+		numbers[lease.SlotID(n)] = n
+	}
+	slots := make([]slot, lease.Slots)
+	for _, doc := range docs {
+		var s slot
+		err := bson.Unmarshal(doc, &s)
+		n, known := numbers[s.ID]
+		if err != nil || !known || s.Lane.Count < 0 || s.Lane.Count > MostLanes {
+			return nil, ErrForeign
+		}
+		slots[n] = s
+	}
+	return slots, nil
+}
+
+// Clear empties the checkpoint and removes foreign ones. It belongs in a fenced transaction.
+func Clear(ctx context.Context, state *mongo.Database) error {
+	ids := make([]string, lease.Slots)
+	for n := range ids {
+		ids[n] = lease.SlotID(n)
+	}
+	_, err := state.Collection(lease.SlotCollection).BulkWrite(ctx, []mongo.WriteModel{
+		mongo.NewDeleteManyModel().SetFilter(bson.M{"_id": bson.M{"$nin": ids}}),
+		mongo.NewUpdateManyModel().SetFilter(bson.M{}).SetUpdate(bson.A{bson.M{"$project": bson.M{"term": 1, "session": 1, "commits": 1}}}),
+	})
+	return err
+}
+
+// Unset removes fields from every slot. It belongs in a fenced transaction.
+func Unset(ctx context.Context, state *mongo.Database, fields ...string) error {
+	_, err := state.Collection(lease.SlotCollection).UpdateMany(ctx, bson.M{}, bson.A{bson.M{"$unset": fields}})
+	return err
+}
+
+// Add applies an update to the control slot. It belongs in a fenced transaction.
+func Add(ctx context.Context, state *mongo.Database, update lease.Update) error {
+	_, err := state.Collection(lease.SlotCollection).UpdateByID(ctx, lease.SlotID(Control), update)
+	return err
+}
+
+// SetProgress records the milestones. It belongs in a fenced transaction.
+func SetProgress(ctx context.Context, state *mongo.Database, progress Progress) error {
+	return Add(ctx, state, lease.Update{Set: bson.M{"progress": progress}})
+}

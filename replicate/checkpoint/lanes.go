@@ -1,0 +1,78 @@
+package checkpoint
+
+import (
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/lease"
+	"pcsm/replicate/stream"
+)
+
+// MostLanes is how many slots carry documents. The last slot is Control.
+const (
+	MostLanes = lease.Slots - 1
+	Control   = lease.Slots - 1
+)
+
+// Lanes says how far each lane has applied the stream.
+//
+// An epoch begins with all lanes at Base and lasts until they stand together
+// again, which is normally one batch later. The lane count may change only
+// between epochs. A lane whose slot shows an older epoch is still at Base.
+type Lanes struct {
+	Epoch int64
+	Base  stream.Position
+	At    []stream.Position
+}
+
+// lane is one slot's record of Lanes.
+type lane struct {
+	Epoch  int64           `bson:"epoch"`
+	Count  int             `bson:"count"`
+	Base   stream.Position `bson:"base"`
+	At     stream.Position `bson:"at"`
+	Behind int64           `bson:"behind"`
+}
+
+// Together says that all lanes stand at one position.
+func (l *Lanes) Together() bool {
+	return !slices.ContainsFunc(l.At, func(at stream.Position) bool { return at.Token != l.At[0].Token })
+}
+
+// Position is that of the lane that is furthest behind.
+func (l *Lanes) Position() stream.Position {
+	var least stream.Position
+	for n, at := range l.At {
+		if n == 0 || at.Token < least.Token {
+			least = at
+		}
+	}
+	return least
+}
+
+// Begin starts an epoch of count lanes at from.
+func (l *Lanes) Begin(from stream.Position, count int) {
+	*l = Lanes{Epoch: l.Epoch + 1, Base: from, At: slices.Repeat([]stream.Position{from}, count)}
+}
+
+// Advance moves lane n, and returns the update that records it in slot n.
+func (l *Lanes) Advance(n int, batch stream.Batch, read, applied int) lease.Update {
+	l.At[n] = batch.End
+	return lease.Update{
+		Set: bson.M{"lane": lane{Epoch: l.Epoch, Count: len(l.At), Base: l.Base, At: batch.End, Behind: batch.Behind}},
+		Inc: bson.M{"counts.eventsRead": int64(read), "counts.eventsApplied": int64(applied)},
+		Now: bson.M{"savedAt": true},
+	}
+}
+
+func mergeLanes(slots []slot) (lanes Lanes, behind int64) {
+	newest := slices.MaxFunc(slots, func(a, b slot) int { return int(a.Lane.Epoch - b.Lane.Epoch) }).Lane
+	lanes = Lanes{Epoch: newest.Epoch, Base: newest.Base, At: slices.Repeat([]stream.Position{newest.Base}, newest.Count)}
+	for n := range lanes.At {
+		if own := slots[n].Lane; own.Epoch == newest.Epoch {
+			lanes.At[n] = own.At
+		}
+	}
+	return lanes, newest.Behind
+}

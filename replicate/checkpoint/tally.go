@@ -1,0 +1,84 @@
+package checkpoint
+
+import (
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/lease"
+)
+
+// The kinds of difference.
+const (
+	Missing   = "missing"
+	Different = "different"
+	Extra     = "extra"
+	Catalog   = "catalog"
+)
+
+// The fields in which slots keep the two tallies.
+const (
+	VerifiedField = "verified"
+	RepairedField = "repaired"
+)
+
+const mostListed = 100
+
+// Tally is what a verify found, or what a repair changed.
+type Tally struct {
+	Documents int64 `bson:"documents"`
+	Bytes     int64 `bson:"bytes"`
+	// Found counts differences by kind.
+	Found map[string]int64 `bson:"found"`
+	// Listed holds the first of them.
+	Listed []Difference `bson:"listed"`
+}
+
+// Difference is one way in which the target is unlike the source.
+type Difference struct {
+	Namespace string `bson:"namespace"`
+	Kind      string `bson:"kind"`
+	// ID is Extended JSON.
+	ID     string `bson:"id,omitempty"`
+	Detail string `bson:"detail,omitempty"`
+}
+
+// Note counts a difference, and lists it while there is room.
+func (t *Tally) Note(kind string, describe func() Difference) {
+	if t.Found == nil {
+		t.Found = map[string]int64{}
+	}
+	t.Found[kind]++
+	if len(t.Listed) < mostListed {
+		difference := describe()
+		difference.Kind = kind
+		t.Listed = append(t.Listed, difference)
+	}
+}
+
+// NoteCatalog counts a difference that is not about one document.
+func (t *Tally) NoteCatalog(namespace, detail string) {
+	t.Note(Catalog, func() Difference { return Difference{Namespace: namespace, Detail: detail} })
+}
+
+func (t *Tally) add(other Tally) {
+	t.Documents += other.Documents
+	t.Bytes += other.Bytes
+	if t.Found == nil {
+		t.Found = map[string]int64{}
+	}
+	for kind, count := range other.Found {
+		t.Found[kind] += count
+	}
+	t.Listed = append(t.Listed, other.Listed[:min(len(other.Listed), mostListed-len(t.Listed))]...)
+}
+
+// Update adds the tally to a slot's field.
+func (t *Tally) Update(field string) lease.Update {
+	update := lease.Update{Inc: bson.M{field + ".documents": t.Documents, field + ".bytes": t.Bytes}}
+	for kind, count := range t.Found {
+		update.Inc[field+".found."+kind] = count
+	}
+	if len(t.Listed) > 0 {
+		update.Push = bson.M{field + ".listed": bson.M{"$each": t.Listed, "$slice": mostListed}}
+	}
+	return update
+}

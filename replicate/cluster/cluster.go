@@ -1,0 +1,123 @@
+// Package cluster connects to MongoDB and speaks to it in raw commands.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+)
+
+const (
+	// StateDatabase is where a target holds pcsm's own state.
+	StateDatabase = "percona_clustersync_mongodb"
+
+	// With fewer connections, batches could starve the lease's renewal.
+	smallestPool     = 32
+	selectionTimeout = 5 * time.Second
+)
+
+// Cluster is the source or the target.
+type Cluster struct {
+	// Side is "source" or "target".
+	Side   string
+	Client *mongo.Client
+
+	info         atomic.Pointer[Info]
+	notesRefused atomic.Bool
+	lastNote     atomic.Pointer[bson.Timestamp]
+}
+
+// Connect checks uri and returns a client that dials in the background.
+// Its errors hold no part of the password.
+func Connect(side, uri string) (*Cluster, error) {
+	uri = strings.TrimSpace(uri)
+	opts := options.Client().SetAppName("pcsm").SetServerSelectionTimeout(selectionTimeout).ApplyURI(uri)
+	if opts.Validate() != nil {
+		return nil, fmt.Errorf("the %s is not a valid connection string: %w", side, explainBadURI(uri))
+	}
+	// The URI may not weaken these. A client timeout would become maxTimeMS, which aborts index builds.
+	opts.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority())
+	opts.Timeout = nil
+	if opts.MaxPoolSize != nil && *opts.MaxPoolSize != 0 {
+		opts.SetMaxPoolSize(max(*opts.MaxPoolSize, smallestPool))
+	}
+	client, err := mongo.Connect(opts)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the %s: %w", side, err)
+	}
+	return &Cluster{Side: side, Client: client}, nil
+}
+
+// explainBadURI parses again with a harmless password, since the driver quotes what it cannot parse.
+func explainBadURI(uri string) error {
+	scheme, rest, _ := strings.Cut(uri, "://")
+	if scheme != "mongodb" && scheme != "mongodb+srv" {
+		return errors.New("it must start with mongodb:// or mongodb+srv://")
+	}
+	at := strings.LastIndex(rest, "@")
+	if at < 0 {
+		if hosts, _, _ := strings.Cut(rest, "/"); options.Client().ApplyURI(scheme+"://"+hosts).Validate() != nil {
+			return errors.New("expected [user:password@]host[:port] after the scheme")
+		}
+		return options.Client().ApplyURI(uri).Validate()
+	}
+	if err := options.Client().ApplyURI(scheme + "://user:password" + rest[at:]).Validate(); err != nil {
+		return err
+	}
+	return errors.New("in the user name and password, write @ : / ? # % as %40 %3A %2F %3F %23 %25")
+}
+
+// Close disconnects without waiting for a server that does not answer.
+func (c *Cluster) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	_ = c.Client.Disconnect(ctx) // Nothing depends on a tidy goodbye.
+}
+
+// State returns pcsm's own database.
+func (c *Cluster) State() *mongo.Database { return c.Client.Database(StateDatabase) }
+
+// Command starts a command document; With adds to it.
+func Command[T string | int | bson.Binary](name string, subject T) Doc {
+	return Doc{{Key: name, Value: subject}}
+}
+
+// Doc is a command: a document whose first field matters.
+type Doc bson.D
+
+// With returns the command with more fields.
+func (d Doc) With(fields bson.M) Doc {
+	d = d[:len(d):len(d)]
+	for key, value := range fields {
+		d = append(d, bson.E{Key: key, Value: value})
+	}
+	return d
+}
+
+// Durable returns the command with majority write concern, which RunCommand does not inherit.
+func (d Doc) Durable() Doc { return d.With(bson.M{"writeConcern": bson.M{"w": "majority"}}) }
+
+// Run runs a command.
+func (c *Cluster) Run(ctx context.Context, db string, command Doc) (bson.Raw, error) {
+	reply, err := c.Client.Database(db).RunCommand(ctx, bson.D(command)).Raw()
+	return reply, c.blame(command[0].Key, err)
+}
+
+// RunRaw runs a command that is already encoded.
+func (c *Cluster) RunRaw(ctx context.Context, db string, command bson.Raw) (bson.Raw, error) {
+	reply, err := c.Client.Database(db).RunCommand(ctx, command).Raw()
+	if err != nil {
+		return nil, c.blame(command.Index(0).Key(), err)
+	}
+	return reply, nil
+}

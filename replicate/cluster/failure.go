@@ -1,0 +1,125 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
+)
+
+// Server error codes that pcsm acts on.
+const (
+	Unauthorized            = 13
+	AuthenticationFailed    = 18
+	NamespaceNotFound       = 26
+	IndexNotFound           = 27
+	NamespaceExists         = 48
+	CappedPositionLost      = 136
+	QueryPlanKilled         = 175
+	KeyNotFound             = 211
+	SnapshotTooOld          = 239
+	SnapshotUnavailable     = 246
+	StaleChunkHistory       = 250
+	MigrationConflict       = 272
+	ChangeStreamFatalError  = 280
+	ChangeStreamHistoryLost = 286
+	CollectionUUIDMismatch  = 361
+	DuplicateKey            = 11000
+)
+
+// ErrUnavailable marks a condition that passes by itself, where the driver has no error for it.
+var ErrUnavailable = errors.New("not available for now")
+
+// HasCode says whether a server answered with one of the codes.
+func HasCode(err error, codes ...int) bool {
+	var server mongo.ServerError
+	if errors.As(err, &server) {
+		return slices.ContainsFunc(codes, server.HasErrorCode)
+	}
+	var raw driver.Error
+	return errors.As(err, &raw) && slices.Contains(codes, int(raw.Code))
+}
+
+// Denied says that the credentials are wrong or lack a privilege.
+func Denied(err error) bool { return HasCode(err, Unauthorized, AuthenticationFailed) }
+
+// TooLargeForCache says that a smaller transaction may succeed.
+func TooLargeForCache(err error) bool {
+	const transactionTooLarge, temporarilyUnavailable, transactionTooLargeForCache = 257, 365, 388
+	return HasCode(err, transactionTooLarge, temporarilyUnavailable, transactionTooLargeForCache) ||
+		err != nil && strings.Contains(err.Error(), "rolled back for eviction")
+}
+
+// Transient says that the same work may succeed later without anyone's help.
+func Transient(err error) bool {
+	if Denied(err) {
+		return false
+	}
+	var (
+		network    net.Error
+		connection topology.ConnectionError
+		selection  topology.ServerSelectionError
+		labeled    mongo.LabeledError
+		raw        driver.Error
+		write      mongo.WriteException
+		bulk       mongo.BulkWriteException
+	)
+	switch {
+	case errors.Is(err, ErrUnavailable), errors.Is(err, context.Canceled), errors.Is(err, io.EOF),
+		errors.Is(err, mongo.ErrClientDisconnected), mongo.IsTimeout(err), mongo.IsNetworkError(err),
+		errors.As(err, &network), errors.As(err, &connection), errors.As(err, &selection), TooLargeForCache(err):
+		return true
+	case errors.As(err, &write) && write.WriteConcernError != nil, errors.As(err, &bulk) && bulk.WriteConcernError != nil:
+		return true
+	case errors.As(err, &raw) && raw.NetworkError():
+		return true
+	case errors.As(err, &labeled) && slices.ContainsFunc(transientLabels, labeled.HasErrorLabel):
+		return true
+	}
+	return HasCode(err, transientCodes...)
+}
+
+var transientLabels = []string{
+	"TransientTransactionError", "UnknownTransactionCommitResult", "RetryableWriteError",
+	"ResumableChangeStreamError", "SystemOverloadedError",
+}
+
+var transientCodes = []int{
+	6, 7, 89, 202, 9001, // the network between servers
+	91, 189, 10107, 11600, 11602, 13435, 13436, 133, 134, // elections and shutdowns
+	24, 46, 50, 64, 112, 262, 290, // locks, conflicts and time limits
+	43, 237, 11601, 225, 251, 279, QueryPlanKilled, // killed cursors, sessions and transactions
+	63, 117, 150, 234, 249, 13388, SnapshotUnavailable, StaleChunkHistory, MigrationConflict, // stale routing
+	276, 12586, 12587, // index builds
+}
+
+// commandFailure says which command failed on which side.
+type commandFailure struct {
+	side, command string
+	cause         error
+}
+
+func (c *Cluster) blame(command string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &commandFailure{side: c.Side, command: command, cause: err}
+}
+
+func (f *commandFailure) Unwrap() error { return f.cause }
+
+func (f *commandFailure) Error() string {
+	// The server's text for this quotes the whole command, with the user's documents in it.
+	if HasCode(f.cause, Unauthorized) {
+		return fmt.Sprintf("the %s's user lacks the privilege to run %s: it needs the roles %s",
+			f.side, f.command, Roles(f.side))
+	}
+	return fmt.Sprintf("%s on the %s: %v", f.command, f.side, f.cause)
+}

@@ -1,0 +1,118 @@
+package cluster
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// Version is a server's major, minor and patch number.
+type Version [3]int
+
+// AtLeast compares with another version.
+func (v Version) AtLeast(other Version) bool { return slices.Compare(v[:], other[:]) >= 0 }
+
+// Series drops the patch number.
+func (v Version) Series() Version { return Version{v[0], v[1]} }
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
+
+// Info says what a cluster is.
+type Info struct {
+	// ID is the same through every member and mongos, and survives a change of hosts.
+	ID string
+	// Name is the replica set's name, or a sharded cluster's id.
+	Name       string
+	Hosts      []string
+	Version    Version
+	Sharded    bool
+	Standalone bool
+}
+
+// SameAs tells one cluster reached twice from two that began as one disk snapshot.
+func (i Info) SameAs(other Info) bool {
+	sharesHost := slices.ContainsFunc(i.Hosts, func(host string) bool { return slices.Contains(other.Hosts, host) })
+	return i.ID == other.ID && (i.Sharded || sharesHost)
+}
+
+// KeepsEmptyTimestamps says that the server knows bypassEmptyTsReplacement.
+func (i Info) KeepsEmptyTimestamps() bool {
+	return i.Version.AtLeast(Version{8}) || i.Version.Series() == Version{7} && i.Version[2] >= 13 ||
+		i.Version.Series() == Version{6} && i.Version[2] >= 17
+}
+
+// Info returns what Identify last found.
+func (c *Cluster) Info() Info {
+	if info := c.info.Load(); info != nil {
+		return *info
+	}
+	return Info{}
+}
+
+// Identify asks the cluster what it is.
+func (c *Cluster) Identify(ctx context.Context) (Info, error) {
+	var hello struct {
+		Primary bool     `bson:"isWritablePrimary"`
+		SetName string   `bson:"setName"`
+		Hosts   []string `bson:"hosts"`
+		Msg     string   `bson:"msg"`
+	}
+	var build struct {
+		Version []int `bson:"versionArray"`
+	}
+	reply, err := c.Run(ctx, "admin", Command("hello", 1))
+	if err == nil {
+		err = bson.Unmarshal(reply, &hello)
+	}
+	if err == nil {
+		reply, err = c.Run(ctx, "admin", Command("buildInfo", 1))
+	}
+	if err == nil {
+		err = bson.Unmarshal(reply, &build)
+	}
+	if err != nil {
+		return Info{}, err
+	}
+	if !hello.Primary {
+		return Info{}, fmt.Errorf("the %s's connection string leads to a member that is not the primary: %w", c.Side, ErrUnavailable)
+	}
+	info := Info{Name: hello.SetName, Hosts: hello.Hosts, Sharded: hello.Msg == "isdbgrid"}
+	info.Standalone = !info.Sharded && info.Name == ""
+	copy(info.Version[:], build.Version)
+	uuid, err := c.foundingUUID(ctx)
+	if err != nil {
+		return Info{}, err
+	}
+	info.ID = info.Name + "/" + uuid
+	if info.Sharded {
+		info.Name = c.clusterID(ctx, uuid)
+	}
+	c.info.Store(&info)
+	return info, nil
+}
+
+// foundingUUID is that of a collection which every cluster makes at birth and replicates.
+// Unlike the replica set's id, reading it needs no monitoring role.
+func (c *Cluster) foundingUUID(ctx context.Context) (string, error) {
+	found, err := c.All(ctx, "admin", Command("listCollections", 1).With(bson.M{"filter": bson.M{"name": "system.version"}}))
+	if err != nil {
+		return "", err
+	}
+	for _, collection := range found {
+		if _, uuid, ok := collection.Lookup("info", "uuid").BinaryOK(); ok {
+			return hex.EncodeToString(uuid), nil
+		}
+	}
+	return "", fmt.Errorf("the %s has no admin.system.version: %w", c.Side, ErrUnavailable)
+}
+
+func (c *Cluster) clusterID(ctx context.Context, otherwise string) string {
+	version, _ := c.Client.Database("config").Collection("version").FindOne(ctx, bson.M{}).Raw() // The name is only a label.
+	if id, ok := version.Lookup("clusterId").ObjectIDOK(); ok {
+		return id.Hex()
+	}
+	return otherwise
+}

@@ -1,0 +1,218 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/selection"
+)
+
+const (
+	firstReplyEvents = 256
+	replyEvents      = 20_000
+	replyBytes       = 4 << 20
+
+	idleWait  = 100 * time.Millisecond
+	briefWait = time.Millisecond
+	// A no-op is due this often while someone waits for a time, and this often otherwise.
+	hurriedNoteGap = 100 * time.Millisecond
+	idleNoteGap    = time.Second
+)
+
+// reply is one answer of the server.
+type reply struct {
+	events []change.Event
+	// end is set if the events so far are known to be all that their cluster times have.
+	end *Position
+	// sourceTime is the source's clock, in seconds, when the reply was received.
+	sourceTime uint32
+	received   time.Time
+	err        error
+}
+
+// reader fetches and parses one reply ahead of the batches.
+type reader struct {
+	source    *cluster.Cluster
+	selection selection.Selection
+	match     bson.M
+	replies   chan reply
+	goal      atomic.Pointer[bson.Timestamp]
+
+	// complete is the latest position that a reply ended on.
+	complete Position
+	// lastEvent is the time of the latest event that this cursor has returned.
+	lastEvent bson.Timestamp
+	lastNote  time.Time
+}
+
+func (r *reader) command() cluster.Doc {
+	options := bson.M{
+		"allChangesForCluster": true, "showExpandedEvents": true, "showSystemEvents": true, "showRawUpdateDescription": true,
+	}
+	if !r.source.Info().Sharded {
+		// The inserts of convertToCapped and cloneCollectionAsCapped are marked as migrations.
+		options["showMigrationEvents"] = true
+	}
+	if r.complete.Token != "" {
+		options["resumeAfter"] = bson.M{"_data": r.complete.Token}
+	} else {
+		options["startAtOperationTime"] = cluster.JustAfter(r.complete.Through)
+	}
+	pipeline := []bson.M{{"$changeStream": options}}
+	if selected := r.selection.Filter(); selected != nil {
+		aboutDocuments := bson.M{"$in": bson.A{"insert", "update", "replace", "delete"}}
+		pipeline = append(pipeline, bson.M{"$match": bson.M{"$or": []bson.M{
+			selected, {"operationType": bson.M{"$not": aboutDocuments}},
+		}}})
+	}
+	if r.match != nil {
+		pipeline = append(pipeline, bson.M{"$match": r.match})
+	}
+	return cluster.Command("aggregate", 1).With(bson.M{"pipeline": pipeline, "cursor": bson.M{"batchSize": firstReplyEvents}})
+}
+
+func (r *reader) run(ctx context.Context) {
+	err := r.read(ctx)
+	if cluster.HasCode(err, cluster.ChangeStreamHistoryLost) {
+		err = fmt.Errorf("the source's oplog has rolled past the checkpoint at %s, so changes are lost; "+
+			"run `pcsm repair` to resume without copying everything again", r.complete)
+	}
+	select {
+	case r.replies <- reply{err: fmt.Errorf("read the change stream: %w", err)}:
+	case <-ctx.Done():
+	}
+}
+
+func (r *reader) read(ctx context.Context) error {
+	session, err := r.source.Client.StartSession()
+	if err != nil {
+		return err
+	}
+	defer session.EndSession(ctx)
+	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.command())
+	if err != nil {
+		return err
+	}
+	defer cursor.Close()
+	r.lastNote = time.Now()
+	for {
+		docs, err := cursor.Next(ctx)
+		if err != nil {
+			return err
+		}
+		if cursor.Exhausted() {
+			return fmt.Errorf("the source closed the cursor: %w", cluster.ErrUnavailable)
+		}
+		next := reply{received: time.Now()}
+		next.sourceTime, _, _ = session.ClusterTime().Lookup("$clusterTime", "clusterTime").TimestampOK()
+		if next.events, err = r.parse(docs); err != nil {
+			return err
+		}
+		if next.end, err = r.endOf(cursor.ResumeToken(), len(docs) == 0); err != nil {
+			return err
+		}
+		select {
+		case r.replies <- next:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if len(docs) == 0 {
+			if err := r.nudge(ctx); err != nil {
+				return err
+			}
+		}
+		cursor.Fit(docs, replyBytes, replyEvents)
+		cursor.Await(r.patience(next.end == nil))
+	}
+}
+
+func (r *reader) parse(docs []bson.Raw) ([]change.Event, error) {
+	events := make([]change.Event, 0, len(docs))
+	for _, doc := range docs {
+		event, err := change.Parse(doc)
+		if err != nil {
+			return nil, err
+		}
+		r.lastEvent = event.Time
+		if event.Kind != change.Schema || r.concernsSelection(&event) {
+			events = append(events, event)
+		}
+	}
+	return events, nil
+}
+
+func (r *reader) concernsSelection(event *change.Event) bool {
+	from, to := event.Namespace(), event.RenamedTo()
+	switch event.Operation() {
+	case "startIndexBuild", "abortIndexBuild":
+		return false // createIndexes comes when a build commits.
+	case "dropDatabase":
+		return r.selection.Reaches(from.DB)
+	case "drop":
+		if from.Name == "system.views" {
+			return r.selection.Reaches(from.DB)
+		}
+	case "rename":
+		return r.selection.Has(from.DB, from.Name) || r.selection.Has(to.DB, to.Name)
+	}
+	return r.selection.Has(from.DB, from.Name)
+}
+
+// endOf judges a post-batch token. One at time T can have events of T still to come.
+func (r *reader) endOf(postBatch bson.Raw, empty bool) (*Position, error) {
+	text, _ := postBatch.Lookup("_data").StringValueOK()
+	token := change.Token(text)
+	at, err := token.Time()
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case token <= r.complete.Token:
+		if !r.complete.Level {
+			return nil, nil // Resumed inside a transaction whose rest has not come yet.
+		}
+	case at.After(r.lastEvent):
+		r.complete = Position{Token: token, Through: cluster.Latest(cluster.JustBefore(at), r.complete.Through), Level: true}
+	case empty && !r.source.Info().Sharded:
+		// A replica set unwinds a whole oplog entry before it runs out of events.
+		r.complete = Position{Token: token, Through: at, Level: true}
+	default:
+		return nil, nil
+	}
+	end := r.complete
+	return &end, nil
+}
+
+func (r *reader) hurried() bool {
+	goal := r.goal.Load()
+	return goal != nil && goal.After(r.complete.Through)
+}
+
+// patience is short when the server has something to say that would not wake it: that it has nothing more.
+func (r *reader) patience(unconfirmed bool) time.Duration {
+	if unconfirmed && !r.lastEvent.IsZero() || r.hurried() && r.source.WritesNotes() {
+		return briefWait
+	}
+	return idleWait
+}
+
+// nudge writes a no-op where only that can prove the stream complete.
+func (r *reader) nudge(ctx context.Context) error {
+	at, _ := r.complete.Token.Time()
+	unproven := at.After(r.complete.Through) && !r.source.IsLastNote(at) || r.source.Info().Sharded
+	waited := time.Since(r.lastNote)
+	due := r.hurried() && waited > hurriedNoteGap || unproven && waited > idleNoteGap
+	if !due || !r.source.WritesNotes() {
+		return nil
+	}
+	r.lastNote = time.Now()
+	_, err := r.source.Now(ctx)
+	return err
+}

@@ -1,0 +1,206 @@
+// Package stream reads the source's change stream and cuts it into batches.
+package stream
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/selection"
+)
+
+// Position is a place in the stream.
+type Position struct {
+	// Token is where to resume. Without one, the stream starts just after Through.
+	Token change.Token `bson:"token"`
+	// Through is a cluster time up to which every event lies before this place.
+	Through bson.Timestamp `bson:"through"`
+	// Level says that no later event does: the place is not inside a transaction.
+	Level bool `bson:"level"`
+}
+
+// After is the position that follows everything up to a cluster time.
+func After(t bson.Timestamp) Position { return Position{Through: t, Level: true} }
+
+// Covers says that every event up to t lies before the position.
+func (p Position) Covers(t bson.Timestamp) bool { return !t.After(p.Through) }
+
+func (p Position) String() string {
+	return fmt.Sprintf("%d.%d (%s)", p.Through.T, p.Through.I, time.Unix(int64(p.Through.T), 0).UTC().Format(time.RFC3339))
+}
+
+// Batch is one schema event, or any number of events about documents.
+type Batch struct {
+	Events []change.Event
+	End    Position
+	// Behind is how many seconds End was behind the source.
+	Behind int64
+}
+
+// IsSchema says that the batch is one schema event.
+func (b Batch) IsSchema() bool { return len(b.Events) > 0 && b.Events[0].Kind == change.Schema }
+
+// Limit bounds a batch.
+type Limit struct {
+	// Events gives way to keep a transaction whole. Bytes does not.
+	Events, Bytes int
+	// Reach, if set, overrides both: the batch ends no earlier than this event.
+	Reach change.Token
+}
+
+// Stream is an open change stream.
+type Stream struct {
+	reader  *reader
+	close   context.CancelFunc
+	pending []change.Event
+	latest  reply
+}
+
+// Open starts to read after from. It returns at once; errors come from Next.
+func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, match bson.M) *Stream {
+	ctx, cancel := context.WithCancel(ctx)
+	r := &reader{source: source, selection: selected, match: match, complete: from, replies: make(chan reply)}
+	go r.run(ctx)
+	return &Stream{reader: r, close: cancel}
+}
+
+// Close ends the stream.
+func (s *Stream) Close() { s.close() }
+
+// Hurry says that the caller is waiting for the stream to pass goal.
+func (s *Stream) Hurry(goal bson.Timestamp) {
+	if current := s.reader.goal.Load(); current == nil || goal.After(*current) {
+		s.reader.goal.Store(&goal)
+	}
+}
+
+// Next returns what is ready, up to the limit. An idle stream gives empty batches.
+// If ctx ends first, the stream stays usable.
+func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
+	for fresh := false; ; fresh = true {
+		// Take what costs no waiting first, so that a backlog makes large batches.
+		if len(s.pending) < limit.Events && sizeOf(s.pending) < limit.Bytes {
+			select {
+			case next := <-s.reader.replies:
+				if err := s.accept(next); err != nil {
+					return Batch{}, err
+				}
+				fresh = true
+			default:
+			}
+		}
+		if batch, ok := s.cut(limit); ok && (fresh || len(batch.Events) > 0) {
+			return batch, nil
+		}
+		select {
+		case next := <-s.reader.replies:
+			if err := s.accept(next); err != nil {
+				return Batch{}, err
+			}
+		case <-ctx.Done():
+			return Batch{}, ctx.Err()
+		}
+	}
+}
+
+func (s *Stream) accept(next reply) error {
+	if next.err == nil {
+		s.pending = append(s.pending, next.events...)
+		next.events = nil
+		s.latest = next
+	}
+	return next.err
+}
+
+func (s *Stream) cut(limit Limit) (Batch, bool) {
+	count, ok := cutPoint(s.pending, s.latest.end != nil, limit)
+	if !ok {
+		return Batch{}, false
+	}
+	batch := Batch{Events: s.pending[:count:count]}
+	if count == len(s.pending) {
+		batch.End = *s.latest.end
+	} else {
+		last := s.pending[count-1]
+		batch.End = Position{Token: change.Token(strings.Clone(string(last.Token))), Through: last.Time, Level: true}
+		if last.Time.Equal(s.pending[count].Time) {
+			batch.End.Through, batch.End.Level = cluster.JustBefore(last.Time), false
+		}
+	}
+	if s.pending = s.pending[count:]; len(s.pending) == 0 {
+		s.pending = nil
+	}
+	sourceTime := int64(s.latest.sourceTime) + int64(time.Since(s.latest.received).Seconds())
+	batch.Behind = max(0, sourceTime-int64(cluster.JustAfter(batch.End.Through).T))
+	return batch, true
+}
+
+// cutPoint says how many events make the next batch, or that it must wait for more.
+// complete says that no further event has the cluster time of the last.
+func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok bool) {
+	lastLevelCut, bytes := 0, 0
+	for n := range events {
+		if n > 0 {
+			previous := &events[n-1]
+			if previous.Kind == change.Schema || events[n].Kind == change.Schema {
+				return n, true
+			}
+			if previous.Token >= limit.Reach {
+				if !previous.Time.Equal(events[n].Time) {
+					lastLevelCut = n
+				}
+				full := bytes+len(events[n].Raw) > limit.Bytes
+				if lastLevelCut > 0 && (full || n >= limit.Events) {
+					return lastLevelCut, true
+				}
+				if full {
+					return n, true
+				}
+			}
+		}
+		bytes += len(events[n].Raw)
+	}
+	if complete && (len(events) == 0 || events[len(events)-1].Token >= limit.Reach) {
+		return len(events), true
+	}
+	return lastLevelCut, lastLevelCut > 0
+}
+
+func sizeOf(events []change.Event) int {
+	size := 0
+	for n := range events {
+		size += len(events[n].Raw)
+	}
+	return size
+}
+
+// Scan visits the events after one cluster time and up to another, until visit returns false.
+func Scan(ctx context.Context, source *cluster.Cluster, selected selection.Selection, match bson.M,
+	after, through bson.Timestamp, visit func(*change.Event) bool,
+) error {
+	if !through.After(after) {
+		return nil
+	}
+	events := Open(ctx, source, selected, After(after), match)
+	defer events.Close()
+	events.Hurry(through)
+	for {
+		batch, err := events.Next(ctx, Limit{Events: replyEvents, Bytes: replyBytes})
+		if err != nil {
+			return err
+		}
+		for n := range batch.Events {
+			if event := &batch.Events[n]; event.Time.After(through) || !visit(event) {
+				return nil
+			}
+		}
+		if batch.End.Covers(through) {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,176 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/apply"
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
+)
+
+// cloneCapped appends the source's documents in their order, up to the last that was there at
+// the pass's time. The twin's own end says how far it has got, so no step is ever done twice.
+func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
+	for p.pause.Err() == nil {
+		docs, finished, later, err := p.readCapped(ctx, collection)
+		if err == nil {
+			err = p.Held.Check(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		// This goes first: documents may be newer than the pass's time, and their insert is not fenced.
+		if err := p.commit(ctx, slot, p.record(Clone, &checkpoint.Tally{}, later.through), nil); err != nil {
+			return err
+		}
+		if err := apply.Insert(ctx, p.target, collection, docs); err != nil {
+			return err
+		}
+		var finish func(context.Context) error
+		if finished {
+			if err := p.Catalog.CloseCap(ctx, collection); err != nil {
+				return err
+			}
+			finish = func(ctx context.Context) error { return p.Tasks.advance(ctx, task, nil) }
+		}
+		tally := checkpoint.Tally{Documents: int64(len(docs)), Bytes: int64(cluster.Size(docs))}
+		if err := p.commit(ctx, slot, p.record(Clone, &tally, later.through), finish); err != nil {
+			return err
+		}
+		if p.Copied.Add(tally.Documents); finished || p.Pace.Wait(p.pause, len(docs)) != nil {
+			break
+		}
+	}
+	return nil
+}
+
+func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection) (docs []bson.Raw, finished bool, later *sequel, err error) {
+	anchor, err := p.lastCopied(ctx, collection)
+	if err != nil {
+		return nil, false, nil, err
+	}
+	fields := bson.M{
+		"collectionUUID": collection.Source.Binary(), "readConcern": bson.M{"level": "majority", "afterClusterTime": p.at},
+		"hint": bson.M{"$natural": 1}, "batchSize": min(p.Pace.Documents(), 4*p.stepDocuments(collection)),
+	}
+	if anchor != nil {
+		fields["$_requestResumeToken"], fields["$_resumeAfter"] = true, bson.M{"$recordId": anchor.Lookup("$recordId")}
+	}
+	cursor, err := p.source.Open(ctx, collection.DB, cluster.Command("find", collection.Name).With(fields))
+	if err != nil {
+		return nil, false, nil, fromSource(err)
+	}
+	defer cursor.Close()
+	if docs, err = cursor.Next(ctx); err != nil {
+		return nil, false, nil, fromSource(err)
+	}
+	if later, err = p.readSequel(ctx, collection); err != nil {
+		return nil, false, nil, err
+	}
+	isNew := func(doc bson.Raw) bool { return later.inserted[idText(change.IDOf(doc))] }
+	if anchor != nil && isNew(anchor) {
+		return nil, false, nil, needsLaterTime{errors.New("the last document copied has been deleted and inserted again")}
+	}
+	if first := slices.IndexFunc(docs, isNew); first >= 0 {
+		return docs[:first], true, later, nil
+	}
+	return docs, cursor.Exhausted(), later, nil
+}
+
+// lastCopied returns the _id and the source's $recordId of the twin's last document that the source still has.
+func (p *pass) lastCopied(ctx context.Context, collection *catalog.Collection) (bson.Raw, error) {
+	cursor, err := p.target.Open(ctx, collection.DB, cluster.Command("find", collection.Name).With(bson.M{
+		"collectionUUID": collection.Target.Binary(), "hint": bson.M{"$natural": -1}, "projection": bson.M{"_id": 1}, "batchSize": 1,
+	}))
+	if err != nil {
+		return nil, catalog.AsDrift(err)
+	}
+	defer cursor.Close()
+	for {
+		keys, err := cursor.Next(ctx)
+		if err != nil || len(keys) == 0 {
+			return nil, err
+		}
+		ids := make([]bson.RawValue, len(keys))
+		for n, key := range keys {
+			ids[n] = key.Lookup("_id")
+		}
+		found, err := p.source.All(ctx, collection.DB, cluster.Command("find", collection.Name).With(withRecordIDs).With(bson.M{
+			"collectionUUID": collection.Source.Binary(), "filter": bson.M{"_id": bson.M{"$in": ids}},
+		}))
+		if err != nil {
+			return nil, fromSource(err)
+		}
+		if len(found) > 0 {
+			return slices.MaxFunc(found, byRecordID), nil
+		}
+		cursor.Fit(keys, p.stepBytes(), mostExtras)
+	}
+}
+
+var withRecordIDs = bson.M{"showRecordId": true, "projection": bson.M{"_id": 1}}
+
+func byRecordID(a, b bson.Raw) int {
+	x, _ := a.Lookup("$recordId").AsInt64OK()
+	y, _ := b.Lookup("$recordId").AsInt64OK()
+	return cmp.Compare(x, y)
+}
+
+// compareOrder checks that the step's documents, and the one after them, stand in the same order on both sides.
+func (s *step) compareOrder(ctx context.Context) error {
+	var orders [2][]bson.Raw
+	var sides = [2]*cluster.Cluster{s.source, s.target}
+	seen := map[string]int{}
+	for n, uuid := range [2]change.UUID{s.collection.Source, s.collection.Target} {
+		find := findRange(s.collection, uuid, s.task.Min, nil, len(s.docs)+1).With(withRecordIDs).With(bson.M{"limit": len(s.docs) + 1})
+		order, err := sides[n].All(ctx, s.collection.DB, find)
+		if err != nil {
+			return fromSource(err)
+		}
+		slices.SortFunc(order, byRecordID)
+		for _, key := range order {
+			seen[idText(change.IDOf(key))]++
+		}
+		orders[n] = order
+	}
+	s.later = nil // It must cover these reads too.
+	for attempt := range 2 {
+		for n := range orders {
+			orders[n] = slices.DeleteFunc(orders[n], func(key bson.Raw) bool {
+				id := idText(change.IDOf(key))
+				return seen[id] < len(orders) || s.later != nil && s.later.touched[id]
+			})
+		}
+		if slices.EqualFunc(orders[0], orders[1], func(a, b bson.Raw) bool { return change.IDOf(a).Equal(change.IDOf(b)) }) {
+			return nil
+		}
+		if attempt == 0 {
+			if _, err := s.changedSince(ctx, change.IDOf(orders[0][0])); err != nil {
+				return err
+			}
+		}
+	}
+	s.tally.NoteCatalog(s.collection.String(), "documents stand in another order")
+	return nil
+}
+
+// cloneAgain is the only repair for a capped collection, where a document cannot be put in its place.
+func (s *step) cloneAgain(ctx context.Context) error {
+	s.collection.Replaces = true
+	if err := s.create(ctx, s.collection); err != nil {
+		return err
+	}
+	return s.commit(ctx, s.slot, s.record(Repair, &s.tally, bson.Timestamp{}), func(ctx context.Context) error {
+		task := NewTask(s.collection, Clone)
+		task.Planned = true
+		return errors.Join(s.Catalog.Save(ctx, catalog.Edit{Changed: []*catalog.Collection{s.collection}}),
+			s.Tasks.Cancel(ctx, s.collection.Key), s.Tasks.Add(ctx, task))
+	})
+}

@@ -1,0 +1,186 @@
+package sweep
+
+import (
+	"context"
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
+)
+
+const (
+	// Below this size, keeping indexes up while copying costs less than a build afterwards.
+	indexFirstBytes = 1 << 20
+
+	rangeBytes      = 4 << 20
+	mostRanges      = 4 * workers
+	samplesPerRange = 8
+	// $sample reads the whole collection unless it is asked for less than a twentieth.
+	documentsPerSample = 25
+)
+
+// plan readies a collection's twin for the task's action, and replaces the task with one for each range.
+func (p *pass) plan(ctx context.Context, slot int, task *Task, collection *catalog.Collection) ([]*Task, error) {
+	var tally checkpoint.Tally
+	var ranges []*Task
+	edit := catalog.Edit{Changed: []*catalog.Collection{collection}}
+	var err error
+	switch {
+	case collection.Gone:
+		edit, err = p.bury(ctx, task, collection, &tally)
+	case collection.Skipped == "":
+		ranges, err = p.prepare(ctx, task, collection, &tally)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if task.Action == Verify && !collection.Created && collection.Skipped == "" {
+		edit = catalog.Edit{Removed: []*catalog.Collection{collection}} // Repair finds it again.
+	}
+	return ranges, p.commit(ctx, slot, p.record(task.Action, &tally, bson.Timestamp{}), func(ctx context.Context) error {
+		err := p.Catalog.Save(ctx, edit)
+		if err == nil && len(edit.Removed) > 0 {
+			return p.Tasks.Cancel(ctx, collection.Key)
+		}
+		if err == nil && (len(ranges) > 0 || !collection.Gone) {
+			err = p.Tasks.advance(ctx, task, nil)
+		}
+		if err == nil {
+			err = p.Tasks.Add(ctx, ranges...)
+		}
+		return err
+	})
+}
+
+// bury deals with a collection that the source no longer has, though no event has said so.
+func (p *pass) bury(ctx context.Context, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) (catalog.Edit, error) {
+	// The drop that was seen may have been rolled back.
+	again := *collection
+	if err := p.Catalog.Describe(ctx, &again); err != nil || !again.Gone {
+		collection.Described = false
+		return catalog.Edit{Changed: []*catalog.Collection{collection}}, err
+	}
+	edit := catalog.Edit{Removed: []*catalog.Collection{collection}}
+	if collection.Created {
+		tally.NoteCatalog(collection.Visible().String(), "the source does not have it")
+	}
+	if task.Action == Verify {
+		return edit, nil
+	}
+	return edit, p.Catalog.Drop(ctx, collection)
+}
+
+func (p *pass) prepare(ctx context.Context, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) ([]*Task, error) {
+	// The source is asked first: it may say to come back later, and then nothing must have changed.
+	bounds, err := p.split(ctx, collection)
+	if err != nil {
+		return nil, err
+	}
+	action := task.Action
+	usable := false
+	if action != Clone {
+		if usable, err = p.inspect(ctx, action, collection, tally); err != nil || !usable && action == Verify {
+			return nil, err
+		}
+	}
+	if !usable {
+		if err := p.create(ctx, collection); err != nil {
+			return nil, err
+		}
+		if collection.Capped() {
+			action, bounds = Clone, nil
+		}
+	}
+	if collection.IsView() {
+		return nil, nil
+	}
+	ranges := make([]*Task, len(bounds)+1)
+	for n := range ranges {
+		ranges[n] = &Task{ID: task.ID + ":" + strconv.Itoa(n), Collection: collection.Key, Action: action, Planned: true}
+		if n > 0 {
+			ranges[n-1].Max, ranges[n].Min = bounds[n-1], bounds[n-1]
+		}
+	}
+	return ranges, nil
+}
+
+// inspect compares the twin's options and indexes, and for a repair mends them.
+// It says whether there is a twin whose documents are worth comparing.
+func (p *pass) inspect(ctx context.Context, action Action, collection *catalog.Collection, tally *checkpoint.Tally) (bool, error) {
+	name := collection.Visible().String()
+	twin, err := catalog.Lookup(ctx, p.target, collection.Namespace)
+	if err != nil {
+		return false, err
+	}
+	if twin == nil || !collection.Created && !p.Final {
+		tally.NoteCatalog(name, "the target does not have it")
+		return false, nil
+	}
+	if twin.Namespace != collection.Namespace || (twin.UUID == catalog.NoUUID) != collection.IsView() {
+		tally.NoteCatalog(name, "the target has another kind of collection by this name")
+		collection.Replaces = action == Repair
+		return false, nil
+	}
+	found, err := p.Catalog.Compare(ctx, collection, *twin, p.Final)
+	if err != nil {
+		return false, err
+	}
+	if twin.UUID != collection.Target && !p.Final {
+		found = append(found, "it was dropped and created again on the target")
+	}
+	for _, detail := range found {
+		tally.NoteCatalog(name, detail)
+	}
+	if action == Verify && !p.Final {
+		return twin.UUID == collection.Target, nil
+	}
+	collection.Created, collection.Target, collection.Stale = true, twin.UUID, false
+	if action == Verify || len(found) == 0 {
+		return true, nil
+	}
+	mended, err := p.Catalog.Mend(ctx, collection, *twin)
+	collection.Replaces = !mended
+	return mended, err
+}
+
+func (p *pass) create(ctx context.Context, collection *catalog.Collection) error {
+	if err := p.Catalog.Create(ctx, collection, true); err != nil {
+		return err
+	}
+	collection.IndexesPending = len(collection.Indexes) > 0 && collection.Size >= indexFirstBytes
+	if collection.IndexesPending {
+		return nil
+	}
+	return p.Catalog.BuildFirstIndexes(ctx, collection)
+}
+
+// split returns ascending bounds that cut the collection into ranges of about equal size.
+func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]byte, error) {
+	count := min(collection.Size/rangeBytes, mostRanges, collection.Count/documentsPerSample)
+	if count < 2 || collection.Capped() {
+		return nil, nil
+	}
+	samples, err := p.source.All(ctx, collection.DB, cluster.Command("aggregate", collection.Name).With(bson.M{
+		"collectionUUID": collection.Source.Binary(), "cursor": bson.M{},
+		"pipeline": []bson.M{
+			{"$sample": bson.M{"size": min(count*samplesPerRange, collection.Count/documentsPerSample)}},
+			{"$group": bson.M{"_id": "$_id"}},
+			{"$sort": bson.M{"_id": 1}},
+		},
+	}))
+	const tooManyRepeats = 28799
+	if cluster.HasCode(err, tooManyRepeats) {
+		return nil, nil // The server's random cursor can fail so. One range is only slower.
+	}
+	var bounds [][]byte
+	for n, step := 1, max(1, len(samples)/int(count)); (n+1)*step <= len(samples); n++ {
+		// The lowest and highest values make ranges that a server refuses as empty.
+		if kind := samples[n*step].Lookup("_id").Type; kind != bson.TypeMinKey && kind != bson.TypeMaxKey {
+			bounds = append(bounds, boundAt(samples[n*step]))
+		}
+	}
+	return bounds, fromSource(err)
+}

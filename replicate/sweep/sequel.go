@@ -1,0 +1,59 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/stream"
+)
+
+// sequel is what happened to a collection between the pass's time and a later read.
+// It stands in for the snapshot that some reads cannot have.
+type sequel struct {
+	through           bson.Timestamp
+	touched, inserted map[string]bool
+}
+
+// readSequel must come after the read that it is to explain.
+func (p *pass) readSequel(ctx context.Context, collection *catalog.Collection) (*sequel, error) {
+	now, err := p.source.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	later := &sequel{through: now, touched: map[string]bool{}, inserted: map[string]bool{}}
+	own := bson.M{"ns": bson.D{{Key: "db", Value: collection.DB}, {Key: "coll", Value: collection.Name}}}
+	renamed := false
+	err = stream.Scan(ctx, p.source, p.Catalog.Selection, own, p.at, now, func(event *change.Event) bool {
+		if event.Kind == change.Schema {
+			renamed = event.Operation() == "rename" || event.Operation() == "drop"
+			return !renamed
+		}
+		id := idText(event.ID())
+		later.touched[id] = true
+		later.inserted[id] = later.inserted[id] || event.Kind == change.Insert
+		return true
+	})
+	if renamed {
+		return nil, needsLaterTime{errors.New("it has been dropped or renamed")}
+	}
+	return later, err
+}
+
+// changedSince says that the source's document may rightly differ from the target's.
+func (s *step) changedSince(ctx context.Context, id bsoncore.Value) (bool, error) {
+	if s.exact(s.collection) {
+		return false, nil
+	}
+	if s.later == nil {
+		var err error
+		if s.later, err = s.readSequel(ctx, s.collection); err != nil {
+			return false, err
+		}
+	}
+	return s.later.touched[idText(id)], nil
+}

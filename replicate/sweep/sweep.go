@@ -1,0 +1,223 @@
+// Package sweep walks collections by _id range, to clone, verify or repair them.
+//
+// It runs only while the stream stands still at a cluster time T, and reads the
+// source at T. So whatever the stream has written to a range is as the source's
+// snapshot has it, and a later event never meets a newer document.
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"pcsm/lease"
+	"pcsm/replicate/apply"
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
+)
+
+const (
+	workers          = checkpoint.MostLanes
+	describedPerStep = 32
+)
+
+// Sweeper carries out tasks. After an error, its catalog and tasks must be loaded again.
+type Sweeper struct {
+	Catalog *catalog.Catalog
+	Tasks   *Tasks
+	Held    *lease.Held
+	Pace    *apply.Pace
+	Log     *slog.Logger
+	// Final says that the stream has ended: both sides are read as they are now.
+	Final bool
+	// Copied counts the documents cloned.
+	Copied *atomic.Int64
+	// Unsettled is the checkpoint's, and is raised along with it.
+	Unsettled atomic.Pointer[bson.Timestamp]
+}
+
+// pass is one run of the sweeper at one cluster time.
+type pass struct {
+	*Sweeper
+	source, target *cluster.Cluster
+	at             bson.Timestamp
+	// pause ends when no more work should start.
+	pause  context.Context
+	group  *errgroup.Group
+	slots  chan int
+	memory *semaphore.Weighted
+	steps  atomic.Int64
+}
+
+// Run works at the cluster time at, until pause ends or nothing more can be done at that time.
+// It says whether it got anywhere.
+func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, error) {
+	pause, stop := context.WithCancel(pause)
+	defer stop()
+	p := &pass{
+		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, pause: pause,
+		slots: make(chan int, workers), memory: semaphore.NewWeighted(int64(s.Pace.Bytes())),
+	}
+	for slot := range workers {
+		p.slots <- slot
+	}
+	var undescribed []*catalog.Collection
+	var ready []*Task
+	for _, task := range s.Tasks.all() {
+		collection := s.Catalog.Get(task.Collection)
+		switch {
+		case task.Action == Verify && s.Tasks.Writing(task.Collection):
+		case !task.Planned && !collection.Described:
+			undescribed = append(undescribed, collection)
+		case task.Planned || s.Final || !collection.SettlesAt.After(at):
+			ready = append(ready, task)
+		}
+	}
+	// The largest go first, so that the small ones fill the gaps at the end.
+	slices.SortFunc(ready, func(a, b *Task) int {
+		return cmp.Or(cmp.Compare(s.Catalog.Get(b.Collection).Size, s.Catalog.Get(a.Collection).Size), cmp.Compare(a.ID, b.ID))
+	})
+	p.group, ctx = errgroup.WithContext(ctx)
+	context.AfterFunc(ctx, stop)
+	for some := range slices.Chunk(undescribed, min(describedPerStep, 1+len(undescribed)/workers)) {
+		p.start(func(slot int) error { return p.describe(ctx, slot, some) })
+	}
+	for _, task := range ready {
+		p.start(func(slot int) error { return p.work(ctx, slot, task) })
+	}
+	err := p.group.Wait()
+	return p.steps.Load() > 0, err
+}
+
+// start waits for a free slot, and runs job on it unless the pass is over by then.
+func (p *pass) start(job func(slot int) error) {
+	select {
+	case <-p.pause.Done():
+	case slot := <-p.slots:
+		p.group.Go(func() error {
+			defer func() { p.slots <- slot }()
+			if p.pause.Err() != nil {
+				return nil
+			}
+			return job(slot)
+		})
+	}
+}
+
+func (p *pass) commit(ctx context.Context, slot int, update lease.Update, writes func(context.Context) error) error {
+	p.steps.Add(1)
+	return p.Held.Commit(ctx, slot, update, writes)
+}
+
+func (p *pass) describe(ctx context.Context, slot int, collections []*catalog.Collection) error {
+	for _, collection := range collections {
+		if err := p.Catalog.Describe(ctx, collection); err != nil {
+			return err
+		}
+	}
+	if !p.Final {
+		now, err := p.source.Now(ctx)
+		if err != nil {
+			return err
+		}
+		for _, collection := range collections {
+			collection.SettlesAt = now
+		}
+	}
+	return p.commit(ctx, slot, lease.Update{}, func(ctx context.Context) error {
+		return p.Catalog.Save(ctx, catalog.Edit{Changed: collections})
+	})
+}
+
+func (p *pass) work(ctx context.Context, slot int, task *Task) error {
+	collection := p.Catalog.Get(task.Collection)
+	err := p.workOn(ctx, slot, task, collection)
+	if later, ok := err.(needsLaterTime); ok { //nolint:errorlint // Only an unwrapped one is known to have written nothing.
+		p.Log.Debug("will read again at a later time", "namespace", collection.String(), "reason", later.error)
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", task.Action, collection.Visible(), err)
+	}
+	return nil
+}
+
+func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
+	if !task.Planned {
+		ranges, err := p.plan(ctx, slot, task, collection)
+		if err != nil || len(ranges) == 0 {
+			return err
+		}
+		task = ranges[0]
+		p.group.Go(func() error {
+			for _, other := range ranges[1:] {
+				p.start(func(slot int) error { return p.work(ctx, slot, other) })
+			}
+			return nil
+		})
+	}
+	// A reply may hold a whole step, the document that follows it, and a copy of each on its way out.
+	weight := int64(max(p.stepBytes(), min(p.Pace.Bytes(), int(collection.Size/max(1, collection.Count)))))
+	if p.memory.Acquire(p.pause, weight) != nil {
+		return nil //nolint:nilerr // The pass is over.
+	}
+	defer p.memory.Release(weight)
+	if collection.Capped() && task.Action == Clone {
+		return p.cloneCapped(ctx, slot, task, collection)
+	}
+	return p.walk(ctx, slot, task, collection)
+}
+
+func (p *pass) stepBytes() int { return p.Pace.Bytes() / workers / 2 }
+
+// stepDocuments guesses how many documents make a step.
+func (p *pass) stepDocuments(collection *catalog.Collection) int {
+	const unknownSize = 4 << 10
+	size := unknownSize
+	if collection.Count > 0 {
+		size = max(1, int(collection.Size/collection.Count))
+	}
+	return max(1, min(p.Pace.Documents(), p.stepBytes()/size))
+}
+
+// needsLaterTime is a read of the source that cannot be served at this cluster time,
+// mostly because of a schema change that the stream has yet to bring.
+type needsLaterTime struct{ error }
+
+func fromSource(err error) error {
+	const notOnViews = 166
+	if cluster.HasCode(err, cluster.SnapshotTooOld, cluster.SnapshotUnavailable, cluster.StaleChunkHistory,
+		cluster.MigrationConflict, cluster.CollectionUUIDMismatch, cluster.QueryPlanKilled, cluster.NamespaceNotFound,
+		cluster.CappedPositionLost, cluster.KeyNotFound, notOnViews) {
+		return needsLaterTime{err}
+	}
+	return err
+}
+
+// record is the checkpoint's share of a step.
+func (p *pass) record(action Action, tally *checkpoint.Tally, unsettled bson.Timestamp) lease.Update {
+	var update lease.Update
+	switch action {
+	case Clone:
+		update.Inc = bson.M{"counts.copiedDocuments": tally.Documents, "counts.copiedBytes": tally.Bytes}
+	case Verify:
+		return tally.Update(checkpoint.VerifiedField)
+	case Repair:
+		update = tally.Update(checkpoint.RepairedField)
+	}
+	if unsettled.After(p.at) {
+		update.Max = bson.M{"unsettled": unsettled}
+		for old := p.Unsettled.Load(); unsettled.After(*old) && !p.Unsettled.CompareAndSwap(old, &unsettled); {
+			old = p.Unsettled.Load()
+		}
+	}
+	return update
+}

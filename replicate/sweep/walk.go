@@ -1,0 +1,262 @@
+package sweep
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"pcsm/replicate/apply"
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
+)
+
+// mostExtras bounds the documents that one transaction of a repair deletes.
+const mostExtras = 5000
+
+// boundAt is the document {_id: …} for a document. It also serves as the document's key.
+func boundAt(doc bson.Raw) []byte {
+	return bsoncore.NewDocumentBuilder().AppendValue("_id", change.IDOf(doc)).Build()
+}
+
+// findRange reads by index bounds, which unlike $gt cross BSON types and follow the collation.
+func findRange(collection *catalog.Collection, uuid change.UUID, from, to []byte, batch int) cluster.Doc {
+	byID := bson.M{"_id": 1}
+	fields := bson.M{"collectionUUID": uuid.Binary(), "hint": byID, "sort": byID, "batchSize": batch}
+	if from != nil {
+		fields["min"] = bson.Raw(from)
+	}
+	if to != nil {
+		fields["max"] = bson.Raw(to)
+	}
+	return cluster.Command("find", collection.Name).With(fields)
+}
+
+// exact says that the collection can be read just as the stream has left it.
+// Capped collections have no snapshots, and a transaction across shards shows in one before its events come.
+func (p *pass) exact(collection *catalog.Collection) bool {
+	return p.Final || !collection.Capped() && !p.source.Info().Sharded
+}
+
+// walk takes a range step by step. A step ends before a document that has been read, where the next begins.
+func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
+	find := findRange(collection, collection.Source, task.Min, task.Max, p.stepDocuments(collection)+1)
+	if p.Final || collection.Capped() {
+		find = find.With(bson.M{"readConcern": bson.M{"level": "majority"}})
+	} else {
+		find = find.With(bson.M{"readConcern": bson.M{"level": "snapshot", "atClusterTime": p.at}})
+	}
+	cursor, err := p.source.Open(ctx, collection.DB, find)
+	if err != nil {
+		return fromSource(err)
+	}
+	defer cursor.Close()
+	var docs []bson.Raw
+	for {
+		reply, err := cursor.Next(ctx)
+		if err != nil {
+			return fromSource(err)
+		}
+		cursor.Fit(reply, p.stepBytes(), p.Pace.Documents())
+		docs = append(docs, reply...)
+		for count := p.stepLength(docs, cursor.Exhausted()); count >= 0; count = p.stepLength(docs, cursor.Exhausted()) {
+			s := step{pass: p, slot: slot, task: task, collection: collection, docs: docs[:count]}
+			if count < len(docs) {
+				s.next = boundAt(docs[count])
+			}
+			if over, err := s.run(ctx); err != nil || over || p.Pace.Wait(p.pause, count) != nil || p.pause.Err() != nil {
+				return err
+			}
+			docs = docs[count:]
+		}
+		docs = append([]bson.Raw(nil), docs...)
+	}
+}
+
+// stepLength says how many of docs make the next step, or -1 if more must be read first.
+func (p *pass) stepLength(docs []bson.Raw, last bool) int {
+	size := 0
+	for n, doc := range docs {
+		if size += len(doc); n > 0 && size > 2*p.stepBytes() {
+			return n
+		}
+	}
+	switch {
+	case last:
+		return len(docs)
+	case len(docs) < 2:
+		return -1
+	}
+	return len(docs) - 1
+}
+
+// step compares some consecutive documents of the source with the same span of the target.
+type step struct {
+	*pass
+	slot       int
+	task       *Task
+	collection *catalog.Collection
+	docs       []bson.Raw
+	// next is where the following step begins, or nil at the end of the range.
+	next []byte
+
+	tally checkpoint.Tally
+	// later is what has happened on the source since the pass's time, if its documents may show that.
+	later *sequel
+	// insert and remove would make the target equal.
+	insert, remove []bson.Raw
+}
+
+func (s *step) end() []byte {
+	if s.next != nil {
+		return s.next
+	}
+	return s.task.Max
+}
+
+// run says whether the task is over.
+func (s *step) run(ctx context.Context) (bool, error) {
+	if err := s.compare(ctx); err != nil {
+		return false, err
+	}
+	if s.collection.Capped() {
+		if err := s.compareOrder(ctx); err != nil {
+			return false, err
+		}
+		if s.task.Action == Repair && len(s.insert)+len(s.remove)+len(s.tally.Found) > 0 {
+			return true, s.cloneAgain(ctx)
+		}
+	}
+	var unsettled bson.Timestamp
+	if !s.exact(s.collection) && s.task.Action != Verify && !s.collection.Capped() {
+		var err error
+		if unsettled, err = s.source.LastWrite(ctx); err != nil {
+			return false, err
+		}
+	}
+	s.tally.Documents, s.tally.Bytes = int64(len(s.docs)), int64(cluster.Size(s.docs))
+	err := s.commit(ctx, s.slot, s.record(s.task.Action, &s.tally, unsettled), func(ctx context.Context) error {
+		if err := s.write(ctx); err != nil {
+			return err
+		}
+		return s.Tasks.advance(ctx, s.task, s.next)
+	})
+	if err == nil && s.task.Action == Clone {
+		s.Copied.Add(s.tally.Documents)
+	}
+	return s.next == nil, err
+}
+
+func (s *step) write(ctx context.Context) error {
+	if s.task.Action == Verify {
+		return nil
+	}
+	if _, err := apply.Delete(ctx, s.target, s.collection, s.remove); err != nil {
+		return err
+	}
+	return apply.Insert(ctx, s.target, s.collection, s.insert)
+}
+
+func (s *step) compare(ctx context.Context) error {
+	find := findRange(s.collection, s.collection.Target, s.task.Min, s.end(), len(s.docs)+1)
+	cursor, err := s.target.Open(ctx, s.collection.DB, find)
+	if err != nil {
+		return catalog.AsDrift(err)
+	}
+	defer cursor.Close()
+	index := newMatcher(s.docs)
+	for more := true; more; more = !cursor.Exhausted() {
+		twins, err := cursor.Next(ctx)
+		if err != nil {
+			return catalog.AsDrift(err)
+		}
+		cursor.Fit(twins, s.stepBytes(), mostExtras)
+		for _, twin := range twins {
+			if doc := index.match(twin); doc == nil {
+				err = s.found(ctx, checkpoint.Extra, nil, twin)
+			} else if !bytes.Equal(doc, twin) {
+				err = s.found(ctx, checkpoint.Different, doc, twin)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	for n, doc := range s.docs {
+		if !index.matched[n] {
+			if err := s.found(ctx, checkpoint.Missing, doc, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// found handles one difference. Either document may be nil.
+func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error {
+	if doc != nil && s.task.Action != Verify {
+		s.insert = append(s.insert, doc)
+	}
+	if kind == checkpoint.Missing && s.task.Action == Clone {
+		return nil
+	}
+	id := change.IDOf(doc)
+	if twin != nil {
+		if id = change.IDOf(twin); s.task.Action != Verify {
+			s.remove = append(s.remove, boundAt(twin))
+		}
+	}
+	if excused, err := s.changedSince(ctx, id); err != nil || excused {
+		return err
+	}
+	if s.task.Action == Clone {
+		return fmt.Errorf("the target has a document with _id %s that pcsm did not write: %w", change.Describe(id), catalog.ErrDrift)
+	}
+	s.tally.Note(kind, func() checkpoint.Difference {
+		return checkpoint.Difference{Namespace: s.collection.Visible().String(), ID: change.Describe(id)}
+	})
+	if kind != checkpoint.Extra || len(s.remove) < mostExtras || s.collection.Capped() {
+		return nil
+	}
+	// The target can have any number of documents between two of the source's.
+	err := s.commit(ctx, s.slot, s.record(s.task.Action, &s.tally, bson.Timestamp{}), s.write)
+	s.tally, s.insert, s.remove = checkpoint.Tally{}, nil, nil
+	return err
+}
+
+// matcher pairs the target's documents with the source's. Both come in _id order, so it
+// needs its map only once they disagree.
+type matcher struct {
+	docs    []bson.Raw
+	matched []bool
+	next    int
+	byID    map[string]int
+}
+
+func newMatcher(docs []bson.Raw) *matcher {
+	return &matcher{docs: docs, matched: make([]bool, len(docs))}
+}
+
+func idText(id bsoncore.Value) string { return string(rune(id.Type)) + string(id.Data) }
+
+func (m *matcher) match(twin bson.Raw) bson.Raw {
+	at := m.next
+	if at == len(m.docs) || !bytes.Equal(m.docs[at], twin) {
+		if m.byID == nil {
+			m.byID = make(map[string]int, len(m.docs))
+			for n, doc := range m.docs {
+				m.byID[idText(change.IDOf(doc))] = n
+			}
+		}
+		var known bool
+		if at, known = m.byID[idText(change.IDOf(twin))]; !known {
+			return nil
+		}
+	}
+	m.matched[at], m.next = true, at+1
+	return m.docs[at]
+}
