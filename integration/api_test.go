@@ -95,6 +95,7 @@ func (s apiServer) activeMetric() float64 {
 func TestAPIDrivesAWholeMigration(t *testing.T) {
 	p := newPair(t)
 	shop := p.load(workload.Workload{})
+	metrics := p.pushMetrics()
 	server := p.serveAPI()
 	p.await("the idle instance holds the lease", func() bool { return server.status().Lease.Holder != "" })
 	idle := server.status()
@@ -124,6 +125,7 @@ func TestAPIDrivesAWholeMigration(t *testing.T) {
 	assert.Equal(t, idle.Lease.Term, final.Lease.Term, "the lease was never given up")
 	p.terminate(invoke.ExitDone, server.Invocation)
 	assert.Empty(t, p.status().Lease.Holder)
+	assert.EqualValues(t, 1, metrics.by("state", "state")["finalized"])
 }
 
 func TestAPIOfAStandbyPointsToTheActive(t *testing.T) {
@@ -172,5 +174,8 @@ func TestAPIReplacesDataOnlyWithDropExisting(t *testing.T) {
 	p.requireCopy()
 	p.terminate(invoke.ExitDone, server.Invocation)
 
+	p.run("resume")
+	wrongSource := p.withURIs(p.pcsm.Target, p.pcsm.Target)
+	wrongSource.exits(invoke.ExitNeedsPerson, "--port", "0")
 	assert.Equal(t, "idle", p.serveAPI("--reset-state").status().State)
 }

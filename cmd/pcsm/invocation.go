@@ -49,20 +49,24 @@ func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invoc
 	stopWatching := p.watch(c.Context, instance, metrics, metrics.pushProgress)
 	result, err := reconcile.Once(c.Context, instance, reconcile.Options{RunFor: c.Duration("run-for"), Goal: how.goal})
 	stopWatching()
-	metrics.pushOutcome(result.Status, err != nil && !errors.Is(err, reconcile.ErrGoalNotReached))
+	missedGoal := errors.Is(err, reconcile.ErrGoalNotReached)
+	metrics.pushOutcome(result.Status, err != nil && !missedGoal)
 
 	report := invocationReport{
 		verdict: verdictOf(err), InstanceID: instance.ID(), Role: result.Role, Deposed: result.Deposed, Term: result.Term,
 		DurationSeconds: result.Duration.Seconds(), EventsApplied: result.EventsApplied,
 		DocumentsCopied: result.DocumentsCopied, Status: result.Status,
 	}
-	// An error names its own way out.
-	if result.Status != nil && (err == nil || errors.Is(err, reconcile.ErrGoalNotReached)) {
+	// An error names its own way out, and a catch-up that succeeded has left nothing.
+	if result.Status != nil && (err == nil && how.goal != reconcile.CaughtUp || missedGoal) {
 		report.Next = nextCommand(*result.Status)
 	}
 	return errors.Join(err, p.answer(report, func(out page) {
+		switch {
+		case result.Status == nil && err == nil:
+			out.row("Role", string(result.Role)+"; the target's status could not be read")
 		// A run that failed before it had a term has only its error to tell.
-		if result.Status != nil && (err == nil || result.Term > 0 || how.goal != reconcile.NoGoal) {
+		case result.Status != nil && (err == nil || result.Term > 0 || how.goal != reconcile.NoGoal):
 			how.describe(out, result, *result.Status)
 		}
 		if report.Next != "" {

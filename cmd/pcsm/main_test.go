@@ -44,6 +44,7 @@ func TestWrongUsageExitsTwoAndNamesTheCause(t *testing.T) {
 		"once --drop-existing":                "--drop-existing does not apply to pcsm once",
 		"once " + uri:                         "must follow --source or --target",
 		"once --include-namespaces a, b":      `unexpected argument "b"`,
+		"once --include-namespaces=" + both:   "names nothing",
 		"once --run-for 90":                   "90s",
 		"once --run-for " + uri:               "run-for",
 		"once --run-for 0s" + both:            "--run-for must be longer than zero",

@@ -17,7 +17,8 @@ Examples:
 	command.Subcommands = []*cli.Command{
 		p.resetOf("lease", reconcile.ResetLease, "free the lease; its term never falls", "The lease is free."),
 		p.resetOf("members", reconcile.ResetMembers, "forget the members", "The members are forgotten."),
-		p.resetOf("recovery", reconcile.ResetRecovery, "forget the checkpoints", "The checkpoints are forgotten."),
+		p.resetOf("recovery", reconcile.ResetRecovery, "forget the replication and its checkpoint",
+			"The checkpoint is forgotten. Nothing is replicated until pcsm start."),
 	}
 	return command
 }

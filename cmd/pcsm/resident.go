@@ -80,8 +80,9 @@ func (p *program) invokeUntilStopped(ctx context.Context, instance *reconcile.In
 	return nil
 }
 
-// endsResidence says whether trying again is useless. The failed state is not: /resume can end it.
+// endsResidence says whether trying again is useless: the invocation was refused before it took the lease.
+// What goes wrong later, such as a finalize that meets writers, can be put right through the API.
 func endsResidence(result reconcile.Result, err error) bool {
-	inFailedState := result.Status != nil && result.Status.State == reconcile.Failed
-	return errors.Is(err, reconcile.ErrUsage) || errors.Is(err, reconcile.ErrNeedsPerson) && !inFailedState
+	refused := errors.Is(err, reconcile.ErrUsage) || errors.Is(err, reconcile.ErrNeedsPerson)
+	return refused && result.Role != reconcile.Active
 }

@@ -56,6 +56,10 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 	if rate := c.Int("max-rate"); rate < 0 {
 		return config, usageErrorf("--max-rate must be a number of documents a second, or 0 for no limit, not %d", rate)
 	}
+	// An unset shell variable must not widen the selection to everything.
+	if include := list(c, "include-namespaces"); include != nil && strings.Trim(strings.Join(include, ""), ", ") == "" {
+		return config, usageErrorf("--include-namespaces names nothing; leave it out to replicate everything")
+	}
 	return reconcile.Config{
 		Source:      source,
 		Target:      target,
