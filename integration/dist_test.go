@@ -41,7 +41,7 @@ func (p *pair) replicateWithInstalled(binary, clone string) {
 func TestDistGoInstallReplicates(t *testing.T) {
 	p := newPair(t)
 	clone, bin := freshClone(t), t.TempDir()
-	toolOutput(t, clone, "env", "GOBIN="+bin, "go", "install", "./cmd/pcsm")
+	toolOutput(t, clone, "env", "GOBIN="+bin, "go", "install", "-buildvcs=true", "./cmd/pcsm")
 	p.replicateWithInstalled(filepath.Join(bin, "pcsm"), clone)
 }
 
