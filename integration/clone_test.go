@@ -43,7 +43,8 @@ func TestAnIndexBuildOutlivesTheRunsThatWaitForIt(t *testing.T) {
 	for name, streamed := range map[string]bool{"in the clone": false, "in the stream": true} {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t)
-			w := p.load(workload.Workload{})
+			// A small collection is indexed while it is empty, which takes no build.
+			w := p.load(workload.Workload{Documents: 2000})
 			if streamed {
 				p.catchUp()
 				p.source.do("shop", `{"createIndexes": "items", "indexes": [{"name": "late", "key": {"detail.price": 1}}]}`)

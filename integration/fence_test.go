@@ -79,8 +79,8 @@ func TestAThawedHolderThatStillTrustsItsLeaseCommitsNothing(t *testing.T) {
 			p.source.do("db", `{"create": "c"}`)
 			frozen := freeze(p)
 
-			// With the document gone, no duplicate key stands in the way of an old batch.
-			p.source.do("db", `{"delete": "c", "deletes": [{"q": {}, "limit": 0}]}`)
+			// Neither a duplicate key nor a write that matches nothing may be what stops an old batch.
+			p.source.do("db", `{"delete": "c", "deletes": [{"q": {"_id": "in flight"}, "limit": 1}]}`)
 			p.catchUp(twin...)
 			p.requireCopy()
 			p.target.fail("failCommand", nil, bson.M{

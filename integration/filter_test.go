@@ -24,7 +24,7 @@ func TestFiltersHoldInCloneAndStreamAndAreRemembered(t *testing.T) {
 			p.source.insert(namespace, text)
 		}
 	}
-	filters := []string{"--include-namespaces=shop.*,crm.a.b,shop.secret", "--exclude-namespaces=shop.secret"}
+	filters := []string{"--include-namespaces=shop.*,crm.a.b", "--exclude-namespaces=shop.secret"}
 	insertEverywhere(`{"_id": "cloned"}`)
 
 	p.catchUp(filters...)

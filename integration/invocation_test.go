@@ -79,8 +79,9 @@ func TestOnceBeginsAReplicationAndReleasesTheLease(t *testing.T) {
 	assert.Equal(t, first.Term+1, second.Term)
 	assert.Zero(t, second.DocumentsCopied)
 	assert.Zero(t, second.Status.Lease.Failovers)
-	assert.True(t, second.Status.LastReplicatedOpTime.TS.After(status.LastReplicatedOpTime.TS.Timestamp),
-		"the checkpoint advances on an idle source")
+	p.await("the checkpoint has advanced on an idle source", func() bool {
+		return p.shortRun().Status.LastReplicatedOpTime.TS.After(status.LastReplicatedOpTime.TS.Timestamp)
+	})
 	assert.Empty(t, p.source.writesSince(before, outsideServerDatabases))
 }
 

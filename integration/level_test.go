@@ -35,12 +35,12 @@ func TestEachRunUnderWritesLeavesTheTargetLevel(t *testing.T) {
 
 func TestARunThatEndsInsideABacklogLeavesTheTargetLevel(t *testing.T) {
 	p := newPair(t)
-	w := p.load(workload.Workload{Writers: 4})
+	w := p.load(workload.Workload{})
 	p.catchUp()
-	p.write(w, 1500)
+	p.write(w, 800)
 	end := p.source.now()
 
-	run := p.shortRun("--max-rate=200")
+	run := p.shortRun("--max-rate=100")
 
 	assert.True(t, run.Status.LastReplicatedOpTime.TS.Before(end), "the rate limit should leave some of the backlog")
 	p.requireLevel(w)

@@ -24,7 +24,7 @@ const (
 	// appName is in the URIs that pcsm gets, so that a failCommand failpoint can spare the test's own clients.
 	appName = "pcsm-under-test"
 	// patience only turns a hang into a failure. No test measures speed.
-	patience = 2 * time.Minute
+	patience = time.Minute
 )
 
 // pair is a test's source and target, and a pcsm aimed at them. Its methods fail the test on any error.
