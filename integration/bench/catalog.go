@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+// benchmark is a workload and the way to measure it.
+type benchmark struct {
+	group, name, title string
+	data               dataset
+	// backlog is written while every contender stands at its checkpoint. Without one, the clone is timed.
+	backlog writes
+	// method is by default a race.
+	method func(*stage, context.Context) ([]*row, error)
+	// peerGoal is the wanted speed, in multiples of the peer's.
+	peerGoal float64
+	// goal is any other aim, in words.
+	goal string
+	// perCollection gives a clone's rate in collections.
+	perCollection bool
+	// selected, if set, is the one collection that is replicated.
+	selected string
+	// sourceDelay and targetDelay are round trips added between the tool and that side.
+	sourceDelay, targetDelay time.Duration
+	// beyondPeer marks what the peer does not copy.
+	beyondPeer bool
+}
+
+// scaler applies --scale to a size.
+type scaler func(size int) int
+
+func catalog(n scaler) []benchmark {
+	var all []benchmark
+	for _, group := range []struct {
+		name       string
+		benchmarks []benchmark
+	}{{"main", mainBenchmarks(n)}, {"wide", wideBenchmarks(n)}} {
+		for _, b := range group.benchmarks {
+			b.group = group.name
+			if b.backlog.count > 0 {
+				b.title += fmt.Sprintf("; %s writes", humanize.Comma(int64(b.backlog.count)))
+			}
+			if b.data.documents > 0 {
+				b.title += fmt.Sprintf("; %s documents loaded", humanize.Comma(int64(b.data.documents)))
+			}
+			if b.method == nil {
+				b.method = (*stage).race
+			}
+			all = append(all, b)
+		}
+	}
+	return all
+}
+
+func mainBenchmarks(n scaler) []benchmark {
+	const memoryGoal = "128 MB"
+	backlog, million := n(300_000), dataset{documents: n(1_000_000)}
+	full, third, few := dataset{documents: backlog}, dataset{documents: n(100_000)}, dataset{documents: 1000}
+	return []benchmark{
+		{name: "inserts", title: "Backlog of inserts", backlog: inserts(backlog), peerGoal: 3.2, goal: memoryGoal},
+		{name: "deletes", title: "Backlog of deletes", data: full, backlog: deletes(backlog), peerGoal: 2.5, goal: memoryGoal},
+		{name: "updates", title: "One update to each document, in random order",
+			data: full, backlog: updates(backlog, full.documents), peerGoal: 2, goal: memoryGoal},
+		{name: "hot", title: "Updates to a few hot documents",
+			data: few, backlog: updates(backlog, few.documents), peerGoal: 4, goal: memoryGoal},
+		{name: "mixed", title: "40% inserts, 45% updates, 5% replaces, 10% deletes",
+			data: third, backlog: mixed(backlog, third.documents), peerGoal: 3, goal: memoryGoal},
+		{name: "clone-indexed", title: "Clone with three secondary indexes",
+			data: dataset{documents: million.documents, indexes: threeIndexes}, peerGoal: 2, goal: memoryGoal},
+		{name: "clone-small", title: "Clone of small indexed collections, in collections a second",
+			data:          dataset{collections: n(300), documents: 100 * n(300), indexes: threeIndexes[:1]},
+			perCollection: true, peerGoal: 2, goal: memoryGoal},
+		{name: "clone", title: "Clone with no indexes", data: million, peerGoal: 1.4, goal: memoryGoal},
+		{name: "delay", title: "Median delay of a single write", backlog: inserts(n(100)), method: (*stage).delay, peerGoal: 5},
+		{name: "16mb", title: "Backlog of 16 MB inserts", data: dataset{bytes: largestDocument}, backlog: inserts(n(30)), goal: "256 MB"},
+		{name: "clone-16mb", title: "Clone of 16 MB documents", data: dataset{documents: n(30), bytes: largestDocument}, goal: "256 MB"},
+		{name: "idle", title: "An invocation with nothing to do", data: few, method: (*stage).idle, goal: "150 ms"},
+		{name: "idle-10k", title: "The same, with a collection for each document",
+			data: dataset{collections: n(10_000), documents: n(10_000)}, method: (*stage).idle, goal: "500 ms"},
+		{name: "short-runs", title: "Two-second invocations back to back, on the mixed backlog",
+			data: third, backlog: mixed(2*backlog, third.documents), method: (*stage).shortRuns, goal: "0.8×"},
+		{name: "verify", title: "Verify against the clone", data: million, method: (*stage).verify, goal: "2×"},
+		{name: "handover", title: "From the old ACTIVE's stop to the new one's first commit", method: (*stage).handoverInStream},
+		{name: "handover-clone", title: "The same, during the clone", data: million, method: (*stage).handoverInClone},
+	}
+}
+
+func wideBenchmarks(n scaler) []benchmark {
+	const roundTrip = 20 * time.Millisecond
+	mixedOn := func(b benchmark, count int) benchmark {
+		b.data.documents = n(count / 3)
+		b.backlog = mixed(n(count), b.data.documents)
+		return b
+	}
+	transactions := mixedOn(benchmark{name: "transactions", title: "Mixed, in transactions of three"}, 30_000)
+	transactions.backlog = transactions.backlog.inTransactionsOf(3)
+	schema := mixedOn(benchmark{name: "schema", title: "Mixed, with schema changes after every 500 writes"}, 50_000)
+	schema.backlog = schema.backlog.withSchemaChangeEvery(500)
+	clone := dataset{documents: n(300_000)}
+	return []benchmark{
+		mixedOn(benchmark{name: "5kb", title: "Mixed, 5 KB documents", data: dataset{bytes: 5000}}, 60_000),
+		mixedOn(benchmark{name: "100kb", title: "Mixed, 100 KB documents", data: dataset{bytes: 100_000}}, 4500),
+		{name: "clone-5kb", title: "Clone of 5 KB documents", data: dataset{documents: n(80_000), bytes: 5000}},
+		{name: "clone-100kb", title: "Clone of 100 KB documents", data: dataset{documents: n(4000), bytes: 100_000}},
+		mixedOn(benchmark{name: "objectid", title: "Mixed, ObjectId ids", data: dataset{id: objectID}}, 150_000),
+		mixedOn(benchmark{name: "uuid", title: "Mixed, UUID ids", data: dataset{id: uuidID}}, 150_000),
+		mixedOn(benchmark{name: "string", title: "Mixed, string ids", data: dataset{id: stringID}}, 150_000),
+		{name: "clone-uuid", title: "Clone with UUID ids", data: dataset{documents: clone.documents, id: uuidID}},
+		{name: "arrays", title: "Updates to one element of an array of 2,000",
+			data: dataset{documents: n(2000), arrayLength: 2000}, backlog: arrayUpdates(n(20_000))},
+		transactions,
+		mixedOn(benchmark{name: "unique", title: "Mixed, with a unique index", data: dataset{indexes: uniqueIndex}}, 150_000),
+		mixedOn(benchmark{name: "collections", title: "Mixed, over a hundred collections", data: dataset{collections: 100}}, 150_000),
+		schema,
+		{name: "filter", title: "Inserts to a hundred collections, of which one is selected",
+			data: dataset{collections: 100}, backlog: inserts(n(300_000)), selected: database + "." + collectionName(99)},
+		{name: "capped", title: "Inserts to a capped collection", data: dataset{options: capped}, backlog: inserts(n(100_000))},
+		{name: "timeseries", title: "Inserts to a time series", data: dataset{options: timeSeries}, backlog: inserts(n(100_000)), beyondPeer: true},
+		mixedOn(benchmark{name: "sharded", title: "Mixed, two shards a side", data: dataset{shards: 2}, peerGoal: 1}, 100_000),
+		{name: "clone-sharded", title: "Clone, two shards a side", data: dataset{documents: clone.documents, shards: 2}, peerGoal: 1},
+		mixedOn(benchmark{name: "far-source", title: "Mixed, 20 ms from the source", sourceDelay: roundTrip}, 150_000),
+		mixedOn(benchmark{name: "far-target", title: "Mixed, 20 ms from the target", targetDelay: roundTrip}, 150_000),
+		{name: "clone-far-source", title: "Clone, 20 ms from the source", data: clone, sourceDelay: roundTrip},
+		{name: "clone-far-target", title: "Clone, 20 ms from the target", data: clone, targetDelay: roundTrip},
+		{name: "commands", title: "Status, verify and finalize, on a hundred collections with a unique index",
+			data: dataset{collections: n(100), documents: clone.documents, indexes: uniqueIndex}, method: (*stage).commands},
+	}
+}

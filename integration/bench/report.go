@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+// row is a line of the table: the rounds of one contender or command.
+type row struct {
+	name    string
+	samples []sample
+	// count is the operations, documents or collections of a round. Without one the result is a time.
+	count int
+	// ratio and goal are filled in only on pcsm's rows.
+	ratio, goal string
+	err         error
+}
+
+// add keeps the outcome of a round, and shows it as progress.
+func (r *row) add(s sample, err error) {
+	if err != nil {
+		r.err = err
+		progress("  %s failed: %v", r.name, err)
+		return
+	}
+	r.samples = append(r.samples, s)
+	progress("  %s: %s", r.name, r.result(s.elapsed))
+}
+
+func (r *row) elapsed() time.Duration {
+	return median(r.samples, func(s sample) time.Duration { return s.elapsed })
+}
+
+// compareWith states how many times as fast as the other r is.
+func (r *row) compareWith(other *row) {
+	if r.err == nil && other.err == nil {
+		r.ratio = fmt.Sprintf("%.2f× %s", other.elapsed().Seconds()/r.elapsed().Seconds(), other.name)
+	}
+}
+
+func (r *row) result(elapsed time.Duration) string {
+	if r.count == 0 {
+		return fmt.Sprintf("%.1f ms", elapsed.Seconds()*1000)
+	}
+	return fmt.Sprintf("%s/s (%.2f s)", humanize.Comma(int64(float64(r.count)/elapsed.Seconds())), elapsed.Seconds())
+}
+
+func printHeader() {
+	printCells("Workload", "Run", "Median", "Range", "Speed", "Goal", "Tool CPU", "Source CPU", "Target CPU", "Peak memory")
+	fmt.Println("|---|---|--:|--:|---|---|--:|--:|--:|--:|")
+}
+
+func (r *row) print(workload string) {
+	if r.err != nil {
+		printCells(workload, r.name, "failed", "", "", r.goal, "", "", "", "")
+		return
+	}
+	byElapsed := func(a, b sample) int { return cmp.Compare(a.elapsed, b.elapsed) }
+	spread := fmt.Sprintf("%.3f–%.3f s", slices.MinFunc(r.samples, byElapsed).elapsed.Seconds(), slices.MaxFunc(r.samples, byElapsed).elapsed.Seconds())
+	printCells(workload, r.name, r.result(r.elapsed()), spread, r.ratio, r.goal,
+		r.cell("%.2f s", func(s sample) float64 { return s.toolCPU.Seconds() }),
+		r.cell("%.2f s", func(s sample) float64 { return s.sourceCPU.Seconds() }),
+		r.cell("%.2f s", func(s sample) float64 { return s.targetCPU.Seconds() }),
+		r.cell("%.0f MB", func(s sample) float64 { return float64(s.peakBytes) / (1 << 20) }))
+}
+
+// cell is empty for what was not metered.
+func (r *row) cell(format string, figure func(sample) float64) string {
+	if value := median(r.samples, figure); value > 0 {
+		return fmt.Sprintf(format, value)
+	}
+	return ""
+}
+
+func median[T any, N time.Duration | float64](items []T, figure func(T) N) N {
+	figures := make([]N, len(items))
+	for i, item := range items {
+		figures[i] = figure(item)
+	}
+	slices.Sort(figures)
+	return (figures[(len(figures)-1)/2] + figures[len(figures)/2]) / 2
+}
+
+func printCells(cells ...string) { fmt.Println("| " + strings.Join(cells, " | ") + " |") }
+
+func progress(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
+}
