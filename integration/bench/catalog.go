@@ -123,7 +123,7 @@ func wideBenchmarks(n scaler) []benchmark {
 		mixedOn(benchmark{name: "sharded", title: "Mixed, two shards a side", data: dataset{shards: 2}, peerGoal: 1}, 100_000),
 		{name: "clone-sharded", title: "Clone, two shards a side", data: dataset{documents: clone.documents, shards: 2}, peerGoal: 1},
 		mixedOn(benchmark{name: "far-source", title: "Mixed, 20 ms from the source", sourceDelay: roundTrip}, 150_000),
-		mixedOn(benchmark{name: "far-target", title: "Mixed, 20 ms from the target", targetDelay: roundTrip}, 150_000),
+		mixedOn(benchmark{name: "far-target", title: "Mixed, 20 ms from the target", targetDelay: roundTrip}, 30_000),
 		{name: "clone-far-source", title: "Clone, 20 ms from the source", data: clone, sourceDelay: roundTrip},
 		{name: "clone-far-target", title: "Clone, 20 ms from the target", data: clone, targetDelay: roundTrip},
 		{name: "commands", title: "Status, verify and finalize, on a hundred collections with a unique index",

@@ -8,7 +8,7 @@ import (
 
 // timeCommand adds a sample of a command's whole process to the row, once the target has been flushed.
 func (t *track) timeCommand(ctx context.Context, r *row, args ...string) error {
-	if err := settle(ctx, t.target); err != nil {
+	if err := t.target.settle(ctx); err != nil {
 		return err
 	}
 	m, err := t.measure(func(m *meter) error { return t.command(ctx, m, args...) })

@@ -129,5 +129,5 @@ func (s settings) runOne(ctx context.Context, b benchmark) (rows []*row, err err
 		return nil, err
 	}
 	rows, err = b.method(stage, ctx)
-	return rows, errors.Join(err, stage.source.Close())
+	return rows, errors.Join(err, stage.source.close())
 }

@@ -23,8 +23,8 @@ type sample struct {
 // meter takes a sample. It needs Linux's /proc.
 type meter struct {
 	sample
-	started        time.Time
-	err            error
+	started time.Time
+	err     error
 }
 
 // measure meters work from start to end.

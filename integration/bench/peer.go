@@ -45,7 +45,7 @@ func peerContender(mode string) contender {
 		p := peerRunner{track: t, address: port.Address(), options: peerModes[mode]}
 		p.options.IncludeNamespaces = t.included()
 		binary := invoke.PCSM{Path: t.peer, Env: []string{"PERCONA_TELEMETRY_DISABLE=1"}}
-		p.server, err = binary.Start("--source", t.sourceURI, "--target", t.targetURI, "--port", strconv.Itoa(port.Number))
+		p.server, err = binary.Start("--source", t.source.toolURI, "--target", t.target.toolURI, "--port", strconv.Itoa(port.Number))
 		if err != nil {
 			return nil, err
 		}
@@ -76,7 +76,7 @@ func (p peerRunner) catchUp(ctx context.Context, m *meter) error {
 		if _, err := p.call(ctx, http.MethodGet, "/status", peerStart{}); err != nil {
 			return false, err
 		}
-		arrived, err := marks(p.target).CountDocuments(ctx, bson.M{})
+		arrived, err := p.target.marks().CountDocuments(ctx, bson.M{})
 		return arrived == p.marks, err
 	})
 	if err != nil {

@@ -122,7 +122,7 @@ func (s *stage) writeBacklog(ctx context.Context, heats []heat) error {
 		defer cancel()
 		h := &heats[i]
 		if h.err = h.open(ctx, s); h.err == nil {
-			h.err = errors.Join(h.runner.clone(ctx, nil), settle(ctx, h.track.target))
+			h.err = errors.Join(h.runner.clone(ctx, nil), h.track.target.settle(ctx))
 		}
 		return nil
 	})
@@ -162,7 +162,7 @@ func (h *heat) run(ctx context.Context, s *stage) (sample, error) {
 	if _, copies := h.runner.(replicator); !copies || err != nil {
 		return m.sample, err
 	}
-	last, err := lastWrite(ctx, h.track.target)
+	last, err := h.track.target.lastWrite(ctx)
 	m.elapsed = last.Sub(m.started)
 	return m.sample, errors.Join(err, s.check(ctx, h.track.target, false))
 }

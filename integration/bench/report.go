@@ -48,7 +48,11 @@ func (r *row) result(elapsed time.Duration) string {
 	if r.count == 0 {
 		return fmt.Sprintf("%.1f ms", elapsed.Seconds()*1000)
 	}
-	return fmt.Sprintf("%s/s (%.2f s)", humanize.Comma(int64(float64(r.count)/elapsed.Seconds())), elapsed.Seconds())
+	rate, decimals := float64(r.count)/elapsed.Seconds(), 0
+	if rate < 100 {
+		decimals = 1
+	}
+	return fmt.Sprintf("%s/s (%.2f s)", humanize.CommafWithDigits(rate, decimals), elapsed.Seconds())
 }
 
 func printHeader() {

@@ -3,48 +3,22 @@ package main
 import (
 	"context"
 	"errors"
-	"time"
-
-	"pcsm/integration/cluster"
-	"pcsm/integration/proxy"
 )
 
 // track is one contender's way from the stage's source to a fresh target of its own.
 type track struct {
 	*stage
-	target *cluster.Cluster
-	// sourceURI and targetURI lead through any added round trip.
-	sourceURI, targetURI string
+	target *site
 	// cleanups end what was started for this track.
 	cleanups []func()
 }
 
 func (s *stage) newTrack(ctx context.Context) (*track, error) {
-	target, err := s.startCluster(ctx, "target")
+	target, err := startSite(ctx, "target", s.data.shards, s.targetDelay)
 	if err != nil {
 		return nil, err
 	}
-	t := &track{stage: s, target: target}
-	var sourceErr, targetErr error
-	t.sourceURI, sourceErr = t.route(s.source, s.sourceDelay)
-	t.targetURI, targetErr = t.route(target, s.targetDelay)
-	if err := errors.Join(sourceErr, targetErr); err != nil {
-		return nil, errors.Join(err, t.close())
-	}
-	return t, nil
-}
-
-// route returns a connection string that reaches the cluster with a round trip added.
-func (t *track) route(c *cluster.Cluster, roundTrip time.Duration) (string, error) {
-	if roundTrip == 0 {
-		return c.URI(), nil
-	}
-	network, err := proxy.Start(c.Members[0].Address())
-	if err != nil {
-		return "", err
-	}
-	t.cleanups = append(t.cleanups, network.Close)
-	return network.URI(), network.Delay(roundTrip)
+	return &track{stage: s, target: target}, nil
 }
 
 // close may be called twice, and on a nil track.
@@ -56,7 +30,7 @@ func (t *track) close() error {
 		cleanup()
 	}
 	t.cleanups = nil
-	return t.target.Close()
+	return t.target.close()
 }
 
 // onFreshTrack runs work on a track that lasts just as long.
@@ -71,5 +45,5 @@ func (s *stage) onFreshTrack(ctx context.Context, work func(context.Context, *tr
 }
 
 func (t *track) measure(work func(*meter) error) (*meter, error) {
-	return measure(t.source, t.target, work)
+	return measure(t.source.Cluster, t.target.Cluster, work)
 }

@@ -46,23 +46,22 @@ func arrayUpdates(count int) writes {
 	}}
 }
 
-// mixed is 40% inserts, 45% updates, 5% replaces and 10% deletes. It needs a
-// dataset of over a tenth of count, so that every operation finds its document.
+// mixed is 40% inserts, 45% updates, 5% replaces and 10% deletes, in a random order. It needs
+// a dataset of over a tenth of count, so that every operation finds its document.
 func mixed(count, documents int) writes {
-	const kinds = "iuiuduiuiuiruiduiuiu"
-	order := shuffled(documents)
-	doomed, lasting := order[:(count+9)/10], order[(count+9)/10:]
+	ranks, order := shuffled(count), shuffled(documents)
+	doomed, lasting := order[:count/10], order[count/10:]
 	return writes{count: count, operation: func(d dataset, n int) bsoncore.Document {
 		chosen := lasting[scramble(n)>>32%uint64(len(lasting))]
-		switch kinds[n%len(kinds)] {
-		case 'i':
-			return d.insert(documents + n)
-		case 'u':
-			return d.set(chosen, "version", n+1)
-		case 'r':
+		switch rank := ranks[n]; {
+		case rank < len(doomed):
+			return d.delete(doomed[rank])
+		case rank < count*15/100:
 			return d.update(chosen, d.document(chosen, n+1))
+		case rank < count*60/100:
+			return d.set(chosen, "version", n+1)
 		default:
-			return d.delete(doomed[n/10])
+			return d.insert(documents + n)
 		}
 	}}
 }

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"pcsm/integration/cluster"
+	"pcsm/integration/proxy"
+)
+
+// site is a cluster, and the tools' way to it. The benchmark's own Client is never delayed.
+type site struct {
+	*cluster.Cluster
+	toolURI string
+	network *proxy.Proxy
+}
+
+func startSite(ctx context.Context, name string, shards int, roundTrip time.Duration) (*site, error) {
+	// The oplog's size is a limit, not an allocation. No backlog may fall off it.
+	c, err := cluster.Start(ctx, cluster.Options{Name: name, Version: "8.0", Shards: shards, CacheGB: 2, OplogMB: 50_000})
+	if err != nil {
+		return nil, err
+	}
+	s := &site{Cluster: c, toolURI: c.URI()}
+	if roundTrip > 0 {
+		if err := s.moveAway(ctx, roundTrip); err != nil {
+			return nil, errors.Join(fmt.Errorf("delay the %s: %w", name, err), s.close())
+		}
+	}
+	return s, nil
+}
+
+// moveAway puts a slow proxy before the one member, and has the replica set name it so.
+// A direct connection would not do: the peer ignores that option, and would go around the proxy.
+func (s *site) moveAway(ctx context.Context, roundTrip time.Duration) (err error) {
+	member := s.Members[0]
+	if s.network, err = proxy.Start(member.Address()); err != nil {
+		return err
+	}
+	uri, err := url.Parse(s.network.URI())
+	if err != nil {
+		return err
+	}
+	uri.RawQuery = "replicaSet=" + s.Name
+	config := bson.M{"_id": s.Name, "version": 1, "members": []bson.M{{"_id": 0, "host": uri.Host}}}
+	if _, err := member.Admin(ctx, bson.D{{Key: "replSetReconfig", Value: config}, {Key: "force", Value: true}}); err != nil {
+		return err
+	}
+	err = errors.Join(s.Client.Disconnect(ctx), member.StepUp(ctx), s.network.Delay(roundTrip))
+	s.Client, s.toolURI = member.Client, uri.String()
+	return err
+}
+
+func (s *site) close() error {
+	if s.network != nil {
+		s.network.Close()
+		s.network = nil
+	}
+	return s.Close()
+}
+
+// settle flushes the cluster now, or it would do so during someone's timed run.
+func (s *site) settle(ctx context.Context) error {
+	return s.Client.Database("admin").RunCommand(ctx, bson.M{"fsync": 1}).Err()
+}
+
+func (s *site) marks() *mongo.Collection {
+	return s.Client.Database(markDatabase).Collection(markDatabase)
+}
+
+// lastWrite is when a document or index of the benchmark's database was last committed, by the oplog.
+func (s *site) lastWrite(ctx context.Context) (last time.Time, err error) {
+	sets := s.Shards
+	if s.ReplicaSet != nil {
+		sets = []*cluster.ReplicaSet{s.ReplicaSet}
+	}
+	ours := bson.Regex{Pattern: `^` + database + `\.`}
+	filter := bson.M{"$or": bson.A{bson.M{"ns": ours}, bson.M{"o.applyOps.ns": ours}}}
+	newest := options.FindOne().SetSort(bson.M{"$natural": -1}).SetProjection(bson.M{"wall": 1})
+	for _, set := range sets {
+		var entry struct{ Wall time.Time }
+		err := set.Members[0].Client.Database("local").Collection("oplog.rs").FindOne(ctx, filter, newest).Decode(&entry)
+		if err != nil {
+			return last, fmt.Errorf("find the last write on %s: %w", set.Name, err)
+		}
+		if entry.Wall.After(last) {
+			last = entry.Wall
+		}
+	}
+	return last, nil
+}
