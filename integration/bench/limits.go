@@ -9,9 +9,12 @@ import (
 )
 
 // limits each do half of a replicator's work, from this process and with no added round trip.
-var limits = []contender{
-	{"reads alone", func(_ context.Context, t *track) (runner, error) { return readsAlone{t}, nil }},
-	{"writes alone", func(_ context.Context, t *track) (runner, error) { return writesAlone{t}, nil }},
+func (s *stage) limits() []contender {
+	reads := contender{"reads alone", func(_ context.Context, t *track) (runner, error) { return readsAlone{t}, nil }}
+	if s.selected != "" {
+		return []contender{reads} // The source's writes are mostly ones that the target is spared.
+	}
+	return []contender{reads, {"writes alone", func(_ context.Context, t *track) (runner, error) { return writesAlone{t}, nil }}}
 }
 
 // readsAlone takes everything from the source and writes nothing.
@@ -53,7 +56,7 @@ func (r readsAlone) catchUp(ctx context.Context, _ *meter) error {
 	return stream.Err()
 }
 
-// writesAlone sends the source's own writes, unfiltered, straight to the target.
+// writesAlone sends the source's own writes straight to the target.
 type writesAlone struct{ *track }
 
 func (w writesAlone) clone(ctx context.Context, _ *meter) error {

@@ -47,7 +47,7 @@ func (s *stage) replicators() []contender {
 func (s *stage) race(ctx context.Context) ([]*row, error) {
 	contenders := s.replicators()
 	if !s.againstPeer() {
-		contenders = append(contenders, limits...)
+		contenders = append(contenders, s.limits()...)
 	}
 	rows, err := s.heats(ctx, contenders)
 	s.judge(rows)
