@@ -80,7 +80,10 @@ func (in *Instance) Check(ctx context.Context) ([]Finding, error) {
 		f.rule("selection", "", err)
 	case d.State == Idle || d.State == Finalized:
 		f.rule("direction", "the source is not a copy of this target in the making", c.checkDirection(ctx))
-		f.rule("selection", selects, checkSelects(selected, listing))
+		f.rule("selection", selects, c.checkSelects(ctx, selected, listing))
+		if source.Sharded || target.Sharded || len(in.wishes.Keys)+len(in.wishes.Zones) > 0 {
+			f.rule("sharding", "every zone and shard key can be placed", c.checkLayout(ctx, selected, listing, false))
+		}
 		f.rule("target contents", "no documents would be overwritten", c.checkVacant(ctx, selected, listing))
 	default:
 		f.rule("source", "the source is the one in the checkpoint", c.checkOrigin(ctx, d, progress))

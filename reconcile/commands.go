@@ -49,7 +49,7 @@ func (c *clusters) start(ctx context.Context, d *desired, selected selection.Sel
 	*d = desired{
 		State: Running, SourceID: source.ID, SourceName: source.Name, SourceSharded: source.Sharded,
 		PauseOnInitialSync: options.PauseOnInitialSync,
-		Plan:               replicate.Plan{Generation: rand.Text(), Selection: selected, DropExisting: options.DropExisting},
+		Plan:               replicate.Plan{Generation: rand.Text(), Selection: selected, Wishes: c.wishes, DropExisting: options.DropExisting},
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"pcsm/lease"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/sharding"
 )
 
 // The kinds of error that callers tell apart with errors.Is. Any other may pass by itself.
@@ -67,6 +68,7 @@ type Config struct {
 type Instance struct {
 	config    Config
 	selection selection.Selection
+	wishes    sharding.Wishes
 	candidate *lease.Candidate
 	log       *slog.Logger
 
@@ -79,6 +81,7 @@ type Instance struct {
 type clusters struct {
 	source, target *cluster.Cluster
 	election       *lease.Election
+	wishes         sharding.Wishes
 	targetFit      atomic.Bool
 }
 
@@ -100,6 +103,9 @@ func Open(config Config) (*Instance, error) {
 	}
 	in.selection, err = selection.Parse(config.Include, config.Exclude)
 	if err == nil {
+		in.wishes, err = sharding.ParseWishes(config.Zones, config.ShardKeys)
+	}
+	if err == nil {
 		id := strings.TrimSpace(config.InstanceID)
 		in.candidate, err = lease.NewCandidate(id, host, config.Port, config.LeaseTTL, config.LeaseMargin, in.log)
 	}
@@ -114,7 +120,7 @@ func Open(config Config) (*Instance, error) {
 
 // connect makes new clients, and closes any old ones.
 func (in *Instance) connect() (err error) {
-	c := &clusters{}
+	c := &clusters{wishes: in.wishes}
 	if c.target, err = cluster.Connect("target", in.config.Target); err != nil {
 		return err
 	}

@@ -46,8 +46,6 @@ func identify(ctx context.Context, side *cluster.Cluster) error {
 		return refusal{"the " + side.Side + " is a standalone server", "pcsm needs a replica set, and one member is enough"}
 	case !info.Version.AtLeast(oldestSupported) || info.Version.AtLeast(firstUntried):
 		return refusal{fmt.Sprintf("the %s runs MongoDB %s", side.Side, info.Version), "pcsm supports 6.0 to 8.x"}
-	case info.Sharded:
-		return refusal{"the " + side.Side + " is a sharded cluster", "pcsm replicates replica sets only"}
 	}
 	return nil
 }
@@ -154,11 +152,18 @@ func checkSelection(d desired, given selection.Selection) error {
 	return nil
 }
 
-func checkSelects(selected selection.Selection, listing []catalog.Listed) error {
+func (c *clusters) checkSelects(ctx context.Context, selected selection.Selection, listing []catalog.Listed) (err error) {
 	const wayOut = "correct the selection, or run `pcsm start --force` to replicate what is created later"
+	// An exclusion may cancel a pattern without making it a typo.
+	included := listing
+	if len(selected.Include) > 0 && len(selected.Exclude) > 0 {
+		if included, err = catalog.List(ctx, c.source, selection.Selection{Include: selected.Include}); err != nil {
+			return err
+		}
+	}
 	for _, pattern := range selected.Include {
-		if !slices.ContainsFunc(listing, func(l catalog.Listed) bool { return selection.Matches(pattern, l.DB, l.Name) }) {
-			return refusal{fmt.Sprintf("the include pattern %q matches nothing that is selected on the source", pattern), wayOut}
+		if !slices.ContainsFunc(included, func(l catalog.Listed) bool { return selection.Matches(pattern, l.DB, l.Name) }) {
+			return refusal{fmt.Sprintf("the include pattern %q matches nothing on the source", pattern), wayOut}
 		}
 	}
 	if len(listing) == 0 {
@@ -202,7 +207,10 @@ func (c *clusters) checkNew(ctx context.Context, selected selection.Selection, o
 	}
 	listing, err := catalog.List(ctx, c.source, selected)
 	if err == nil && !options.Force {
-		err = checkSelects(selected, listing)
+		err = c.checkSelects(ctx, selected, listing)
+	}
+	if err == nil {
+		err = c.checkLayout(ctx, selected, listing, options.Force)
 	}
 	if err == nil && !options.DropExisting {
 		err = c.checkVacant(ctx, selected, listing)
@@ -214,6 +222,9 @@ func (c *clusters) checkNew(ctx context.Context, selected selection.Selection, o
 func (c *clusters) checkExisting(ctx context.Context, d desired, progress replicate.Progress) error {
 	if err := c.checkPair(ctx); err != nil {
 		return err
+	}
+	if !d.Plan.Wishes.Allows(c.wishes) {
+		return refusal{"this replication began with other values of --zone or --shard-key", "leave them out, or run `pcsm reset` to start again"}
 	}
 	return c.checkOrigin(ctx, d, progress)
 }

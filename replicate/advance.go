@@ -4,14 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/lease"
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/cluster"
 	"pcsm/replicate/stream"
 	"pcsm/replicate/sweep"
 )
@@ -34,7 +36,7 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	if e.stream == nil {
 		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), nil)
 	}
-	e.stream.Hurry(cluster.Latest(cluster.Latest(e.goal, e.fresh), e.checkpoint.Unsettled))
+	e.stream.Hurry(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.checkpoint.Unsettled}, bson.Timestamp.Compare))
 	batch, err := e.stream.Next(stop, e.applier.Limit())
 	switch {
 	case err != nil && errors.Is(err, stop.Err()):
@@ -48,14 +50,36 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	case e.oversized(batch) && e.checkpoint.Level() && e.EventsApplied.Load() > 0 && e.Late():
 		return ErrLate
 	}
+	if err := e.judgeQuiet(ctx, &batch); err != nil {
+		return err
+	}
 	applied, err := e.applier.Apply(ctx, batch)
 	if err != nil {
-		return err
+		return e.awaitDeparture(ctx, batch, err)
 	}
 	e.EventsApplied.Add(int64(applied))
 	e.saved, e.moved = time.Now(), true
 	_ = e.Pace.Wait(stop, applied) // It fails only when it is time to stop.
 	return nil
+}
+
+// judgeQuiet notes whether a sharded source has stopped writing. The events of one of its transactions
+// have several cluster times, so only a stretch without events shows that none is half applied.
+func (e *Engine) judgeQuiet(ctx context.Context, batch *stream.Batch) (err error) {
+	switch {
+	case !e.Source.Info().Sharded:
+		return nil
+	case len(batch.Events) > 0:
+		e.quietAfter = bson.Timestamp{}
+	case e.checkpoint.Quiet:
+		batch.Quiet = true
+	case e.quietAfter.IsZero():
+		e.quietAfter, err = e.Source.Now(ctx)
+	default:
+		batch.Quiet = batch.End.Covers(e.quietAfter)
+	}
+	e.checkpoint.Quiet = batch.Quiet
+	return err
 }
 
 // oversized says that the batch is the first part of a transaction that no batch can hold.
@@ -85,6 +109,7 @@ func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) erro
 	e.Log.Debug("schema change", "operation", event.Operation(), "namespace", event.Namespace().String())
 	lanes := &e.checkpoint.Lanes
 	lanes.Begin(lanes.Position(), 1)
+	e.checkpoint.Quiet, e.quietAfter = false, bson.Timestamp{}
 	err = e.Held.Commit(ctx, 0, lanes.Advance(0, batch, 1, 1), func(ctx context.Context) error { return e.save(ctx, edit) })
 	if err == nil {
 		e.EventsApplied.Add(1)
@@ -136,15 +161,17 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 		}
 		return nil, fmt.Errorf("%s has events, but neither the first listing nor the stream has shown it; run `pcsm repair`", ns)
 	}
-	if !collection.Created || collection.Stale {
+	if !collection.Created || collection.Stale || collection.Unarranged {
 		return nil, nil // Its sweep will find these changes in the source's documents.
 	}
 	to := &apply.Destination{Collection: collection}
 	cloning := e.tasks.Has(collection.Key, sweep.Clone)
-	inexact := collection.Capped() || e.Source.Info().Sharded
+	unsettled := !event.Time.After(e.checkpoint.Unsettled)
 	switch {
-	case e.Progress().repairAwaited(), e.tasks.Has(collection.Key, sweep.Repair), inexact && !event.Time.After(e.checkpoint.Unsettled):
+	case e.Progress().repairAwaited(), e.tasks.Has(collection.Key, sweep.Repair), unsettled && collection.Capped():
 		to.Trust = apply.Doubtful
+	case unsettled && e.Source.Info().Sharded:
+		to.Trust = apply.Unsettled
 	case cloning:
 		to.Trust = apply.Partial
 	}

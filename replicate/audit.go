@@ -29,12 +29,13 @@ func (e *Engine) relist(s survey, streamGoesOn bool) (listed, lost []*catalog.Co
 	keys := map[string]bool{}
 	for _, entry := range s.source {
 		collection := entry.Collection(s.after)
-		keys[collection.Key] = true
-		if known := e.catalog.Get(collection.Key); known != nil && (streamGoesOn || known.Namespace == collection.Namespace) {
+		known := e.catalog.WithUUID(entry.Namespace, entry.UUID)
+		if known != nil && (streamGoesOn || known.Namespace == collection.Namespace) {
 			collection = known
 		} else if known != nil {
-			lost = append(lost, known)
+			keys[known.Key], lost = true, append(lost, known)
 		}
+		keys[collection.Key] = true
 		listed = append(listed, collection)
 	}
 	for _, known := range e.catalog.All() {

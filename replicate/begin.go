@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -94,7 +95,7 @@ func (e *Engine) begin(ctx context.Context) error {
 		return err
 	}
 	e.checkpoint.Progress = checkpoint.Progress{Generation: e.plan.Generation, ListedAt: s.after}
-	e.Log.Info("beginning the replication", "collections", len(collections), "notCopied", NotCopied(collections))
+	e.Log.Info("beginning the replication", "collections", len(collections), "notCopied", strings.Join(NotCopied(collections), "; "))
 	return e.restartAt(ctx, s.before, func(ctx context.Context) error { return e.catalog.SaveForeign(ctx, s.target) })
 }
 
@@ -124,9 +125,9 @@ func (e *Engine) enlist(ctx context.Context, collections []*catalog.Collection, 
 func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, also func(context.Context) error) error {
 	start := stream.Batch{End: stream.After(after)}
 	e.checkpoint.Lanes.Begin(start.End, 1)
-	e.checkpoint.Capped = checkpoint.Capped{}
+	e.checkpoint.Capped, e.checkpoint.Reach = checkpoint.Capped{}, ""
 	return e.Held.Commit(ctx, 0, e.checkpoint.Lanes.Advance(0, start, 0, 0), func(ctx context.Context) error {
-		if err := checkpoint.Unset(ctx, e.Target.State(), "capped"); err != nil {
+		if err := checkpoint.Unset(ctx, e.Target.State(), "capped", "reach"); err != nil {
 			return err
 		}
 		if err := checkpoint.SetProgress(ctx, e.Target.State(), e.checkpoint.Progress); err != nil {

@@ -22,6 +22,7 @@ import (
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/sharding"
 	"pcsm/replicate/stream"
 	"pcsm/replicate/sweep"
 )
@@ -38,6 +39,7 @@ type Plan struct {
 	// Generation names the replication. A new one starts from nothing.
 	Generation   string              `bson:"generation"`
 	Selection    selection.Selection `bson:"selection"`
+	Wishes       sharding.Wishes     `bson:"wishes"`
 	DropExisting bool                `bson:"dropExisting"`
 	Verify       Request             `bson:"verify"`
 	Repair       Request             `bson:"repair"`
@@ -80,8 +82,10 @@ type Engine struct {
 	barrier *stream.Batch
 	// goal is the time that the caller is waiting for, and fresh the one that the next sweep is.
 	goal, fresh bson.Timestamp
-	saved       time.Time
-	moved       bool
+	// quietAfter is a time taken after the last event of a sharded source.
+	quietAfter bson.Timestamp
+	saved      time.Time
+	moved      bool
 }
 
 // Open loads the replication, or begins it. The holder must have fenced. The Engine's background work ends with ctx.
@@ -107,7 +111,7 @@ func (e *Engine) load(ctx context.Context) error {
 		return err
 	})
 	group.Go(func() (err error) {
-		e.catalog, err = catalog.Load(ctx, e.Source, e.Target, e.plan.Selection, e.Held)
+		e.catalog, err = catalog.Load(ctx, e.Source, e.Target, e.plan.Selection, e.plan.Wishes, e.Held)
 		return err
 	})
 	group.Go(func() (err error) {
@@ -117,7 +121,7 @@ func (e *Engine) load(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	e.applier = &apply.Applier{Target: e.Target, Held: e.Held, Checkpoint: e.checkpoint, Pace: e.Pace, Route: e.route}
+	e.applier = &apply.Applier{Target: e.Target, Catalog: e.catalog, Held: e.Held, Checkpoint: e.checkpoint, Pace: e.Pace, Route: e.route}
 	e.sweeper = &sweep.Sweeper{Catalog: e.catalog, Tasks: e.tasks, Held: e.Held, Pace: e.Pace, Log: e.Log, Copied: e.DocumentsCopied}
 	e.sweeper.Unsettled.Store(&e.checkpoint.Unsettled)
 	return nil
@@ -134,6 +138,10 @@ func (e *Engine) Hurry(goal bson.Timestamp) { e.goal = cluster.Latest(e.goal, go
 // Step does one batch of the stream, then one slice of sweeping if that is due.
 // When stop ends, it starts nothing more. When ctx does, it abandons what is in flight.
 func (e *Engine) Step(ctx, stop context.Context) error {
+	return e.diagnose(ctx, e.step(ctx, stop))
+}
+
+func (e *Engine) step(ctx, stop context.Context) error {
 	if e.checkpoint.Progress.Sealed {
 		return e.sweep(ctx, stop)
 	}
@@ -164,7 +172,17 @@ func (e *Engine) Step(ctx, stop context.Context) error {
 func (e *Engine) Drain(ctx, stop context.Context) error {
 	for e.stream != nil && e.barrier == nil && !e.checkpoint.Level() && stop.Err() == nil {
 		if err := e.advance(ctx, stop); err != nil {
-			return err
+			return e.diagnose(ctx, err)
+		}
+	}
+	// One more look shows whether a sharded source's writes have stopped.
+	for e.stream != nil && e.barrier == nil && e.Source.Info().Sharded && !e.checkpoint.Quiet && stop.Err() == nil {
+		applied := e.EventsApplied.Load()
+		if err := e.advance(ctx, stop); err != nil {
+			return e.diagnose(ctx, err)
+		}
+		if e.EventsApplied.Load() != applied && e.checkpoint.Level() {
+			break
 		}
 	}
 	return nil

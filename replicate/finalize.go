@@ -44,7 +44,7 @@ func (e *Engine) Seal(ctx context.Context) error {
 
 // Restore gives the sealed target its unique and TTL behaviour. It says whether it finished before stop ended.
 // A new request tries again what an earlier one could not restore.
-func (e *Engine) Restore(ctx, stop context.Context, request string) (bool, error) {
+func (e *Engine) Restore(ctx, stop context.Context, request string, withSource bool) (bool, error) {
 	todo := make(chan *catalog.Collection, len(e.catalog.All()))
 	for _, collection := range e.catalog.All() {
 		if collection.RestoredBy != request && (collection.NeedsRestoring() || len(collection.Unrestored) > 0) {
@@ -60,7 +60,7 @@ func (e *Engine) Restore(ctx, stop context.Context, request string) (bool, error
 				if !more {
 					break
 				}
-				if err := e.catalog.Restore(ctx, collection); err != nil {
+				if err := e.catalog.Restore(ctx, collection, withSource); err != nil {
 					return fmt.Errorf("finalize %s: %w", collection.Visible(), err)
 				}
 				collection.RestoredBy = request

@@ -85,6 +85,9 @@ func (c collection) describe(suspended bool) map[string]string {
 		ttl, ttlAndUnique = []string{"expireAfterSeconds"}, []string{"expireAfterSeconds", "unique", "prepareUnique"}
 	}
 	parts := map[string]string{"type": c.Type, "options": render(c.Options, ttl)}
+	if !c.holdsDocuments {
+		return parts // A time series only retells the indexes of its buckets.
+	}
 	for _, index := range c.indexes {
 		name, finished := index.Lookup("name").StringValueOK()
 		if !finished {

@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/lease"
+	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
@@ -28,6 +29,7 @@ const (
 // Applier moves a checkpoint forward. After an error, the checkpoint must be loaded again.
 type Applier struct {
 	Target     *cluster.Cluster
+	Catalog    *catalog.Catalog
 	Held       *lease.Held
 	Checkpoint *checkpoint.Checkpoint
 	Pace       *Pace
@@ -59,6 +61,7 @@ func (a *Applier) Limit() stream.Limit {
 	if capped := a.Checkpoint.Capped; capped.Attempt > capped.Done {
 		limit.Reach = capped.Attempt
 	}
+	limit.Reach = max(limit.Reach, a.Checkpoint.Reach)
 	return limit
 }
 
@@ -107,6 +110,9 @@ func (a *Applier) route(batch stream.Batch) (map[change.UUID]*Destination, error
 			to, err := a.Route(event)
 			if err != nil {
 				return nil, err
+			}
+			if to != nil {
+				to.follows = to.Follows()
 			}
 			routes[event.UUID] = to
 		}
@@ -161,10 +167,16 @@ func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane w
 	if len(lane.order) == 0 {
 		return a.Held.Commit(ctx, n, update, nil)
 	}
-	err := a.Held.Commit(ctx, n, update, func(ctx context.Context) error {
+	err := Commit(ctx, a.Held, n, update, func(ctx context.Context) error {
 		for _, to := range lane.order {
-			if err := to.write(ctx, a.Target, change.Fold(lane.events[to])); err != nil {
-				return err
+			waves := [][]*change.Event{lane.events[to]}
+			if to.ShardKey != nil {
+				waves = change.Waves(lane.events[to], to.Collated())
+			}
+			for _, wave := range waves {
+				if err := to.write(ctx, a.Target, change.Fold(wave)); err != nil {
+					return err
+				}
 			}
 		}
 		return nil
@@ -176,43 +188,19 @@ func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane w
 	return err
 }
 
-// applyCapped writes outside any transaction. It first records how far it will go: a successor
-// that finds the record redoes at least that much, idempotently. To redo less would put old
-// documents behind newer ones.
-func (a *Applier) applyCapped(ctx context.Context, capped work) error {
-	if len(capped.order) == 0 {
-		return nil
-	}
-	state := &a.Checkpoint.Capped
-	redo := state.Attempt > state.Done
-	for _, events := range capped.events {
-		state.Attempt = max(state.Attempt, events[len(events)-1].Token)
-	}
-	save := func() error {
-		return a.Held.Commit(ctx, checkpoint.Control, lease.Update{Set: bson.M{"capped": *state}}, nil)
-	}
-	if err := save(); err != nil {
-		return err
-	}
-	for _, to := range capped.order {
-		events := capped.events[to]
-		if redo {
-			to.Trust = Doubtful
+// conflictPatience is how long a transaction is tried again before the holder starts over from its checkpoint.
+const conflictPatience = time.Second
+
+// Commit is a fenced commit that outlasts brief conflicts, such as with an index build or a chunk's move.
+// So writes may run more than once.
+func Commit(ctx context.Context, held *lease.Held, slot int, update lease.Update, writes func(context.Context) error) error {
+	pause := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, MaxInterval: 100 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5}
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := held.Commit(ctx, slot, update, writes)
+		if err != nil && !cluster.Conflict(err) {
+			err = backoff.Permanent(err)
 		}
-		// Only an insert evicts. Growth that came after the last one must come after it here too.
-		cut := len(events)
-		for cut > 0 && events[cut-1].Kind != change.Insert {
-			cut--
-		}
-		for _, part := range [][]*change.Event{events[:cut], events[cut:]} {
-			if err := a.Held.Check(ctx); err != nil {
-				return err
-			}
-			if err := to.write(ctx, a.Target, change.Fold(part)); err != nil {
-				return err
-			}
-		}
-	}
-	state.Done = state.Attempt
-	return save()
+		return struct{}{}, err
+	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(conflictPatience))
+	return err
 }

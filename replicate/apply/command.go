@@ -48,7 +48,7 @@ func send(ctx context.Context, target *cluster.Cluster, collection *catalog.Coll
 		*buffer = change.EndDocument(change.EndDocument(command, array), start)
 		reply, err := target.RunRaw(ctx, collection.DB, *buffer)
 		if err != nil {
-			return affected, explain(err)
+			return affected, explain(collection, err)
 		}
 		n, _ := reply.Lookup("n").AsInt64OK()
 		affected += int(n)
@@ -75,10 +75,10 @@ func appendHeader(dst []byte, target *cluster.Cluster, collection *catalog.Colle
 	return start, dst
 }
 
-func explain(err error) error {
+func explain(collection *catalog.Collection, err error) error {
 	var write mongo.WriteException
 	if cluster.HasCode(err, cluster.DuplicateKey) && errors.As(err, &write) && len(write.WriteErrors) > 0 {
-		return fmt.Errorf("%s: %w", write.WriteErrors[0].Message, catalog.ErrDrift)
+		return &Collision{Collection: collection, Detail: write.WriteErrors[0].Message}
 	}
 	return catalog.AsDrift(err)
 }
@@ -108,13 +108,14 @@ func checkTimestamps(target *cluster.Cluster, docs []bson.Raw, hasEmpty func(bso
 
 const idsPerDelete = 1000
 
-// Delete removes the documents with the given keys, and returns how many there were.
-func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, keys []bson.Raw) (int, error) {
+// Delete removes the documents that the filters match, and returns how many there were.
+func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, filters []bson.Raw) (int, error) {
 	var groups [][]bson.Raw
-	for start, n, bytes := 0, 0, 0; n < len(keys); n++ {
-		// A clustered collection is scanned for an $in.
-		if bytes += len(keys[n]); collection.Clustered() || n+1-start == idsPerDelete || bytes > 1<<20 || n+1 == len(keys) {
-			groups, start, bytes = append(groups, keys[start:n+1]), n+1, 0
+	clustered := collection.Clustered() // Such a collection is scanned for an $in.
+	for start, n, bytes := 0, 0, 0; n < len(filters); n++ {
+		bytes += len(filters[n])
+		if n+1 == len(filters) || clustered || n+1-start == idsPerDelete || bytes > 1<<20 || !onlyID(filters[n]) || !onlyID(filters[n+1]) {
+			groups, start, bytes = append(groups, filters[start:n+1]), n+1, 0
 		}
 	}
 	return send(ctx, target, collection, "delete", len(groups),
@@ -122,7 +123,7 @@ func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Co
 		func(dst []byte, n int) []byte {
 			statement, dst := bsoncore.AppendDocumentStart(dst)
 			if len(groups[n]) == 1 {
-				dst = bsoncore.AppendInt32Element(appendFilter(dst, groups[n][0]), "limit", 1)
+				dst = bsoncore.AppendInt32Element(appendFilter(dst, collection, groups[n][0]), "limit", 1)
 			} else {
 				dst = bsoncore.AppendInt32Element(appendAnyOf(dst, groups[n]), "limit", 0)
 			}
@@ -130,9 +131,13 @@ func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Co
 		})
 }
 
-func appendFilter(dst []byte, key bson.Raw) []byte {
-	filter, dst := bsoncore.AppendDocumentElementStart(dst, "q")
-	return change.EndDocument(bsoncore.AppendValueElement(dst, "_id", change.IDOf(key)), filter)
+var byID = bsoncore.NewDocumentBuilder().AppendInt32("_id", 1).Build()
+
+func appendFilter(dst []byte, collection *catalog.Collection, filter bson.Raw) []byte {
+	if !onlyID(filter) && !collection.Clustered() {
+		dst = bsoncore.AppendDocumentElement(dst, "hint", byID) // The shard key's index would be tried too.
+	}
+	return bsoncore.AppendDocumentElement(dst, "q", filter)
 }
 
 func appendAnyOf(dst []byte, keys []bson.Raw) []byte {

@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -21,6 +22,8 @@ const (
 	Exact Trust = iota
 	// Partial twins are being cloned: each document is exact, or not there yet.
 	Partial
+	// Unsettled twins may already show a transaction of a sharded source whose events are still to come.
+	Unsettled
 	// Doubtful twins may have any version of any document, so writes must be idempotent.
 	Doubtful
 )
@@ -31,6 +34,8 @@ type Destination struct {
 	Trust Trust
 	// Filling says that a capped twin is being cloned. The clone brings its new documents, in order.
 	Filling bool
+
+	follows bool
 }
 
 // A pipeline may have a thousand stages.
@@ -38,8 +43,8 @@ const diffsPerUpdate = 200
 
 // update is one statement: a replacement, or diffs.
 type update struct {
-	key, document bson.Raw
-	diffs         []bson.Raw
+	filter, document bson.Raw
+	diffs            []bson.Raw
 }
 
 // write sends the net effect of a batch on one collection.
@@ -48,15 +53,23 @@ func (d *Destination) write(ctx context.Context, target *cluster.Cluster, ops []
 	var before, after [][]update // Rounds, in each of which a document has at most one statement.
 	for _, op := range ops {
 		inserted := !op.Existed || op.Removed
-		if op.Existed && op.Removed || inserted && d.Trust == Doubtful {
-			deletes = append(deletes, op.Key)
+		// A replacement may belong on another shard.
+		if d.TwinKey != nil && op.Document != nil && !inserted {
+			op.Removed, inserted = true, true
+		}
+		if inserted && (d.Trust == Doubtful || d.Trust == Unsettled && op.InTransaction && op.Document != nil) {
+			deletes = append(deletes, d.inTheWay(op)...)
+		} else if op.Existed && op.Removed || inserted && d.Trust == Unsettled && op.InTransaction {
+			deletes = append(deletes, d.filter(op.Key))
 		}
 		switch {
 		case !inserted:
-			before = schedule(before, op.Key, op.Document, op.Diffs)
+			before = schedule(before, d.filter(op.Key), op.Document, op.Diffs)
 		case op.Document != nil && !d.Filling:
 			inserts = append(inserts, op.Document)
-			after = schedule(after, op.Key, nil, op.Diffs)
+			if len(op.Diffs) > 0 {
+				after = schedule(after, d.filter(change.KeyOf(op.Document, op.Key)), nil, op.Diffs)
+			}
 		}
 	}
 	// Updates precede inserts, or a capped twin could evict for want of room that an update frees.
@@ -76,7 +89,7 @@ func (d *Destination) write(ctx context.Context, target *cluster.Cluster, ops []
 	return nil
 }
 
-func schedule(rounds [][]update, key, document bson.Raw, diffs []bson.Raw) [][]update {
+func schedule(rounds [][]update, filter, document bson.Raw, diffs []bson.Raw) [][]update {
 	for round := 0; document != nil || len(diffs) > 0; round++ {
 		if round == len(rounds) {
 			rounds = append(rounds, nil)
@@ -87,17 +100,17 @@ func schedule(rounds [][]update, key, document bson.Raw, diffs []bson.Raw) [][]u
 				break
 			}
 		}
-		rounds[round] = append(rounds[round], update{key: key, document: document, diffs: diffs[:count]})
+		rounds[round] = append(rounds[round], update{filter: filter, document: document, diffs: diffs[:count]})
 		document, diffs = nil, diffs[count:]
 	}
 	return rounds
 }
 
-func (d *Destination) delete(ctx context.Context, target *cluster.Cluster, keys []bson.Raw) error {
-	deleted, err := Delete(ctx, target, d.Collection, keys)
+func (d *Destination) delete(ctx context.Context, target *cluster.Cluster, filters []bson.Raw) error {
+	deleted, err := Delete(ctx, target, d.Collection, filters)
 	// A capped twin evicts by itself what the source evicted.
-	if err == nil && deleted != len(keys) && d.Trust == Exact && !d.Capped() {
-		return &miss{verb: "delete", collection: d.Collection, keys: keys}
+	if err == nil && deleted != len(filters) && d.Trust == Exact && !d.Capped() {
+		return &miss{verb: "delete", collection: d.Collection, filters: filters}
 	}
 	return err
 }
@@ -112,6 +125,13 @@ func (d *Destination) update(ctx context.Context, target *cluster.Cluster, round
 				return err
 			}
 		}
+		if d.TwinKey != nil {
+			moving := slices.DeleteFunc(slices.Clone(updates), func(u update) bool { return !d.moves(u) })
+			if err := d.move(ctx, target, moving); err != nil {
+				return err
+			}
+			updates = slices.DeleteFunc(updates, d.moves)
+		}
 		matched, err := send(ctx, target, d.Collection, "update", len(updates),
 			func(n int) int { return len(updates[n].document) + cluster.Size(updates[n].diffs) },
 			func(dst []byte, n int) []byte { return d.appendUpdate(dst, updates[n]) })
@@ -121,7 +141,7 @@ func (d *Destination) update(ctx context.Context, target *cluster.Cluster, round
 		if matched != len(updates) && d.Trust == Exact {
 			missed := &miss{verb: "update", collection: d.Collection}
 			for _, u := range updates {
-				missed.keys = append(missed.keys, u.key)
+				missed.filters = append(missed.filters, u.filter)
 			}
 			return missed
 		}
@@ -134,11 +154,11 @@ const largestSet = 16 << 10
 
 func (d *Destination) appendUpdate(dst []byte, u update) []byte {
 	statement, dst := bsoncore.AppendDocumentStart(dst)
-	dst = appendFilter(dst, u.key)
+	dst = appendFilter(dst, d.Collection, u.filter)
 	if u.document != nil && !change.HasOperatorField(u.document) {
 		return change.EndDocument(bsoncore.AppendDocumentElement(dst, "u", u.document), statement)
 	}
-	if len(u.diffs) == 1 && len(u.diffs[0]) < largestSet && d.Trust != Doubtful {
+	if len(u.diffs) == 1 && len(u.diffs[0]) < largestSet && d.Trust <= Partial {
 		if set, ok := change.AppendSet(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, "u"), u.diffs[0]); ok {
 			return change.EndDocument(set, statement)
 		}
@@ -167,7 +187,7 @@ func appendStage(dst []byte, n int, name, argument string, appendValue func([]by
 type miss struct {
 	verb       string
 	collection *catalog.Collection
-	keys       []bson.Raw
+	filters    []bson.Raw
 	// absent is the _id of one that was not there.
 	absent string
 }
@@ -183,15 +203,14 @@ func (m *miss) Error() string {
 
 // identify finds which document was missing, once the transaction has been undone.
 func (m *miss) identify(ctx context.Context, target *cluster.Cluster) {
-	for _, key := range m.keys {
-		filter := bson.M{"_id": key.Lookup("_id")}
+	for _, filter := range m.filters {
 		found, err := target.All(ctx, m.collection.DB,
 			cluster.Command("find", m.collection.Name).With(bson.M{"filter": filter, "projection": bson.M{"_id": 1}}))
 		if err != nil {
 			return // The drift is reported all the same.
 		}
 		if len(found) == 0 {
-			m.absent = change.Describe(change.IDOf(key))
+			m.absent = change.Describe(change.IDOf(filter))
 			return
 		}
 	}

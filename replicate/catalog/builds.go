@@ -112,7 +112,7 @@ func (c *Catalog) checkNoBuild(ctx context.Context, collection *Collection) erro
 // AsDrift explains the errors that mean that the twin is no longer there.
 func AsDrift(err error) error {
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.CollectionUUIDMismatch) {
-		return fmt.Errorf("it was dropped or renamed: %w", ErrDrift)
+		return ErrTwinGone
 	}
 	return err
 }

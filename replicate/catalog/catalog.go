@@ -15,6 +15,7 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/sharding"
 )
 
 // Store is the state collection with a document for each Collection.
@@ -24,23 +25,34 @@ const Store = "catalog"
 type Catalog struct {
 	Source, Target *cluster.Cluster
 	Selection      selection.Selection
+	Wishes         sharding.Wishes
 	held           *lease.Held
+	arranging      sync.Mutex
 	builds         builds
 
 	mutex sync.Mutex
 	byKey map[string]*Collection
+	// keys finds a collection by a UUID other than its first.
+	keys map[change.UUID]string
 }
 
 // Load reads the store.
-func Load(ctx context.Context, source, target *cluster.Cluster, selected selection.Selection, held *lease.Held) (*Catalog, error) {
-	c := &Catalog{Source: source, Target: target, Selection: selected, held: held, byKey: map[string]*Collection{}}
-	c.builds = newBuilds()
+func Load(ctx context.Context, source, target *cluster.Cluster, selected selection.Selection, wishes sharding.Wishes, held *lease.Held) (*Catalog, error) {
+	c := &Catalog{Source: source, Target: target, Selection: selected, Wishes: wishes, held: held}
+	c.builds, c.byKey, c.keys = newBuilds(), map[string]*Collection{}, map[change.UUID]string{}
 	all, err := find(ctx, target.State(), bson.M{"foreign": nil})
 	for _, collection := range all {
-		c.byKey[collection.Key] = collection
-		c.builds.track(collection)
+		c.remember(collection)
 	}
 	return c, err
+}
+
+func (c *Catalog) remember(collection *Collection) {
+	c.byKey[collection.Key] = collection
+	c.builds.track(collection)
+	for _, uuid := range collection.Former {
+		c.keys[uuid], c.keys[collection.Source] = collection.Key, collection.Key
+	}
 }
 
 func find(ctx context.Context, state *mongo.Database, filter bson.M) ([]*Collection, error) {
@@ -64,7 +76,25 @@ func (c *Catalog) Get(key string) *Collection {
 
 // Of returns the collection or view that an event is about, or nil.
 func (c *Catalog) Of(event *change.Event) *Collection {
-	return c.Get(keyOf(event.Namespace(), event.UUID))
+	ns := event.Namespace()
+	collection := c.WithUUID(ns, event.UUID)
+	if collection == nil && c.Source.Info().Sharded && event.UUID != NoUUID && c.Selection.Has(ns.DB, ns.Name) {
+		// Its UUID may have changed just as it was listed. Until it has a twin, a namesake may also be an earlier collection.
+		if namesake := c.named(ns, false); namesake != nil && (namesake.Created || event.Operation() != "rename") {
+			return namesake
+		}
+	}
+	return collection
+}
+
+// WithUUID returns the collection that has or had a UUID, or without one the view of a name; or nil.
+func (c *Catalog) WithUUID(ns change.Namespace, uuid change.UUID) *Collection {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if collection := c.byKey[keyOf(ns, uuid)]; collection != nil {
+		return collection
+	}
+	return c.byKey[c.keys[uuid]]
 }
 
 // All returns every collection, in no order.
@@ -97,8 +127,7 @@ func (c *Catalog) Save(ctx context.Context, edit Edit) error {
 		writes = append(writes, mongo.NewDeleteOneModel().SetFilter(bson.M{"_id": collection.Key}))
 	}
 	for _, collection := range edit.Changed {
-		c.byKey[collection.Key] = collection
-		c.builds.track(collection)
+		c.remember(collection)
 		writes = append(writes, mongo.NewReplaceOneModel().SetUpsert(true).
 			SetFilter(bson.M{"_id": collection.Key}).SetReplacement(collection))
 	}

@@ -29,6 +29,10 @@ type Collection struct {
 	change.Namespace `bson:",inline"`
 	// Source is zero for a view.
 	Source change.UUID `bson:"source"`
+	// Former are UUIDs that it has had on a sharded source. Readable is the one
+	// that the source last showed for it, which during a movePrimary is still the old one.
+	Former   []change.UUID `bson:"former,omitempty"`
+	Readable change.UUID   `bson:"readable"`
 
 	// Created says that the target has it, under the UUID Target.
 	Created bool        `bson:"created"`
@@ -50,6 +54,15 @@ type Collection struct {
 	Size    int64  `bson:"size"`
 	Count   int64  `bson:"count"`
 
+	// ShardKey and UniqueKey are the source's.
+	ShardKey  Spec `bson:"shardKey,omitempty"`
+	UniqueKey bool `bson:"uniqueKey,omitempty"`
+	// TwinKey is the target's, and FirstKey what that was before it was refined.
+	TwinKey  Spec `bson:"twinKey,omitempty"`
+	FirstKey Spec `bson:"firstKey,omitempty"`
+	// Unarranged says that the twin is yet to be sharded and spread, and takes no documents until then.
+	Unarranged bool `bson:"unarranged,omitempty"`
+
 	IndexesPending bool `bson:"indexesPending,omitempty"`
 	// RestoredBy names the request to finalize that has dealt with it.
 	RestoredBy string       `bson:"restoredBy,omitempty"`
@@ -65,7 +78,7 @@ type IndexFault struct {
 }
 
 func newCollection(ns change.Namespace, uuid change.UUID, options Spec) *Collection {
-	c := &Collection{Key: keyOf(ns, uuid), Namespace: ns, Source: uuid, Options: options.Without()}
+	c := &Collection{Key: keyOf(ns, uuid), Namespace: ns, Source: uuid, Readable: uuid, Options: options.Without()}
 	c.judge()
 	return c
 }
@@ -101,6 +114,8 @@ func (c *Collection) Clustered() bool { return c.Options.Has("clusteredIndex") }
 
 // TimeSeries says that its documents are the buckets of a time series.
 func (c *Collection) TimeSeries() bool { return c.Options.Has("timeseries") }
+
+func (c *Collection) twin() Listed { return Listed{Namespace: c.Namespace, UUID: c.Target} }
 
 // Visible is the namespace by which users know it.
 func (c *Collection) Visible() change.Namespace { return Visible(c.Namespace) }

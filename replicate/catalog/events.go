@@ -11,6 +11,7 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/sharding"
 )
 
 // Apply makes a schema event's change on the target, and returns the edit to commit with its position.
@@ -19,7 +20,12 @@ func (c *Catalog) Apply(ctx context.Context, event *change.Event) (Edit, error) 
 	var edit Edit
 	var err error
 	ns, collection := event.Namespace(), c.Of(event)
+	sharded, handled := c.Source.Info().Sharded, false
+	if sharded {
+		handled, err = c.applySharded(ctx, event, collection, &edit)
+	}
 	switch operation := event.Operation(); {
+	case handled:
 	case operation == "create":
 		err = c.create(ctx, event, collection, &edit)
 	case operation == "rename":
@@ -29,7 +35,9 @@ func (c *Catalog) Apply(ctx context.Context, event *change.Event) (Edit, error) 
 	case collection == nil:
 		// It was dropped before the first listing, or it is the view of a time series.
 	case operation == "drop":
-		err = c.remove(ctx, collection, &edit)
+		if err = c.remove(ctx, collection, &edit); err == nil && sharded && len(collection.Former) == 0 {
+			err = c.recheck(ctx, ns, &edit)
+		}
 	case collection.Skipped != "":
 	case operation == "modify":
 		err = c.modify(ctx, Spec(event.Description()), collection)
@@ -66,6 +74,9 @@ func (c *Catalog) create(ctx context.Context, event *change.Event, listed *Colle
 	if collection.Capped() && c.Source.Info().Sharded {
 		return nil // Through mongos, the inserts that fill it may not show. It is cloned.
 	}
+	if c.WantedKey(collection) != nil {
+		return nil // It is cloned, which shards and spreads it first.
+	}
 	return c.Create(ctx, collection, false)
 }
 
@@ -91,10 +102,15 @@ func (c *Catalog) rename(ctx context.Context, event *change.Event, collection *C
 	selected := c.Selection.Has(to.DB, to.Name)
 	var displaced *Collection
 	if uuid := change.UUIDOf(event.Description().Lookup("dropTarget")); uuid != NoUUID {
-		displaced = c.Get(keyOf(to, uuid))
+		displaced = c.WithUUID(to, uuid)
+	} else if c.Source.Info().Sharded {
+		if namesake := c.named(to, false); namesake != nil && namesake != collection && namesake.Created {
+			displaced = namesake
+		}
 	}
 	// Buckets cannot be renamed, so a time series is cloned again under its new name.
-	moves := selected && collection != nil && collection.Created && !collection.TimeSeries() && collection.DB == to.DB
+	moves := selected && collection != nil && collection.Created && !collection.TimeSeries() && collection.DB == to.DB &&
+		slices.Equal(c.Wishes.KeyOf(collection.Namespace), c.Wishes.KeyOf(to))
 	if moves {
 		if err := c.move(ctx, collection, to, displaced); err != nil {
 			return err
@@ -155,14 +171,30 @@ func (c *Catalog) changeIndexes(ctx context.Context, event *change.Event, collec
 		if !dropping {
 			collection.Indexes = append(collection.Indexes, index)
 		} else if collection.Created {
+			if collection.Follows() && collection.servesOnlyTwinKey(index) || sharding.SameKey(collection.TwinKey, index.Sub("key")) {
+				if err := c.catchUpKey(ctx, collection); err != nil {
+					return err
+				}
+			}
+			if collection.servesOnlyTwinKey(index) {
+				continue
+			}
 			// Now, not with the next build: the source may next write what this index would refuse.
 			if err := c.dropIndex(ctx, collection, index.Name()); err != nil {
 				return err
 			}
 		}
 	}
-	collection.IndexesPending = collection.Created
-	return nil
+	wasPending := collection.IndexesPending
+	if collection.IndexesPending = collection.Created; dropping || wasPending || !collection.Created || collection.SettlesAt.After(event.Time) {
+		return nil
+	}
+	// An empty twin needs no build, and one beside the stream would get in the way of its first inserts.
+	if full, err := collection.twin().HoldsDocuments(ctx, c.Target); err != nil || full {
+		return err
+	}
+	collection.IndexesPending = false
+	return c.BuildIndexes(ctx, collection)
 }
 
 // modify passes a collMod on, except for what is suspended.
@@ -186,7 +218,7 @@ func (c *Catalog) modify(ctx context.Context, changes Spec, collection *Collecti
 			collection.Options = collection.Options.Without(option)
 		}
 	}
-	passed := changes.Without("index", "expireAfterSeconds").fields()
+	passed := changes.Without("index", "expireAfterSeconds", "collation").fields()
 	if len(passed) == 0 {
 		return nil
 	}

@@ -12,6 +12,7 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/sharding"
 )
 
 const parallelListings = 8
@@ -114,23 +115,46 @@ func (c *Catalog) Describe(ctx context.Context, collection *Collection) error {
 			}
 		}
 		listed, err := Lookup(ctx, c.Source, ns)
-		if err == nil && !collection.IsView() && (listed == nil || listed.UUID != collection.Source) {
+		isIt := func() bool {
+			return listed != nil && (listed.UUID == collection.Source || slices.Contains(collection.Former, listed.UUID))
+		}
+		if err == nil && !collection.IsView() && !isIt() {
 			listed, err = lookup(ctx, c.Source, ns.DB, bson.M{"info.uuid": collection.Source.Binary()})
 		}
 		switch {
 		case err != nil:
 			return fmt.Errorf("describe %s: %w", ns, err)
-		case listed == nil || listed.UUID != collection.Source:
+		case !isIt():
 			collection.Described, collection.Gone = true, true
 			return nil
 		case listed.Namespace == ns:
 			described.Described, described.Gone, described.Options = true, false, listed.Options
+			described.Readable = listed.UUID
 			described.judge()
 			*collection = described
 			return nil
 		}
 		ns = listed.Namespace
 	}
+}
+
+// FindAgain says whether a collection that was found gone is there after all: its drop may have been
+// rolled back, or on a sharded source it may have changed its UUID. It must then be described again.
+func (c *Catalog) FindAgain(ctx context.Context, collection *Collection) (bool, error) {
+	again := *collection
+	if err := c.Describe(ctx, &again); err != nil || !again.Gone {
+		collection.Described = false
+		return true, err
+	}
+	if !c.Source.Info().Sharded || collection.IsView() {
+		return false, nil
+	}
+	namesake, err := Lookup(ctx, c.Source, collection.Namespace)
+	if err != nil || namesake == nil || namesake.UUID == NoUUID || c.WithUUID(namesake.Namespace, namesake.UUID) != nil {
+		return false, err
+	}
+	collection.rebind(namesake.UUID)
+	return true, nil
 }
 
 func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into *Collection) error {
@@ -143,7 +167,11 @@ func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into
 	if cluster.HasCode(err, cluster.NamespaceNotFound, notOnViews) {
 		return nil // The lookup that follows finds where it went.
 	}
-	into.Indexes = indexes
+	if err != nil {
+		return err
+	}
+	sharded, err := sharding.Read(ctx, c.Source, ns)
+	into.Indexes, into.ShardKey, into.UniqueKey = indexes, Spec(sharded.Key), sharded.Unique
 	into.Size, _ = stats.Lookup("size").AsInt64OK()
 	var counted bool
 	if into.Count, counted = stats.Lookup("count").AsInt64OK(); !counted {

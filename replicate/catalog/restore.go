@@ -14,13 +14,13 @@ import (
 
 // NeedsRestoring says that finalize has work to do on the twin.
 func (c *Collection) NeedsRestoring() bool {
-	return c.Created && (c.IndexesPending || c.Options.Has("expireAfterSeconds") ||
+	return c.Created && (c.IndexesPending || c.TwinKey != nil || c.Options.Has("expireAfterSeconds") ||
 		slices.ContainsFunc(c.Indexes, func(index Spec) bool { return !sameIndex(index, suspended(index)) }))
 }
 
 // Restore gives the twin the source's unique and TTL behaviour, and any index that it lacks.
 // What the server refuses goes into Unrestored.
-func (c *Catalog) Restore(ctx context.Context, collection *Collection) error {
+func (c *Catalog) Restore(ctx context.Context, collection *Collection, withSource bool) error {
 	collection.Unrestored, collection.IndexesPending = nil, false
 	attempt := func(name, keys string, err error) error {
 		if err == nil || cluster.Transient(err) || errors.Is(err, lease.ErrDeposed) || errors.Is(err, lease.ErrDeadline) {
@@ -39,6 +39,12 @@ func (c *Catalog) Restore(ctx context.Context, collection *Collection) error {
 			err = c.restoreIndex(ctx, collection, named(have, index.Name()), index)
 		}
 		if err := attempt(index.Name(), change.Describe(index.Get("key")), err); err != nil {
+			return err
+		}
+	}
+	if withSource && collection.TwinKey != nil {
+		key := change.Describe(collection.TwinKey.value())
+		if err := attempt("(shard key and zones)", key, c.ReconcileLayout(ctx, collection)); err != nil {
 			return err
 		}
 	}

@@ -17,6 +17,9 @@ import (
 // ErrDrift means that the target is not as pcsm left it.
 var ErrDrift = errors.New("the target has drifted, because something else wrote to it; run `pcsm repair`")
 
+// ErrTwinGone is the drift of a whole collection.
+var ErrTwinGone = fmt.Errorf("it was dropped or renamed: %w", ErrDrift)
+
 // openCap is the size of a capped collection while it is cloned: a source can be over its cap.
 const openCap = 1 << 49
 
@@ -75,6 +78,7 @@ func (c *Catalog) Create(ctx context.Context, collection *Collection, toClone bo
 		return fmt.Errorf("it vanished as it was created: %w", ErrDrift)
 	}
 	collection.Created, collection.Target, collection.Stale, collection.Replaces = true, created.UUID, false, false
+	collection.TwinKey, collection.FirstKey, collection.Unarranged = nil, nil, toClone && c.WantedKey(collection) != nil
 	if collection.TimeSeries() {
 		// Newer servers add an index by themselves, which the source may not have.
 		return c.alter(ctx, collection.DB, cluster.Command("dropIndexes", collection.Name).With(bson.M{"index": "*"}))
@@ -82,7 +86,16 @@ func (c *Catalog) Create(ctx context.Context, collection *Collection, toClone bo
 	return nil
 }
 
-// CloseCap gives a cloned capped collection the source's limits.
+// OpenCap keeps a capped twin from evicting anything until CloseCap.
+func (c *Catalog) OpenCap(ctx context.Context, collection *Collection) error {
+	fields := bson.M{"cappedSize": int64(openCap)}
+	if collection.Options.Has("max") {
+		fields["cappedMax"] = 0
+	}
+	return c.collMod(ctx, collection, fields)
+}
+
+// CloseCap gives a capped twin the source's limits. It evicts nothing before its next insert.
 func (c *Catalog) CloseCap(ctx context.Context, collection *Collection) error {
 	limits := collection.Options.fields()
 	fields := bson.M{"cappedSize": limits["size"]}
@@ -129,7 +142,7 @@ func (c *Catalog) Drop(ctx context.Context, collection *Collection) error {
 	if err == nil && twin != nil && twin.UUID == collection.Target {
 		err = c.DropListed(ctx, *twin)
 	}
-	collection.Created, collection.IndexesPending = false, false
+	collection.Created, collection.IndexesPending, collection.TwinKey = false, false, nil
 	return err
 }
 
@@ -155,6 +168,11 @@ func (c *Catalog) Compare(ctx context.Context, collection *Collection, twin List
 	if collection.IsView() || twin.UUID == NoUUID {
 		return found, nil
 	}
+	if err := c.compareKey(ctx, collection, final); errors.Is(err, errOtherKey) {
+		found = append(found, err.Error())
+	} else if err != nil {
+		return nil, err
+	}
 	have, _, err := listIndexes(ctx, c.Target, twin.Namespace)
 	wanted := collection.wantedIndexes(final)
 	for _, want := range wanted {
@@ -165,7 +183,7 @@ func (c *Catalog) Compare(ctx context.Context, collection *Collection, twin List
 		}
 	}
 	for _, index := range have {
-		if named(wanted, index.Name()) == nil {
+		if named(wanted, index.Name()) == nil && !collection.servesOnlyTwinKey(index) {
 			found = append(found, "index "+index.Name()+" is extra")
 		}
 	}
@@ -179,6 +197,11 @@ func optionDifferences(collection *Collection, twin Listed, final bool) []string
 // Mend gives the twin the source's options, and drops the indexes that it should not have.
 // It returns false if that takes a new collection.
 func (c *Catalog) Mend(ctx context.Context, collection *Collection, twin Listed) (bool, error) {
+	if err := c.compareKey(ctx, collection, false); errors.Is(err, errOtherKey) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
 	wanted, fields := collection.Options.fields(), bson.M{}
 	for _, name := range optionDifferences(collection, twin, false) {
 		switch {
@@ -206,7 +229,7 @@ func (c *Catalog) Mend(ctx context.Context, collection *Collection, twin Listed)
 	}
 	indexes := collection.wantedIndexes(false)
 	for _, index := range have {
-		if !slices.ContainsFunc(indexes, func(want Spec) bool { return sameIndex(index, want) }) {
+		if !collection.servesOnlyTwinKey(index) && !slices.ContainsFunc(indexes, func(want Spec) bool { return sameIndex(index, want) }) {
 			if err := c.dropIndex(ctx, collection, index.Name()); err != nil {
 				return false, err
 			}

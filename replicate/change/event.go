@@ -38,19 +38,6 @@ func UUIDOf(value bson.RawValue) (uuid UUID) {
 	return uuid
 }
 
-// Token is a resume token's hexadecimal text, which sorts in the stream's order.
-type Token string
-
-// Time is the cluster time with which every token begins.
-func (t Token) Time() (bson.Timestamp, error) {
-	const timestampTag = "82"
-	if len(t) < 18 || t[:2] != timestampTag {
-		return bson.Timestamp{}, fmt.Errorf("the resume token %q is of an unknown form", t)
-	}
-	bits, err := strconv.ParseUint(string(t[2:18]), 16, 64)
-	return bson.Timestamp{T: uint32(bits >> 32), I: uint32(bits)}, err
-}
-
 // Event is one change on the source.
 type Event struct {
 	Raw   bson.Raw
@@ -62,6 +49,9 @@ type Event struct {
 	Key bson.Raw
 	// Body is the whole document of an insert or replace, and the diff of an update.
 	Body bson.Raw
+	// Session and Transaction name the source's transaction. Outside one, Session is nil.
+	Session     bson.Raw
+	Transaction int64
 }
 
 // Parse reads an event of a stream opened with showRawUpdateDescription.
@@ -70,9 +60,7 @@ func Parse(raw bson.Raw) (Event, error) {
 	for name, value := range Fields(raw) {
 		switch name {
 		case "_id":
-			if token, ok := value.DocumentOK(); ok {
-				e.Token = Token(text(token.Lookup("_data")))
-			}
+			e.Token = TokenOf(document(value))
 		case "operationType":
 			e.Kind = kindOf(text(value))
 		case "clusterTime":
@@ -80,6 +68,10 @@ func Parse(raw bson.Raw) (Event, error) {
 		case "collectionUUID":
 			_, uuid, _ := value.BinaryOK()
 			copy(e.UUID[:], uuid)
+		case "lsid":
+			e.Session = document(value)
+		case "txnNumber":
+			e.Transaction, _ = value.Int64OK()
 		case "documentKey":
 			e.Key = document(value)
 		case "fullDocument":

@@ -14,6 +14,8 @@ type Op struct {
 	Existed bool
 	// Removed says that it was deleted at some point in the batch.
 	Removed bool
+	// InTransaction says that a transaction of the source wrote it.
+	InTransaction bool
 	// Document is its last full version, if the batch has one since any delete.
 	Document bson.Raw
 	// Diffs come after Document, in order.
@@ -39,6 +41,7 @@ func Fold(events []*Event) []Op {
 			index[view(event.Key)] = at
 		}
 		op := &ops[at]
+		op.InTransaction = op.InTransaction || event.Session != nil
 		switch event.Kind {
 		case Insert, Replace:
 			op.Document, op.Diffs = event.Body, nil

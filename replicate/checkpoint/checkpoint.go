@@ -30,6 +30,10 @@ type Checkpoint struct {
 	// Unsettled is a time up to which copied documents may be ahead of the stream,
 	// because they could not be read at an exact snapshot.
 	Unsettled bson.Timestamp
+	// Reach is an event before which no batch may end.
+	Reach change.Token
+	// Quiet says that a sharded source had stopped writing where the lanes stand.
+	Quiet bool
 	// Behind is how many seconds the lanes were behind the source at SavedAt.
 	Behind           int64
 	SavedAt          time.Time
@@ -89,6 +93,7 @@ type slot struct {
 	Lane             lane           `bson:"lane"`
 	Progress         Progress       `bson:"progress"`
 	Capped           Capped         `bson:"capped"`
+	Reach            change.Token   `bson:"reach"`
 	Counts           Counts         `bson:"counts"`
 	Verified         Tally          `bson:"verified"`
 	Repaired         Tally          `bson:"repaired"`
@@ -106,10 +111,12 @@ func Load(ctx context.Context, state *mongo.Database) (*Checkpoint, error) {
 	}
 	control := slots[Control]
 	c := &Checkpoint{
-		Progress: control.Progress, Capped: control.Capped,
+		Progress: control.Progress, Capped: control.Capped, Reach: control.Reach,
 		LastSuccess: control.LastSuccess, OldestOplogEntry: control.OldestOplogEntry,
 	}
-	c.Lanes, c.Behind = mergeLanes(slots)
+	var newest lane
+	c.Lanes, newest = mergeLanes(slots)
+	c.Behind, c.Quiet = newest.Behind, newest.Quiet
 	for _, s := range slots {
 		c.Counts.EventsRead += s.Counts.EventsRead
 		c.Counts.EventsApplied += s.Counts.EventsApplied

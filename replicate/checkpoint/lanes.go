@@ -33,6 +33,7 @@ type lane struct {
 	Base   stream.Position `bson:"base"`
 	At     stream.Position `bson:"at"`
 	Behind int64           `bson:"behind"`
+	Quiet  bool            `bson:"quiet"`
 }
 
 // Together says that all lanes stand at one position.
@@ -60,19 +61,19 @@ func (l *Lanes) Begin(from stream.Position, count int) {
 func (l *Lanes) Advance(n int, batch stream.Batch, read, applied int) lease.Update {
 	l.At[n] = batch.End
 	return lease.Update{
-		Set: bson.M{"lane": lane{Epoch: l.Epoch, Count: len(l.At), Base: l.Base, At: batch.End, Behind: batch.Behind}},
+		Set: bson.M{"lane": lane{Epoch: l.Epoch, Count: len(l.At), Base: l.Base, At: batch.End, Behind: batch.Behind, Quiet: batch.Quiet}},
 		Inc: bson.M{"counts.eventsRead": int64(read), "counts.eventsApplied": int64(applied)},
 		Now: bson.M{"savedAt": true},
 	}
 }
 
-func mergeLanes(slots []slot) (lanes Lanes, behind int64) {
-	newest := slices.MaxFunc(slots, func(a, b slot) int { return int(a.Lane.Epoch - b.Lane.Epoch) }).Lane
+func mergeLanes(slots []slot) (lanes Lanes, newest lane) {
+	newest = slices.MaxFunc(slots, func(a, b slot) int { return int(a.Lane.Epoch - b.Lane.Epoch) }).Lane
 	lanes = Lanes{Epoch: newest.Epoch, Base: newest.Base, At: slices.Repeat([]stream.Position{newest.Base}, newest.Count)}
 	for n := range lanes.At {
 		if own := slots[n].Lane; own.Epoch == newest.Epoch {
 			lanes.At[n] = own.At
 		}
 	}
-	return lanes, newest.Behind
+	return lanes, newest
 }

@@ -38,11 +38,14 @@ func Latest(a, b bson.Timestamp) bson.Timestamp {
 // where the user may; otherwise an idle server writes one every ten seconds.
 func (c *Cluster) Now(ctx context.Context) (bson.Timestamp, error) {
 	if c.WritesNotes() {
-		reply, err := c.Run(ctx, "admin", Command("appendOplogNote", 1).With(bson.M{"data": bson.M{"msg": "pcsm"}}).Durable())
+		command := Command("appendOplogNote", 1).With(bson.M{"data": bson.M{"msg": "pcsm"}}).Durable()
+		reply, err := c.Run(ctx, "admin", command)
+		if err == nil && c.Info().Sharded {
+			// The first notes bear each shard's own time. The second ones follow the latest of those.
+			_, err = c.Run(ctx, "admin", command)
+		}
 		if err == nil {
-			note := operationTime(reply)
-			c.lastNote.Store(&note)
-			return JustBefore(note), nil
+			return JustBefore(operationTime(reply)), nil
 		}
 		if Transient(err) {
 			return bson.Timestamp{}, err
@@ -52,24 +55,24 @@ func (c *Cluster) Now(ctx context.Context) (bson.Timestamp, error) {
 	return c.LastWrite(ctx)
 }
 
-// IsLastNote says that the oplog entry at t is the latest no-op of this client.
-func (c *Cluster) IsLastNote(t bson.Timestamp) bool {
-	note := c.lastNote.Load()
-	return note != nil && note.Equal(t)
-}
-
 // WritesNotes is true until the cluster has refused a no-op.
 func (c *Cluster) WritesNotes() bool { return !c.notesRefused.Load() }
 
 // LastWrite returns the time of the newest oplog entry, and writes nothing.
 func (c *Cluster) LastWrite(ctx context.Context) (bson.Timestamp, error) {
-	// Unlike hello, this makes a mongos hear from its shards.
-	command := Command("hello", 1)
 	if c.Info().Sharded {
-		command = Command("listDatabases", 1).With(bson.M{"nameOnly": false})
+		// Unlike hello, this makes a mongos hear from its shards.
+		reply, err := c.Run(ctx, "admin", Command("listDatabases", 1).With(bson.M{"nameOnly": true}))
+		return TimeOf(reply), err
 	}
-	reply, err := c.Run(ctx, "admin", command)
+	reply, err := c.Run(ctx, "admin", Command("hello", 1))
 	return operationTime(reply), err
+}
+
+// TimeOf is the cluster time of a reply or of a session.
+func TimeOf(holder bson.Raw) bson.Timestamp {
+	t, i, _ := holder.Lookup("$clusterTime", "clusterTime").TimestampOK()
+	return bson.Timestamp{T: t, I: i}
 }
 
 func operationTime(reply bson.Raw) bson.Timestamp {

@@ -34,7 +34,6 @@ type Cluster struct {
 
 	info         atomic.Pointer[Info]
 	notesRefused atomic.Bool
-	lastNote     atomic.Pointer[bson.Timestamp]
 }
 
 // Connect checks uri and returns a client that dials in the background.

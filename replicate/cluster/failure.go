@@ -37,6 +37,12 @@ const (
 // ErrUnavailable marks a condition that passes by itself, where the driver has no error for it.
 var ErrUnavailable = errors.New("not available for now")
 
+// Unavailable is ErrUnavailable in other words.
+type Unavailable string
+
+func (u Unavailable) Error() string { return string(u) }
+func (u Unavailable) Unwrap() error { return ErrUnavailable }
+
 // HasCode says whether a server answered with one of the codes.
 func HasCode(err error, codes ...int) bool {
 	var server mongo.ServerError
@@ -62,28 +68,35 @@ func Transient(err error) bool {
 	if Denied(err) {
 		return false
 	}
-	var (
-		network    net.Error
-		connection topology.ConnectionError
-		selection  topology.ServerSelectionError
-		labeled    mongo.LabeledError
-		raw        driver.Error
-		write      mongo.WriteException
-		bulk       mongo.BulkWriteException
-	)
-	switch {
-	case errors.Is(err, ErrUnavailable), errors.Is(err, context.Canceled), errors.Is(err, io.EOF),
-		errors.Is(err, mongo.ErrClientDisconnected), mongo.IsTimeout(err), mongo.IsNetworkError(err),
-		errors.As(err, &network), errors.As(err, &connection), errors.As(err, &selection), TooLargeForCache(err):
-		return true
-	case errors.As(err, &write) && write.WriteConcernError != nil, errors.As(err, &bulk) && bulk.WriteConcernError != nil:
-		return true
-	case errors.As(err, &raw) && raw.NetworkError():
-		return true
-	case errors.As(err, &labeled) && slices.ContainsFunc(transientLabels, labeled.HasErrorLabel):
-		return true
-	}
-	return HasCode(err, transientCodes...)
+	return errors.Is(err, ErrUnavailable) || errors.Is(err, context.Canceled) || mongo.IsTimeout(err) ||
+		disconnected(err) || unacknowledged(err) || labeledTransient(err) || TooLargeForCache(err) || HasCode(err, transientCodes...)
+}
+
+func wraps[T error](err error) bool {
+	_, found := errors.AsType[T](err)
+	return found
+}
+
+func disconnected(err error) bool {
+	// One operation's lost connection clears the pool, which fails the others with an error that wraps nothing.
+	var cleared driver.RetryablePoolError
+	raw, _ := errors.AsType[driver.Error](err)
+	return mongo.IsNetworkError(err) || raw.NetworkError() || errors.As(err, &cleared) ||
+		errors.Is(err, io.EOF) || errors.Is(err, mongo.ErrClientDisconnected) || errors.Is(err, topology.ErrServerClosed) ||
+		wraps[net.Error](err) || wraps[topology.ConnectionError](err) || wraps[topology.ServerSelectionError](err) || wraps[topology.PoolError](err)
+}
+
+// unacknowledged says that a write was made, but that a majority may not have it.
+func unacknowledged(err error) bool {
+	write, _ := errors.AsType[mongo.WriteException](err)
+	bulk, _ := errors.AsType[mongo.BulkWriteException](err)
+	raw, _ := errors.AsType[driver.WriteCommandError](err)
+	return write.WriteConcernError != nil || bulk.WriteConcernError != nil || raw.WriteConcernError != nil
+}
+
+func labeledTransient(err error) bool {
+	labeled, found := errors.AsType[mongo.LabeledError](err)
+	return found && slices.ContainsFunc(transientLabels, labeled.HasErrorLabel)
 }
 
 var transientLabels = []string{

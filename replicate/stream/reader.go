@@ -2,7 +2,9 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +27,9 @@ const (
 	hurriedNoteGap = 100 * time.Millisecond
 	idleNoteGap    = time.Second
 )
+
+// errReopen asks for a new cursor: an open one hears of its shards' no-ops only once a second.
+var errReopen = errors.New("reopen the stream")
 
 // reply is one answer of the server.
 type reply struct {
@@ -61,7 +66,7 @@ func (r *reader) command() cluster.Doc {
 		options["showMigrationEvents"] = true
 	}
 	if r.complete.Token != "" {
-		options["resumeAfter"] = bson.M{"_data": r.complete.Token}
+		options["resumeAfter"] = r.complete.Token.Document()
 	} else {
 		options["startAtOperationTime"] = cluster.JustAfter(r.complete.Through)
 	}
@@ -80,6 +85,9 @@ func (r *reader) command() cluster.Doc {
 
 func (r *reader) run(ctx context.Context) {
 	err := r.read(ctx)
+	for errors.Is(err, errReopen) {
+		err = r.read(ctx)
+	}
 	if cluster.HasCode(err, cluster.ChangeStreamHistoryLost) {
 		err = fmt.Errorf("the source's oplog has rolled past the checkpoint at %s, so changes are lost; "+
 			"run `pcsm repair` to resume without copying everything again", r.complete)
@@ -110,8 +118,7 @@ func (r *reader) read(ctx context.Context) error {
 		if cursor.Exhausted() {
 			return fmt.Errorf("the source closed the cursor: %w", cluster.ErrUnavailable)
 		}
-		next := reply{received: time.Now()}
-		next.sourceTime, _, _ = session.ClusterTime().Lookup("$clusterTime", "clusterTime").TimestampOK()
+		next := reply{received: time.Now(), sourceTime: cluster.TimeOf(session.ClusterTime()).T}
 		if next.events, err = r.parse(docs); err != nil {
 			return err
 		}
@@ -124,8 +131,12 @@ func (r *reader) read(ctx context.Context) error {
 			return ctx.Err()
 		}
 		if len(docs) == 0 {
-			if err := r.nudge(ctx); err != nil {
+			nudged, err := r.nudge(ctx)
+			if err != nil {
 				return err
+			}
+			if nudged && next.end != nil && r.hurried() && r.source.Info().Sharded {
+				return errReopen
 			}
 		}
 		cursor.Fit(docs, replyBytes, replyEvents)
@@ -167,8 +178,7 @@ func (r *reader) concernsSelection(event *change.Event) bool {
 
 // endOf judges a post-batch token. One at time T can have events of T still to come.
 func (r *reader) endOf(postBatch bson.Raw, empty bool) (*Position, error) {
-	text, _ := postBatch.Lookup("_data").StringValueOK()
-	token := change.Token(text)
+	token := change.Token(strings.Clone(string(change.TokenOf(postBatch))))
 	at, err := token.Time()
 	if err != nil {
 		return nil, err
@@ -197,22 +207,24 @@ func (r *reader) hurried() bool {
 
 // patience is short when the server has something to say that would not wake it: that it has nothing more.
 func (r *reader) patience(unconfirmed bool) time.Duration {
+	if r.source.Info().Sharded {
+		return idleWait / 5
+	}
 	if unconfirmed && !r.lastEvent.IsZero() || r.hurried() && r.source.WritesNotes() {
 		return briefWait
 	}
 	return idleWait
 }
 
-// nudge writes a no-op where only that can prove the stream complete.
-func (r *reader) nudge(ctx context.Context) error {
-	at, _ := r.complete.Token.Time()
-	unproven := at.After(r.complete.Through) && !r.source.IsLastNote(at) || r.source.Info().Sharded
+// nudge writes a no-op, without which an idle stream cannot be proved complete.
+func (r *reader) nudge(ctx context.Context) (bool, error) {
 	waited := time.Since(r.lastNote)
-	due := r.hurried() && waited > hurriedNoteGap || unproven && waited > idleNoteGap
+	// mongos holds one shard's events back until every other has written something later.
+	due := (r.hurried() || r.source.Info().Sharded) && waited > hurriedNoteGap || waited > idleNoteGap
 	if !due || !r.source.WritesNotes() {
-		return nil
+		return false, nil
 	}
 	r.lastNote = time.Now()
 	_, err := r.source.Now(ctx)
-	return err
+	return true, err
 }

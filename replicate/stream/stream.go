@@ -40,6 +40,8 @@ type Batch struct {
 	End    Position
 	// Behind is how many seconds End was behind the source.
 	Behind int64
+	// Quiet is for the caller to set: the source had no transaction under way at End.
+	Quiet bool
 }
 
 // IsSchema says that the batch is one schema event.

@@ -57,13 +57,25 @@ func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection) (
 		return nil, false, nil, err
 	}
 	fields := bson.M{
-		"collectionUUID": collection.Source.Binary(), "readConcern": bson.M{"level": "majority", "afterClusterTime": p.at},
+		"collectionUUID": collection.Readable.Binary(), "readConcern": bson.M{"level": "majority", "afterClusterTime": p.at},
 		"hint": bson.M{"$natural": 1}, "batchSize": min(p.Pace.Documents(), 4*p.stepDocuments(collection)),
 	}
-	if anchor != nil {
+	command := cluster.Command("find", collection.Name)
+	switch {
+	case anchor == nil:
+	case p.source.Info().Sharded:
+		// mongos cannot seek to a record, so the shard scans up to it.
+		command, fields["cursor"] = cluster.Command("aggregate", collection.Name), bson.M{"batchSize": fields["batchSize"]}
+		delete(fields, "batchSize")
+		fields["pipeline"] = []bson.M{
+			{"$replaceWith": bson.M{"record": bson.M{"$meta": "recordId"}, "doc": "$$ROOT"}},
+			{"$match": bson.M{"record": bson.M{"$gt": anchor.Lookup("$recordId")}}},
+			{"$replaceWith": "$doc"},
+		}
+	default:
 		fields["$_requestResumeToken"], fields["$_resumeAfter"] = true, bson.M{"$recordId": anchor.Lookup("$recordId")}
 	}
-	cursor, err := p.source.Open(ctx, collection.DB, cluster.Command("find", collection.Name).With(fields))
+	cursor, err := p.source.Open(ctx, collection.DB, command.With(fields))
 	if err != nil {
 		return nil, false, nil, fromSource(err)
 	}
@@ -103,7 +115,7 @@ func (p *pass) lastCopied(ctx context.Context, collection *catalog.Collection) (
 			ids[n] = key.Lookup("_id")
 		}
 		found, err := p.source.All(ctx, collection.DB, cluster.Command("find", collection.Name).With(withRecordIDs).With(bson.M{
-			"collectionUUID": collection.Source.Binary(), "filter": bson.M{"_id": bson.M{"$in": ids}},
+			"collectionUUID": collection.Readable.Binary(), "filter": bson.M{"_id": bson.M{"$in": ids}},
 		}))
 		if err != nil {
 			return nil, fromSource(err)
@@ -128,7 +140,7 @@ func (s *step) compareOrder(ctx context.Context) error {
 	var orders [2][]bson.Raw
 	var sides = [2]*cluster.Cluster{s.source, s.target}
 	seen := map[string]int{}
-	for n, uuid := range [2]change.UUID{s.collection.Source, s.collection.Target} {
+	for n, uuid := range [2]change.UUID{s.collection.Readable, s.collection.Target} {
 		find := findRange(s.collection, uuid, s.task.Min, nil, len(s.docs)+1).With(withRecordIDs).With(bson.M{"limit": len(s.docs) + 1})
 		order, err := sides[n].All(ctx, s.collection.DB, find)
 		if err != nil {

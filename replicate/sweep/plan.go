@@ -6,6 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"pcsm/lease"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
@@ -32,12 +33,12 @@ func (p *pass) plan(ctx context.Context, slot int, task *Task, collection *catal
 	case collection.Gone:
 		edit, err = p.bury(ctx, task, collection, &tally)
 	case collection.Skipped == "":
-		ranges, err = p.prepare(ctx, task, collection, &tally)
+		ranges, err = p.prepare(ctx, slot, task, collection, &tally)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if task.Action == Verify && !collection.Created && collection.Skipped == "" {
+	if task.Action == Verify && !collection.Created && !collection.Gone && collection.Skipped == "" {
 		edit = catalog.Edit{Removed: []*catalog.Collection{collection}} // Repair finds it again.
 	}
 	return ranges, p.commit(ctx, slot, p.record(task.Action, &tally, bson.Timestamp{}), func(ctx context.Context) error {
@@ -57,10 +58,7 @@ func (p *pass) plan(ctx context.Context, slot int, task *Task, collection *catal
 
 // bury deals with a collection that the source no longer has, though no event has said so.
 func (p *pass) bury(ctx context.Context, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) (catalog.Edit, error) {
-	// The drop that was seen may have been rolled back.
-	again := *collection
-	if err := p.Catalog.Describe(ctx, &again); err != nil || !again.Gone {
-		collection.Described = false
+	if found, err := p.Catalog.FindAgain(ctx, collection); err != nil || found {
 		return catalog.Edit{Changed: []*catalog.Collection{collection}}, err
 	}
 	edit := catalog.Edit{Removed: []*catalog.Collection{collection}}
@@ -73,15 +71,15 @@ func (p *pass) bury(ctx context.Context, task *Task, collection *catalog.Collect
 	return edit, p.Catalog.Drop(ctx, collection)
 }
 
-func (p *pass) prepare(ctx context.Context, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) ([]*Task, error) {
+func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) ([]*Task, error) {
 	// The source is asked first: it may say to come back later, and then nothing must have changed.
 	bounds, err := p.split(ctx, collection)
 	if err != nil {
 		return nil, err
 	}
 	action := task.Action
-	usable := false
-	if action != Clone {
+	usable := collection.Created && collection.Unarranged
+	if action != Clone && !usable {
 		if usable, err = p.inspect(ctx, action, collection, tally); err != nil || !usable && action == Verify {
 			return nil, err
 		}
@@ -93,6 +91,19 @@ func (p *pass) prepare(ctx context.Context, task *Task, collection *catalog.Coll
 		if collection.Capped() {
 			action, bounds = Clone, nil
 		}
+	}
+	if collection.Unarranged {
+		// Spreading may take more than one invocation, and must then find the same twin.
+		err := p.commit(ctx, slot, lease.Update{}, func(ctx context.Context) error {
+			return p.Catalog.Save(ctx, catalog.Edit{Changed: []*catalog.Collection{collection}})
+		})
+		if err == nil {
+			err = p.Catalog.Arrange(ctx, collection)
+		}
+		if err != nil {
+			return nil, err
+		}
+		collection.Unarranged = false
 	}
 	if collection.IsView() {
 		return nil, nil
@@ -164,7 +175,7 @@ func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]b
 		return nil, nil
 	}
 	samples, err := p.source.All(ctx, collection.DB, cluster.Command("aggregate", collection.Name).With(bson.M{
-		"collectionUUID": collection.Source.Binary(), "cursor": bson.M{},
+		"collectionUUID": collection.Readable.Binary(), "cursor": bson.M{},
 		"pipeline": []bson.M{
 			{"$sample": bson.M{"size": min(count*samplesPerRange, collection.Count/documentsPerSample)}},
 			{"$group": bson.M{"_id": "$_id"}},

@@ -10,7 +10,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -55,6 +57,10 @@ type pass struct {
 	slots  chan int
 	memory *semaphore.Weighted
 	steps  atomic.Int64
+
+	// moved are the collections that a sharded source no longer has under the UUID that it last showed.
+	moved []*catalog.Collection
+	mutex sync.Mutex
 }
 
 // Run works at the cluster time at, until pause ends or nothing more can be done at that time.
@@ -69,15 +75,16 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	for slot := range workers {
 		p.slots <- slot
 	}
-	var undescribed []*catalog.Collection
+	undescribed, buried := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
 	var ready []*Task
 	for _, task := range s.Tasks.all() {
 		collection := s.Catalog.Get(task.Collection)
 		switch {
 		case task.Action == Verify && s.Tasks.Writing(task.Collection):
-		case !task.Planned && !collection.Described:
-			undescribed = append(undescribed, collection)
-		case task.Planned || s.Final || !collection.SettlesAt.After(at):
+		case !collection.Described:
+			undescribed[collection] = true
+		case (s.Final || !collection.SettlesAt.After(at)) && !buried[collection]:
+			buried[collection] = collection.Gone
 			ready = append(ready, task)
 		}
 	}
@@ -87,13 +94,16 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	})
 	p.group, ctx = errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, stop)
-	for some := range slices.Chunk(undescribed, min(describedPerStep, 1+len(undescribed)/workers)) {
+	for some := range slices.Chunk(slices.Collect(maps.Keys(undescribed)), min(describedPerStep, 1+len(undescribed)/workers)) {
 		p.start(func(slot int) error { return p.describe(ctx, slot, some) })
 	}
 	for _, task := range ready {
 		p.start(func(slot int) error { return p.work(ctx, slot, task) })
 	}
 	err := p.group.Wait()
+	for _, collection := range p.moved {
+		collection.Described = false
+	}
 	return p.steps.Load() > 0, err
 }
 
@@ -142,6 +152,11 @@ func (p *pass) work(ctx context.Context, slot int, task *Task) error {
 	err := p.workOn(ctx, slot, task, collection)
 	if later, ok := err.(needsLaterTime); ok { //nolint:errorlint // Only an unwrapped one is known to have written nothing.
 		p.Log.Debug("will read again at a later time", "namespace", collection.String(), "reason", later.error)
+		if p.source.Info().Sharded && cluster.HasCode(later.error, cluster.CollectionUUIDMismatch) {
+			p.mutex.Lock()
+			defer p.mutex.Unlock()
+			p.moved = append(p.moved, collection)
+		}
 		return nil
 	}
 	if err != nil {
@@ -151,7 +166,7 @@ func (p *pass) work(ctx context.Context, slot int, task *Task) error {
 }
 
 func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
-	if !task.Planned {
+	if !task.Planned || collection.Gone {
 		ranges, err := p.plan(ctx, slot, task, collection)
 		if err != nil || len(ranges) == 0 {
 			return err

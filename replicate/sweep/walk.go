@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"pcsm/replicate/apply"
@@ -27,7 +28,10 @@ func boundAt(doc bson.Raw) []byte {
 func findRange(collection *catalog.Collection, uuid change.UUID, from, to []byte, batch int) cluster.Doc {
 	byID := bson.M{"_id": 1}
 	fields := bson.M{"collectionUUID": uuid.Binary(), "hint": byID, "sort": byID, "batchSize": batch}
-	if from != nil {
+	if from != nil && to == nil && !collection.Clustered() {
+		// A min without a max would stop short of MaxKey.
+		fields["filter"] = bson.M{"$expr": bson.M{"$gte": bson.A{"$_id", bson.M{"$literal": bson.Raw(from).Lookup("_id")}}}}
+	} else if from != nil {
 		fields["min"] = bson.Raw(from)
 	}
 	if to != nil {
@@ -44,13 +48,18 @@ func (p *pass) exact(collection *catalog.Collection) bool {
 
 // walk takes a range step by step. A step ends before a document that has been read, where the next begins.
 func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
-	find := findRange(collection, collection.Source, task.Min, task.Max, p.stepDocuments(collection)+1)
+	find := findRange(collection, collection.Readable, task.Min, task.Max, p.stepDocuments(collection)+1)
 	if p.Final || collection.Capped() {
 		find = find.With(bson.M{"readConcern": bson.M{"level": "majority"}})
 	} else {
 		find = find.With(bson.M{"readConcern": bson.M{"level": "snapshot", "atClusterTime": p.at}})
 	}
-	cursor, err := p.source.Open(ctx, collection.DB, find)
+	session, err := p.source.Client.StartSession()
+	if err != nil {
+		return err
+	}
+	defer session.EndSession(ctx)
+	cursor, err := p.source.Open(mongo.NewSessionContext(ctx, session), collection.DB, find)
 	if err != nil {
 		return fromSource(err)
 	}
@@ -65,6 +74,9 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 		docs = append(docs, reply...)
 		for count := p.stepLength(docs, cursor.Exhausted()); count >= 0; count = p.stepLength(docs, cursor.Exhausted()) {
 			s := step{pass: p, slot: slot, task: task, collection: collection, docs: docs[:count]}
+			if p.source.Info().Sharded && !collection.Capped() {
+				s.unsettled = cluster.TimeOf(session.ClusterTime())
+			}
 			if count < len(docs) {
 				s.next = boundAt(docs[count])
 			}
@@ -79,19 +91,23 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 
 // stepLength says how many of docs make the next step, or -1 if more must be read first.
 func (p *pass) stepLength(docs []bson.Raw, last bool) int {
+	// Two shards can have one _id, and no bound lies between those.
+	parts := func(n int) bool { return n > 0 && !change.IDOf(docs[n]).Equal(change.IDOf(docs[n-1])) }
 	size := 0
 	for n, doc := range docs {
-		if size += len(doc); n > 0 && size > 2*p.stepBytes() {
+		if size += len(doc); size > 2*p.stepBytes() && parts(n) {
 			return n
 		}
 	}
-	switch {
-	case last:
+	if last {
 		return len(docs)
-	case len(docs) < 2:
-		return -1
 	}
-	return len(docs) - 1
+	for n := len(docs) - 1; n > 0; n-- {
+		if parts(n) {
+			return n
+		}
+	}
+	return -1
 }
 
 // step compares some consecutive documents of the source with the same span of the target.
@@ -103,6 +119,8 @@ type step struct {
 	docs       []bson.Raw
 	// next is where the following step begins, or nil at the end of the range.
 	next []byte
+	// unsettled is the time by which every transaction that docs show has had its events.
+	unsettled bson.Timestamp
 
 	tally checkpoint.Tally
 	// later is what has happened on the source since the pass's time, if its documents may show that.
@@ -131,15 +149,9 @@ func (s *step) run(ctx context.Context) (bool, error) {
 			return true, s.cloneAgain(ctx)
 		}
 	}
-	var unsettled bson.Timestamp
-	if !s.exact(s.collection) && s.task.Action != Verify && !s.collection.Capped() {
-		var err error
-		if unsettled, err = s.source.LastWrite(ctx); err != nil {
-			return false, err
-		}
-	}
 	s.tally.Documents, s.tally.Bytes = int64(len(s.docs)), int64(cluster.Size(s.docs))
-	err := s.commit(ctx, s.slot, s.record(s.task.Action, &s.tally, unsettled), func(ctx context.Context) error {
+	s.steps.Add(1)
+	err := apply.Commit(ctx, s.Held, s.slot, s.record(s.task.Action, &s.tally, s.unsettled), func(ctx context.Context) error {
 		if err := s.write(ctx); err != nil {
 			return err
 		}
@@ -168,7 +180,7 @@ func (s *step) compare(ctx context.Context) error {
 		return catalog.AsDrift(err)
 	}
 	defer cursor.Close()
-	index := newMatcher(s.docs)
+	index := newMatcher(s.docs, s.collection.ShardKey)
 	for more := true; more; more = !cursor.Exhausted() {
 		twins, err := cursor.Next(ctx)
 		if err != nil {
@@ -207,7 +219,7 @@ func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error
 	id := change.IDOf(doc)
 	if twin != nil {
 		if id = change.IDOf(twin); s.task.Action != Verify {
-			s.remove = append(s.remove, boundAt(twin))
+			s.remove = append(s.remove, apply.Filter(change.KeyOf(twin, s.collection.TwinKey), s.collection.TwinKey))
 		}
 	}
 	if excused, err := s.changedSince(ctx, id); err != nil || excused {
@@ -226,37 +238,4 @@ func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error
 	err := s.commit(ctx, s.slot, s.record(s.task.Action, &s.tally, bson.Timestamp{}), s.write)
 	s.tally, s.insert, s.remove = checkpoint.Tally{}, nil, nil
 	return err
-}
-
-// matcher pairs the target's documents with the source's. Both come in _id order, so it
-// needs its map only once they disagree.
-type matcher struct {
-	docs    []bson.Raw
-	matched []bool
-	next    int
-	byID    map[string]int
-}
-
-func newMatcher(docs []bson.Raw) *matcher {
-	return &matcher{docs: docs, matched: make([]bool, len(docs))}
-}
-
-func idText(id bsoncore.Value) string { return string(rune(id.Type)) + string(id.Data) }
-
-func (m *matcher) match(twin bson.Raw) bson.Raw {
-	at := m.next
-	if at == len(m.docs) || !bytes.Equal(m.docs[at], twin) {
-		if m.byID == nil {
-			m.byID = make(map[string]int, len(m.docs))
-			for n, doc := range m.docs {
-				m.byID[idText(change.IDOf(doc))] = n
-			}
-		}
-		var known bool
-		if at, known = m.byID[idText(change.IDOf(twin))]; !known {
-			return nil
-		}
-	}
-	m.matched[at], m.next = true, at+1
-	return m.docs[at]
 }

@@ -1,0 +1,102 @@
+package apply
+
+import (
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+)
+
+// Filter matches just the document with a key. The key lacks the fields that the document
+// lacks, so those that pattern has are matched as null.
+func Filter(key bson.Raw, pattern []byte) bson.Raw {
+	if len(pattern) == 0 && onlyID(key) {
+		return key
+	}
+	filter := bsoncore.NewDocumentBuilder().AppendValue("_id", change.IDOf(key))
+	for path, value := range change.Fields(key) {
+		if path != "_id" {
+			filter.StartDocument(path).AppendValue("$eq", value).FinishDocument()
+		}
+	}
+	for path := range change.Fields(pattern) {
+		if key.Lookup(path).IsZero() {
+			filter.AppendNull(path)
+		}
+	}
+	return bson.Raw(filter.Build())
+}
+
+func onlyID(key bson.Raw) bool {
+	return len(key) == len(change.IDOf(key).Data)+len("size\x00_id\x00\x00")
+}
+
+func (d *Destination) filter(key bson.Raw) bson.Raw {
+	switch {
+	case d.TwinKey != nil && d.follows:
+		return Filter(key, d.FirstKey)
+	case d.Trust == Exact && !onlyID(key):
+		return change.KeyOf(key, nil) // The twin has one document with this _id, and it is the right one.
+	}
+	return Filter(key, nil)
+}
+
+// inTheWay returns filters for whatever a twin of unknown contents may have in the place of a document to insert.
+func (d *Destination) inTheWay(op change.Op) []bson.Raw {
+	switch {
+	case !d.follows:
+		return []bson.Raw{change.KeyOf(op.Key, nil)}
+	case op.Document == nil:
+		return []bson.Raw{d.filter(op.Key)}
+	}
+	return []bson.Raw{d.filter(op.Key), d.filter(change.KeyOf(op.Document, d.TwinKey))}
+}
+
+func (d *Destination) moves(u update) bool {
+	for _, diff := range u.diffs {
+		if change.Touches(diff, d.TwinKey) {
+			return true
+		}
+	}
+	return false
+}
+
+// move applies updates that change the twin's shard key, which no batch of updates may:
+// it has the server work out each new document, and then deletes and inserts.
+func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates []update) error {
+	var filters, docs []bson.Raw
+	for _, u := range updates {
+		pipeline := []bson.M{{"$match": u.filter}}
+		for _, diff := range u.diffs {
+			entry := bson.D{{Key: "$v", Value: 2}, {Key: "diff", Value: diff}}
+			pipeline = append(pipeline, bson.M{"$_internalApplyOplogUpdate": bson.M{"oplogUpdate": entry}})
+		}
+		moved, err := target.All(ctx, d.DB, cluster.Command("aggregate", d.Name).With(bson.M{"pipeline": pipeline, "cursor": bson.M{}}))
+		if err != nil {
+			return err
+		}
+		if len(moved) > 0 {
+			filters, docs = append(filters, u.filter), append(docs, moved[0])
+		} else if d.Trust == Exact {
+			return &miss{verb: "update", collection: d.Collection, filters: []bson.Raw{u.filter}}
+		}
+	}
+	if _, err := Delete(ctx, target, d.Collection, filters); err != nil {
+		return err
+	}
+	return Insert(ctx, target, d.Collection, docs)
+}
+
+// Collision is an insert that met a document with its _id.
+type Collision struct {
+	Collection *catalog.Collection
+	// Detail is the server's message, which names the _id.
+	Detail string
+}
+
+func (c *Collision) Unwrap() error { return catalog.ErrDrift }
+func (c *Collision) Error() string { return c.Detail + ": " + catalog.ErrDrift.Error() }

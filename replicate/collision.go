@@ -1,0 +1,120 @@
+package replicate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/lease"
+	"pcsm/replicate/apply"
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/stream"
+	"pcsm/replicate/sweep"
+)
+
+// commitSpread is how many seconds apart the shards of one transaction are expected to commit, at most.
+const commitSpread = 60
+
+// awaitDeparture handles a batch that ended inside a move between shards, after its insert and
+// before its delete. It has the next attempt reach the delete, which then goes first.
+func (e *Engine) awaitDeparture(ctx context.Context, batch stream.Batch, failure error) error {
+	collision, collided := errors.AsType[*apply.Collision](failure)
+	if !collided || !e.Source.Info().Sharded {
+		return failure
+	}
+	arrivals := map[string][]*change.Event{}
+	for n := range batch.Events {
+		if event := &batch.Events[n]; event.Kind == change.Insert && event.Session != nil {
+			arrivals[string(event.ID().Data)] = append(arrivals[string(event.ID().Data)], event)
+		}
+	}
+	if len(arrivals) == 0 {
+		return failure
+	}
+	until, err := e.Source.Now(ctx)
+	if err != nil {
+		return err
+	}
+	if limit := (bson.Timestamp{T: batch.End.Through.T + commitSpread}); until.After(limit) {
+		until = limit
+	}
+	var reach change.Token
+	deletes := bson.M{"operationType": "delete", "ns.db": collision.Collection.DB, "ns.coll": collision.Collection.Name}
+	err = stream.Scan(ctx, e.Source, e.plan.Selection, deletes, batch.End.Through, until, func(event *change.Event) bool {
+		for _, arrival := range arrivals[string(event.ID().Data)] {
+			if event.Token > batch.End.Token && event.CompletesMove(arrival) {
+				reach = event.Token
+			}
+		}
+		return true
+	})
+	if err != nil || reach <= e.checkpoint.Reach {
+		return errors.Join(err, failure)
+	}
+	if err := e.Held.Commit(ctx, checkpoint.Control, lease.Update{Set: bson.M{"reach": reach}}, nil); err != nil {
+		return err
+	}
+	return fmt.Errorf("a document of %s is between two shards: %w", collision.Collection.Visible(), cluster.ErrUnavailable)
+}
+
+// diagnose tells drift from what sharding does by right, and readies the target for another attempt.
+func (e *Engine) diagnose(ctx context.Context, failure error) error {
+	collision, collided := errors.AsType[*apply.Collision](failure)
+	switch {
+	case collided && e.Source.Info().Sharded && collision.Collection.ShardKey != nil:
+		if err := e.catalog.Mirror(ctx, collision.Collection); err != nil {
+			return err
+		}
+		return fmt.Errorf("%s has one _id on two shards of the source, and the target would hold both in one place (%s); "+
+			"give each document its own _id, then run `pcsm repair`, as you should if something else wrote to the target",
+			collision.Collection.Visible(), collision.Detail)
+	case errors.Is(failure, catalog.ErrTwinGone) && e.Target.Info().Sharded:
+		if moved, err := e.adoptMovedTwins(ctx); err != nil || moved {
+			return errors.Join(err, fmt.Errorf("a collection has moved on the target: %w", cluster.ErrUnavailable))
+		}
+	}
+	return failure
+}
+
+// adoptMovedTwins follows movePrimary and resharding on the target, which change a UUID.
+// So would a drop and a create, which is why each such twin is swept again.
+func (e *Engine) adoptMovedTwins(ctx context.Context) (bool, error) {
+	if err := e.Held.Fence(ctx); err != nil {
+		return false, err
+	}
+	if err := e.load(ctx); err != nil {
+		return false, err
+	}
+	twins, err := catalog.List(ctx, e.Target, e.plan.Selection)
+	if err != nil {
+		return false, err
+	}
+	uuids := map[change.Namespace]change.UUID{}
+	for _, twin := range twins {
+		uuids[twin.Namespace] = twin.UUID
+	}
+	var moved []*catalog.Collection
+	for _, collection := range e.catalog.All() {
+		if uuid := uuids[collection.Namespace]; collection.Created && uuid != catalog.NoUUID && uuid != collection.Target {
+			e.Log.Warn("the target's collection has a new UUID, so it is compared again", "namespace", collection.String())
+			collection.Target, collection.Described = uuid, false
+			moved = append(moved, collection)
+		}
+	}
+	return len(moved) > 0, e.Held.Commit(ctx, checkpoint.Control, lease.Update{}, func(ctx context.Context) error {
+		for _, collection := range moved {
+			if err := e.tasks.Cancel(ctx, collection.Key); err != nil {
+				return err
+			}
+			if err := e.tasks.Add(ctx, sweep.NewTask(collection, sweep.Repair)); err != nil {
+				return err
+			}
+		}
+		return e.catalog.Save(ctx, catalog.Edit{Changed: moved})
+	})
+}

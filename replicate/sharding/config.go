@@ -1,0 +1,81 @@
+package sharding
+
+import (
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+)
+
+// Sharded is a collection's entry in the config database. Its zero value is an unsharded collection.
+type Sharded struct {
+	Name   string      `bson:"_id"`
+	UUID   bson.Binary `bson:"uuid"`
+	Key    bson.Raw    `bson:"key"`
+	Unique bool        `bson:"unique"`
+}
+
+// Chunk is a range of keys on one shard.
+type Chunk struct {
+	Min   bson.Raw `bson:"min"`
+	Max   bson.Raw `bson:"max"`
+	Shard string   `bson:"shard"`
+}
+
+// ZoneRange is a range of keys in one zone.
+type ZoneRange struct {
+	Namespace string   `bson:"ns"`
+	Min       bson.Raw `bson:"min"`
+	Max       bson.Raw `bson:"max"`
+	Zone      string   `bson:"tag"`
+}
+
+// Shard is a shard and its zones.
+type Shard struct {
+	Name     string   `bson:"_id"`
+	Zones    []string `bson:"tags"`
+	Draining bool     `bson:"draining"`
+}
+
+func readConfig[T Sharded | Chunk | ZoneRange | Shard](ctx context.Context, side *cluster.Cluster, name string, filter bson.M, order string) ([]T, error) {
+	if !side.Info().Sharded {
+		return nil, nil
+	}
+	docs, err := side.All(ctx, "config", cluster.Command("find", name).With(bson.M{
+		"filter": filter, "sort": bson.M{order: 1}, "readConcern": bson.M{"level": "majority"},
+	}))
+	all := make([]T, len(docs))
+	for n := 0; err == nil && n < len(docs); n++ {
+		err = bson.Unmarshal(docs[n], &all[n])
+	}
+	return all, err
+}
+
+// Read says how a collection is sharded.
+func Read(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (Sharded, error) {
+	// A collection that has only been moved is listed too, as unsplittable.
+	found, err := readConfig[Sharded](ctx, side, "collections", bson.M{"_id": ns.String(), "unsplittable": bson.M{"$ne": true}}, "_id")
+	if err != nil || len(found) == 0 {
+		return Sharded{}, err
+	}
+	return found[0], nil
+}
+
+// Shards lists the shards that take data, by name. A replica set counts as one.
+func Shards(ctx context.Context, side *cluster.Cluster) ([]Shard, error) {
+	if info := side.Info(); !info.Sharded {
+		return []Shard{{Name: info.Name}}, nil
+	}
+	return readConfig[Shard](ctx, side, "shards", bson.M{"draining": bson.M{"$ne": true}}, "_id")
+}
+
+// ZoneRanges lists the zone ranges of all collections.
+func ZoneRanges(ctx context.Context, side *cluster.Cluster) ([]ZoneRange, error) {
+	return readConfig[ZoneRange](ctx, side, "tags", bson.M{}, "ns")
+}
+
+func zoneRangesOf(ctx context.Context, side *cluster.Cluster, ns change.Namespace) ([]ZoneRange, error) {
+	return readConfig[ZoneRange](ctx, side, "tags", bson.M{"ns": ns.String()}, "min")
+}

@@ -1,0 +1,121 @@
+package sharding
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+)
+
+// Arranger lays collections out on a sharded target. All that it does is idempotent.
+type Arranger struct {
+	Source, Target *cluster.Cluster
+	Wishes         Wishes
+	// Admin runs a command on the target's admin database, after a check of the lease.
+	Admin func(context.Context, cluster.Doc) error
+}
+
+// Place returns the target's shards for a zone: those wished, else those already
+// in a zone of that name, else the namesakes of all its shards on the source.
+func (w Wishes) Place(zone string, source, target []Shard) ([]string, error) {
+	has := func(name string) bool {
+		return slices.ContainsFunc(target, func(shard Shard) bool { return shard.Name == name })
+	}
+	if wished := w.shardsOf(zone); wished != nil {
+		if at := slices.IndexFunc(wished, func(name string) bool { return !has(name) }); at >= 0 {
+			return nil, fmt.Errorf("the zone %q cannot be placed: the target has no shard %q", zone, wished[at])
+		}
+		return wished, nil
+	}
+	if placed := inZone(zone, target); len(placed) > 0 {
+		return placed, nil
+	}
+	namesakes := inZone(zone, source)
+	if len(namesakes) == 0 || slices.ContainsFunc(namesakes, func(name string) bool { return !has(name) }) {
+		names := make([]string, len(target))
+		for n, shard := range target {
+			names[n] = shard.Name
+		}
+		return nil, fmt.Errorf("the zone %q cannot be placed: none of the target's shards %q is in it, "+
+			"and they are not named as its shards on the source, %q", zone, names, namesakes)
+	}
+	return namesakes, nil
+}
+
+func inZone(zone string, shards []Shard) []string {
+	var names []string
+	for _, shard := range shards {
+		if slices.Contains(shard.Zones, zone) {
+			names = append(names, shard.Name)
+		}
+	}
+	return names
+}
+
+// CopyZones gives the twin the source's zone ranges and no others. It says whether there are any.
+func (a Arranger) CopyZones(ctx context.Context, ns change.Namespace) (bool, error) {
+	wanted, err := zoneRangesOf(ctx, a.Source, ns)
+	if err != nil || !a.Source.Info().Sharded {
+		return false, err
+	}
+	have, err := zoneRangesOf(ctx, a.Target, ns)
+	if err != nil {
+		return false, err
+	}
+	among := func(ranges []ZoneRange, r ZoneRange) bool {
+		return slices.ContainsFunc(ranges, func(other ZoneRange) bool {
+			return other.Zone == r.Zone && bytes.Equal(other.Min, r.Min) && bytes.Equal(other.Max, r.Max)
+		})
+	}
+	// Every zone is placed before any range changes, so that one that cannot be leaves the old rules whole.
+	placed := map[string]bool{}
+	for _, r := range wanted {
+		if !placed[r.Zone] {
+			if err := a.placeZone(ctx, r.Zone); err != nil {
+				return false, err
+			}
+			placed[r.Zone] = true
+		}
+	}
+	update := cluster.Command("updateZoneKeyRange", ns.String())
+	for _, r := range have {
+		if err == nil && !among(wanted, r) {
+			err = a.Admin(ctx, update.With(bson.M{"min": r.Min, "max": r.Max, "zone": nil}))
+		}
+	}
+	for _, r := range wanted {
+		if err == nil && !among(have, r) {
+			err = a.Admin(ctx, update.With(bson.M{"min": r.Min, "max": r.Max, "zone": r.Zone}))
+		}
+	}
+	return len(wanted) > 0, err
+}
+
+func (a Arranger) shards(ctx context.Context) (source, target []Shard, err error) {
+	if source, err = Shards(ctx, a.Source); err == nil {
+		target, err = Shards(ctx, a.Target)
+	}
+	return source, target, err
+}
+
+func (a Arranger) placeZone(ctx context.Context, zone string) error {
+	source, target, err := a.shards(ctx)
+	if err != nil {
+		return err
+	}
+	names, err := a.Wishes.Place(zone, source, target)
+	if err != nil {
+		return fmt.Errorf("%w; add a shard of the target to it with addShardToZone", err)
+	}
+	for _, name := range names {
+		if err == nil && !slices.Contains(inZone(zone, target), name) {
+			err = a.Admin(ctx, cluster.Command("addShardToZone", name).With(bson.M{"zone": zone}))
+		}
+	}
+	return err
+}

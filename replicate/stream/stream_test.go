@@ -1,0 +1,89 @@
+package stream
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"pgregory.net/rapid"
+
+	"pcsm/replicate/change"
+)
+
+const eventBytes = 10
+
+// eventsAt makes an event for each cluster time. A negative time stands for a schema event.
+func eventsAt(times ...int) []change.Event {
+	events := make([]change.Event, len(times))
+	for n, at := range times {
+		events[n] = change.Event{Kind: change.Insert, Raw: make(bson.Raw, eventBytes), Token: change.Token(fmt.Sprintf("%04d", n))}
+		if at < 0 {
+			events[n].Kind, at = change.Schema, -at
+		}
+		events[n].Time = bson.Timestamp{T: 1, I: uint32(at)}
+	}
+	return events
+}
+
+func TestCutPoint(t *testing.T) {
+	const wait = -1
+	roomy := Limit{Events: 100, Bytes: 1000}
+	for name, c := range map[string]struct {
+		times    []int
+		complete bool
+		limit    Limit
+		want     int
+	}{
+		"all that is complete":                     {[]int{1, 2, 2}, true, roomy, 3},
+		"not a transaction that may go on":         {[]int{1, 2, 2}, false, roomy, 1},
+		"nothing but such a transaction":           {[]int{2, 2}, false, roomy, wait},
+		"up to a schema event":                     {[]int{1, 2, -3, 4}, true, roomy, 2},
+		"a schema event alone":                     {[]int{-1, 2}, true, roomy, 1},
+		"the count gives way to a transaction":     {[]int{1, 1, 1, 2}, true, Limit{Events: 1, Bytes: 1000}, 3},
+		"the bytes cut between transactions first": {[]int{1, 2, 2, 2}, true, Limit{Events: 100, Bytes: 30}, 1},
+		"the bytes cut a transaction at last":      {[]int{1, 1, 1, 1}, true, Limit{Events: 100, Bytes: 30}, 3},
+		"one event over the bytes":                 {[]int{1, 2}, true, Limit{Events: 100, Bytes: 1}, 1},
+		"the reach overrides both":                 {[]int{1, 2, 3, 4}, true, Limit{Events: 1, Bytes: 1, Reach: "0002"}, 3},
+		"a reach that has not come":                {[]int{1, 2}, true, Limit{Events: 100, Bytes: 1000, Reach: "0002"}, wait},
+	} {
+		count, ok := cutPoint(eventsAt(c.times...), c.complete, c.limit)
+		if !ok {
+			count = wait
+		}
+
+		assert.Equal(t, c.want, count, name)
+	}
+}
+
+func TestBatchesHoldEveryEventOnceAndCoverOnlyWhatTheyHold(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		times := rapid.SliceOfN(rapid.IntRange(1, 12), 1, 40).Draw(t, "times")
+		slices.Sort(times)
+		for n := range times {
+			if rapid.IntRange(0, 9).Draw(t, "schema") == 9 {
+				times[n] = -times[n]
+			}
+		}
+		events := eventsAt(times...)
+		last := events[len(events)-1]
+		s := &Stream{pending: events, latest: reply{end: &Position{Token: last.Token, Through: last.Time, Level: true}}}
+		limit := Limit{Events: rapid.IntRange(1, 10).Draw(t, "events"), Bytes: eventBytes * rapid.IntRange(1, 10).Draw(t, "room")}
+
+		for left := events; len(left) > 0; {
+			batch, ok := s.cut(limit)
+			require.True(t, ok)
+			require.NotEmpty(t, batch.Events)
+			require.Equal(t, left[:len(batch.Events)], batch.Events)
+			left = left[len(batch.Events):]
+			end := batch.Events[len(batch.Events)-1]
+			require.Equal(t, end.Token, batch.End.Token)
+			require.LessOrEqual(t, sizeOf(batch.Events), limit.Bytes)
+			require.True(t, len(batch.Events) == 1 || !batch.IsSchema() && end.Kind != change.Schema, "a schema event is not alone")
+			require.False(t, len(left) > 0 && batch.End.Covers(left[0].Time), "it covers an event that is still to come")
+			require.Equal(t, batch.End.Covers(end.Time), batch.End.Level)
+		}
+	})
+}

@@ -1,0 +1,63 @@
+package sweep
+
+import (
+	"bytes"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"pcsm/replicate/change"
+)
+
+// matcher pairs the target's documents with the source's. Both come in _id order, so it
+// needs its map only once they disagree.
+type matcher struct {
+	docs     []bson.Raw
+	shardKey []byte
+	matched  []bool
+	next     int
+	// firstWithID leads to a run of documents, which is longer than one only across shards.
+	firstWithID map[string]int
+}
+
+func newMatcher(docs []bson.Raw, shardKey []byte) *matcher {
+	return &matcher{docs: docs, shardKey: shardKey, matched: make([]bool, len(docs))}
+}
+
+func idText(id bsoncore.Value) string { return string(rune(id.Type)) + string(id.Data) }
+
+// match returns the source's version of twin, or nil.
+func (m *matcher) match(twin bson.Raw) bson.Raw {
+	at := m.next
+	if at == len(m.docs) || m.matched[at] || !bytes.Equal(m.docs[at], twin) {
+		if at = m.search(twin); at < 0 {
+			return nil
+		}
+	}
+	m.matched[at], m.next = true, at+1
+	return m.docs[at]
+}
+
+func (m *matcher) search(twin bson.Raw) int {
+	if m.firstWithID == nil {
+		m.firstWithID = make(map[string]int, len(m.docs))
+		for n := len(m.docs) - 1; n >= 0; n-- {
+			m.firstWithID[idText(change.IDOf(m.docs[n]))] = n
+		}
+	}
+	id := change.IDOf(twin)
+	first, known := m.firstWithID[idText(id)]
+	if !known {
+		return -1
+	}
+	end := first + 1
+	for end < len(m.docs) && change.IDOf(m.docs[end]).Equal(id) {
+		end++
+	}
+	for n := first; n < end; n++ {
+		if !m.matched[n] && (end == first+1 || bytes.Equal(change.KeyOf(m.docs[n], m.shardKey), change.KeyOf(twin, m.shardKey))) {
+			return n
+		}
+	}
+	return -1
+}
