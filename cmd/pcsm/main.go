@@ -8,12 +8,23 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
 )
 
+// Batches are bounded in bytes, so the heap may grow freely up to what they need, and no further.
+const (
+	heapGrowthPercent = 400
+	softMemoryLimit   = 96 << 20
+)
+
 func main() {
+	if os.Getenv("GOMEMLIMIT") == "" && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(heapGrowthPercent)
+		debug.SetMemoryLimit(softMemoryLimit)
+	}
 	// A second signal is ignored too: timeout(1) sends two, and the drain is bounded.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	code := run(ctx, os.Args, os.Stdout, os.Stderr)

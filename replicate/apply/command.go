@@ -76,9 +76,13 @@ func appendHeader(dst []byte, target *cluster.Cluster, collection *catalog.Colle
 }
 
 func explain(collection *catalog.Collection, err error) error {
+	const pathNotViable = 28
 	var write mongo.WriteException
 	if cluster.HasCode(err, cluster.DuplicateKey) && errors.As(err, &write) && len(write.WriteErrors) > 0 {
-		return &Collision{Collection: collection, Detail: write.WriteErrors[0].Message}
+		return &Collision{Collection: collection, Detail: cluster.Abridge(write.WriteErrors[0].Message)}
+	}
+	if cluster.HasCode(err, pathNotViable) {
+		return fmt.Errorf("%w: %w", err, catalog.ErrDrift)
 	}
 	return catalog.AsDrift(err)
 }

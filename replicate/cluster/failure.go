@@ -134,5 +134,14 @@ func (f *commandFailure) Error() string {
 		return fmt.Sprintf("the %s's user lacks the privilege to run %s: it needs the roles %s",
 			f.side, f.command, Roles(f.side))
 	}
-	return fmt.Sprintf("%s on the %s: %v", f.command, f.side, f.cause)
+	return fmt.Sprintf("%s on the %s: %s", f.command, f.side, Abridge(f.cause.Error()))
+}
+
+// Abridge cuts a server's message, which may quote a value of any size.
+func Abridge(message string) string {
+	const longest = 1000
+	if len(message) <= longest {
+		return message
+	}
+	return strings.ToValidUTF8(message[:longest], "") + "…"
 }

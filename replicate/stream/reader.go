@@ -57,7 +57,7 @@ type reader struct {
 	lastNote  time.Time
 }
 
-func (r *reader) command() cluster.Doc {
+func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 	options := bson.M{
 		"allChangesForCluster": true, "showExpandedEvents": true, "showSystemEvents": true, "showRawUpdateDescription": true,
 	}
@@ -80,7 +80,7 @@ func (r *reader) command() cluster.Doc {
 	if r.match != nil {
 		pipeline = append(pipeline, bson.M{"$match": r.match})
 	}
-	return cluster.Command("aggregate", 1).With(bson.M{"pipeline": pipeline, "cursor": bson.M{"batchSize": firstReplyEvents}})
+	return cluster.Command("aggregate", 1).With(bson.M{"pipeline": append(pipeline, more...), "cursor": bson.M{"batchSize": batchSize}})
 }
 
 func (r *reader) run(ctx context.Context) {
@@ -88,10 +88,7 @@ func (r *reader) run(ctx context.Context) {
 	for errors.Is(err, errReopen) {
 		err = r.read(ctx)
 	}
-	if cluster.HasCode(err, cluster.ChangeStreamHistoryLost) {
-		err = fmt.Errorf("the source's oplog has rolled past the checkpoint at %s, so changes are lost; "+
-			"run `pcsm repair` to resume without copying everything again", r.complete)
-	}
+	err = r.explain(ctx, err)
 	select {
 	case r.replies <- reply{err: fmt.Errorf("read the change stream: %w", err)}:
 	case <-ctx.Done():
@@ -104,7 +101,7 @@ func (r *reader) read(ctx context.Context) error {
 		return err
 	}
 	defer session.EndSession(ctx)
-	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.command())
+	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.command(firstReplyEvents))
 	if err != nil {
 		return err
 	}
