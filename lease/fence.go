@@ -1,10 +1,13 @@
 package lease
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -20,8 +23,9 @@ const (
 	// SlotCollection holds a document for each slot. Callers keep their own fields in them.
 	SlotCollection = "checkpoints"
 
-	firstStampWait = 250 * time.Millisecond
-	longStampWait  = 2 * time.Second
+	killInterval      = 100 * time.Millisecond
+	complaintInterval = 2 * time.Second
+	abortPatience     = 250 * time.Millisecond
 )
 
 // SlotID is the _id of a slot's document.
@@ -48,21 +52,35 @@ func (h *Held) Fence(ctx context.Context) error {
 		}
 		h.sessions[n] = session
 	}
-	// A killed session can open a new transaction, so kill again whenever the stamp is kept waiting.
-	for wait := firstStampWait; ; wait = min(2*wait, longStampWait) {
-		if err := h.killPredecessors(ctx); err != nil {
-			return fmt.Errorf("fence: %w", err)
-		}
-		err := h.stamp(ctx, wait)
-		if err == nil {
-			return nil
-		}
-		if ctx.Err() != nil || !mongo.IsTimeout(err) {
-			return fmt.Errorf("fence: %w", err)
-		}
-		if wait > firstStampWait {
+	if err := h.stampAgainstResistance(ctx); err != nil {
+		return fmt.Errorf("fence: %w", err)
+	}
+	return nil
+}
+
+// stampAgainstResistance kills again for as long as the stamp is kept waiting, since a killed
+// session can open a new transaction. The stamp itself has no time limit: a majority may be slow.
+func (h *Held) stampAgainstResistance(ctx context.Context) error {
+	if err := h.killPredecessors(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	stamped := make(chan error, 1)
+	var stamping sync.WaitGroup
+	stamping.Go(func() { stamped <- h.stamp(ctx) })
+	defer stamping.Wait()
+	defer cancel()
+	for complaints := time.Tick(complaintInterval); ; {
+		select {
+		case err := <-stamped:
+			return err
+		case <-complaints:
 			h.election.Log.Warn("takeover is waiting for a majority, or for a predecessor's open transaction; "+
 				"that can be ended only if all instances use one database user", "term", h.Term)
+		case <-time.After(killInterval):
+			if err := h.killPredecessors(ctx); err != nil {
+				return err
+			}
 		}
 	}
 }
@@ -77,7 +95,8 @@ func (h *Held) killPredecessors(ctx context.Context) error {
 		if slot.Term > h.Term {
 			return h.depose()
 		}
-		if slot.Session != nil {
+		own := func(session *mongo.Session) bool { return bytes.Equal(session.ID(), slot.Session) }
+		if slot.Session != nil && !slices.ContainsFunc(h.sessions[:], own) {
 			sessions = append(sessions, slot.Session)
 		}
 	}
@@ -87,24 +106,23 @@ func (h *Held) killPredecessors(ctx context.Context) error {
 	return h.election.db.Client().Database("admin").RunCommand(ctx, bson.D{{Key: "killSessions", Value: sessions}}).Err()
 }
 
-func (h *Held) stamp(ctx context.Context, wait time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
+func (h *Held) stamp(ctx context.Context) error {
 	stamps := make([]mongo.WriteModel, Slots)
 	for n, session := range h.sessions {
 		stamps[n] = mongo.NewUpdateOneModel().SetUpsert(true).
 			SetFilter(bson.M{"_id": SlotID(n), "term": bson.M{"$lte": h.Term}}).
 			SetUpdate(bson.M{"$set": bson.M{"term": h.Term, "session": session.ID()}})
 	}
-	_, err := h.election.db.Collection(SlotCollection).BulkWrite(ctx, stamps)
-	if mongo.IsDuplicateKeyError(err) {
-		// Either a higher term is there, or a predecessor made the slot at this very moment.
-		if _, err := h.Observe(ctx); err != nil {
+	for {
+		_, err := h.election.db.Collection(SlotCollection).BulkWrite(ctx, stamps)
+		if !mongo.IsDuplicateKeyError(err) {
 			return err
 		}
-		return context.DeadlineExceeded
+		// Either a higher term is there, or a predecessor made the slot at this very moment.
+		if err := h.killPredecessors(ctx); err != nil {
+			return err
+		}
 	}
-	return err
 }
 
 // Update is a change to the caller's fields in a slot.
@@ -149,7 +167,7 @@ func (h *Held) transact(ctx context.Context, n int, update Update, writes func(c
 	}
 	if err != nil {
 		// If this does not get through, the next Fence ends the transaction.
-		abortCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), firstStampWait)
+		abortCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortPatience)
 		defer cancel()
 		return errors.Join(err, session.AbortTransaction(abortCtx))
 	}

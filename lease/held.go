@@ -142,12 +142,15 @@ func (h *Held) Release(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("release the lease: %w", err)
 	}
+	kind := "released"
 	if !released {
-		<-h.note("deposed", "")
-		return h.depose()
+		kind, err = "deposed", h.depose()
 	}
-	<-h.note("released", "")
-	return nil
+	select {
+	case <-h.note(kind, ""):
+	case <-ctx.Done():
+	}
+	return err
 }
 
 // note writes history in order, but beside the work, which should not wait for it.

@@ -12,29 +12,33 @@ import (
 
 // join makes this instance a member until the invocation finishes.
 func (run *invocation) join() {
-	if run.roleChange != nil {
+	if run.joined() {
 		return
 	}
 	run.roleChange = make(chan struct{}, 1)
 	run.heartbeats.Go(func() {
-		for patience := farewell; ; patience = lease.HeartbeatInterval {
-			ctx, cancel := context.WithTimeout(context.Background(), patience)
-			// The first heartbeat is not cut short: even the briefest run shows its host.
-			if patience != farewell {
-				context.AfterFunc(run.stop, cancel)
-			}
-			if err := run.clusters.Load().election.Heartbeat(ctx, string(run.Role()), run.term.Load()); err != nil {
-				run.log.Debug("heartbeat failed", "error", err)
-			}
-			cancel()
+		// The first is not cut short: even the briefest run shows its host.
+		run.heartbeat(context.Background(), farewell)
+		for {
 			select {
 			case <-run.stop.Done():
 				return
 			case <-run.roleChange:
 			case <-time.After(lease.HeartbeatInterval):
 			}
+			run.heartbeat(run.stop, lease.HeartbeatInterval)
 		}
 	})
+}
+
+func (run *invocation) joined() bool { return run.roleChange != nil }
+
+func (run *invocation) heartbeat(ctx context.Context, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := run.clusters.Load().election.Heartbeat(ctx, string(run.Role()), run.term.Load()); err != nil {
+		run.log.Debug("heartbeat failed", "error", err)
+	}
 }
 
 // become changes the role: to ACTIVE in a term, or to STANDBY for zero.
@@ -58,7 +62,7 @@ func (run *invocation) finish(err error) (Result, error) {
 		// This comes before leaving, so that the status shows this instance too.
 		if status, statusErr := c.status(ctx); statusErr == nil {
 			result.Status = &status
-		} else if err == nil && run.options.Goal != NoGoal && run.options.Goal != CaughtUp {
+		} else if err == nil && run.reached && run.options.Goal != CaughtUp {
 			result.Status, err = run.patientStatus()
 		}
 	}
@@ -66,7 +70,7 @@ func (run *invocation) finish(err error) (Result, error) {
 		err = run.verdict(result.Status)
 	}
 	result.Duration = time.Since(run.started)
-	if run.roleChange != nil {
+	if run.joined() {
 		summary := fmt.Sprintf("%s for %s: %d events, %d documents cloned",
 			result.Role, result.Duration.Round(time.Millisecond), result.EventsApplied, result.DocumentsCopied)
 		if err != nil {

@@ -55,7 +55,7 @@ func Once(ctx context.Context, in *Instance, options Options) (Result, error) {
 		// Check that this source and selection belong to this target. If not, refuse and write nothing.
 		wanted, err := run.admit()
 		if err != nil || wanted == over {
-			return true, err
+			return err == nil, err
 		}
 
 		// Acquire the lease, or stand by.
@@ -71,6 +71,6 @@ func Once(ctx context.Context, in *Instance, options Options) (Result, error) {
 		// Fence, load, and replicate until the deadline. Then drain and release.
 		term := run.lead(held)
 		done, err = term.work()
-		return done || !options.patient(), errors.Join(err, term.release())
+		return done || !options.patient(), term.release(err)
 	}))
 }

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,58 +24,26 @@ type pass struct {
 	engine  *replicate.Engine
 	// ctx ends when what is in flight must be abandoned, and pause when no more should start.
 	ctx, pause context.Context
+	supervisor *supervisor
 }
 
 // pass says what is needed next: now means another pass.
-func (t *term) pass() (outcome need, err error) {
+func (t *term) pass() (need, error) {
 	ctx, abort := context.WithCancelCause(t.abort)
 	defer abort(nil)
 	pause, stop := context.WithCancel(t.ending)
-	defer stop()
 	context.AfterFunc(ctx, stop)
-	p := &pass{term: t, ctx: ctx, pause: pause}
-	revision, working := make(chan int64, 1), make(chan struct{})
-	go t.supervise(ctx, revision, working, t.stallPatience, stop, abort)
+	p := &pass{term: t, ctx: ctx, pause: pause, supervisor: t.supervise(ctx, stop, abort)}
 
-	outcome, err = p.run(revision, working)
-	if errors.Is(context.Cause(ctx), errStalled) {
-		err = fmt.Errorf("%w for %s, at: %w", errStalled, t.stallPatience, cmpErr(err))
-		t.stallPatience *= 2
+	outcome, err := p.run()
+	if t.stepPatience = p.supervisor.patience(); errors.Is(context.Cause(ctx), errStalled) {
+		err = fmt.Errorf("%w for %s: %w", errStalled, t.stepPatience, cmp.Or(err, context.Canceled))
+		t.stepPatience *= 2
 	}
 	return outcome, err
 }
 
-func cmpErr(err error) error {
-	if err == nil {
-		return errors.New("read the change stream")
-	}
-	return err
-}
-
-// supervise pauses a pass when the desired state has changed, and aborts one that is stuck.
-func (t *term) supervise(ctx context.Context, loaded <-chan int64, idle <-chan struct{}, patience time.Duration,
-	pause context.CancelFunc, abort context.CancelCauseFunc,
-) {
-	started, revision := time.Now(), int64(-1)
-	for tick := time.Tick(watchPoll / 5); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case revision = <-loaded:
-		case <-idle:
-			idle, patience = nil, 0
-		case <-tick:
-		}
-		if revision >= 0 && t.revision.Load() > revision {
-			pause()
-		}
-		if patience > 0 && min(time.Since(started), t.held.Idle()) > patience {
-			abort(errStalled)
-		}
-	}
-}
-
-func (p *pass) run(revision chan<- int64, idle chan<- struct{}) (need, error) {
+func (p *pass) run() (need, error) {
 	if err := p.held.Fence(p.ctx); err != nil {
 		return now, err
 	}
@@ -82,7 +51,7 @@ func (p *pass) run(revision chan<- int64, idle chan<- struct{}) (need, error) {
 	if p.desired, err = p.readDesired(p.ctx); err != nil {
 		return now, err
 	}
-	revision <- p.desired.Revision
+	p.supervisor.loaded.Store(p.desired.Revision)
 	progress, err := p.readCheckpoint(p.ctx, p.desired)
 	if err == nil && p.desired.Observed != p.desired.Revision {
 		_, err = p.desires().UpdateByID(p.ctx, desiredID, bson.M{"$max": bson.M{"observed": p.desired.Revision}})
@@ -92,7 +61,7 @@ func (p *pass) run(revision chan<- int64, idle chan<- struct{}) (need, error) {
 	}
 	wanted, err := p.assess(p.desired, progress)
 	if wanted == later && p.options.Resident {
-		close(idle)
+		p.supervisor.allow(forever)
 		<-p.pause.Done()
 		return now, nil
 	}
@@ -156,7 +125,7 @@ func (p *pass) stepUntil(enough func(replicate.Progress) bool) error {
 	if err := p.engine.Drain(p.ctx, levelling); err != nil {
 		return err
 	}
-	if p.held.Idle() > p.Instance.stallPatience() {
+	if p.supervisor.idle() > p.stallPatience() {
 		return errStalled
 	}
 	return p.engine.Report(p.ctx)
@@ -175,7 +144,8 @@ func (p *pass) finalize() error {
 			return err
 		}
 	}
-	restored, err := p.engine.Restore(p.ctx, p.pause, request.ID)
+	p.supervisor.allow(restorePatience)
+	restored, err := p.engine.Restore(p.ctx, p.pause, request.ID, !request.WithoutSource)
 	if err != nil || !restored {
 		return err
 	}
@@ -230,7 +200,7 @@ func (t *term) amendFenced(ctx context.Context, edit func(*desired) error) error
 		})
 	})
 	if cluster.HasCode(err, cluster.DuplicateKey) {
-		return fmt.Errorf("the desired state changed meanwhile: %w", cluster.ErrUnavailable)
+		return cluster.Unavailable("the desired state changed meanwhile")
 	}
 	if err == nil && before.State != after.State {
 		t.election.Record(ctx, "state", t.held.Term, string(after.State))

@@ -9,6 +9,7 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate"
+	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
 )
 
@@ -25,8 +26,8 @@ const (
 var (
 	errStepDown = errors.New("asked to step down")
 	// errUnfinished is a term that ended in trouble.
-	errUnfinished = fmt.Errorf("the invocation's time ran out: %w", cluster.ErrUnavailable)
-	errStalled    = fmt.Errorf("no progress: %w", cluster.ErrUnavailable)
+	errUnfinished = cluster.Unavailable("the term ended before its work did")
+	errStalled    = cluster.Unavailable("no progress")
 )
 
 // term is an invocation's time as ACTIVE under one term of the lease.
@@ -41,6 +42,7 @@ type term struct {
 	// revision is the latest of the desired state that the watcher has seen.
 	revision atomic.Int64
 	deadline time.Time
+	// yielding lets other instances go first after the release.
 	yielding bool
 }
 
@@ -59,7 +61,7 @@ func (run *invocation) lead(held *lease.Held) *term {
 			t.abortNow()
 		case t.abort.Err() == nil:
 			held.Announce(cause.Error())
-			time.AfterFunc(max(drainTime, run.candidate.Margin), t.abortNow)
+			time.AfterFunc(t.drainLimit(cause), t.abortNow)
 		}
 	})
 	switch {
@@ -73,6 +75,14 @@ func (run *invocation) lead(held *lease.Held) *term {
 	}
 	go t.watch()
 	return t
+}
+
+// drainLimit lets a term that has run to its deadline use all of the margin.
+func (t *term) drainLimit(cause error) time.Duration {
+	if errors.Is(cause, lease.ErrDeadline) && !t.options.patient() {
+		return max(drainTime, t.candidate.Margin)
+	}
+	return drainTime
 }
 
 // watch brings in what others write: a request to step down, a higher term, a new desired state.
@@ -96,58 +106,71 @@ func (t *term) late() bool {
 
 // work runs passes until the term ends. It says whether the invocation is over too.
 func (t *term) work() (done bool, err error) {
-	retry := newBackoff()
-	suspicious := 0
+	retry, strikes := newBackoff(), strikes{}
 	for {
-		var outcome need
-		started := time.Now()
-		outcome, err = t.pass()
-		if t.held.Idle() < time.Since(started) && time.Since(started) > drainTime {
-			suspicious = 0
+		started, worked := time.Now(), t.worked()
+		outcome, err := t.pass()
+		// A pass that wrote documents, or went on committing for a while, had got past whatever ended the one before.
+		recovered := t.worked() > worked || time.Since(started)-t.held.Idle() > drainTime
+		if recovered {
 			retry.Reset()
 		}
-		cause := context.Cause(t.ending)
 		switch {
-		case errors.Is(err, lease.ErrDeposed) || errors.Is(cause, lease.ErrDeposed):
-			return false, nil
 		case errors.Is(err, replicate.ErrLate):
 			t.log.Info(err.Error())
 			return true, nil
-		case err == nil && (outcome != now || cause != nil):
-			t.yielding = errors.Is(cause, errStepDown)
-			return outcome == over, nil
-		case err == nil:
-			continue
-		case errors.Is(err, ErrNeedsPerson) || errors.Is(err, ErrUsage):
+		case errors.Is(err, ErrNeedsPerson), errors.Is(err, ErrUsage):
 			return true, err
-		case cause != nil:
-			return false, t.endedBy(err)
+		case err == nil && outcome == now && t.ending.Err() == nil:
+			continue
+		case err == nil:
+			return outcome == over, nil
+		case t.ending.Err() != nil, errors.Is(err, lease.ErrDeposed):
+			return t.reached, t.endedBy(err)
 		case cluster.TooLargeForCache(err):
 			t.pace.Shrink()
-		case cluster.Transient(err) || errors.Is(err, lease.ErrDeadline):
-			if t.held.Idle() > t.Instance.stallPatience() {
-				// An instance that cannot work gives the lease to one that can.
-				t.yielding = true
-				return false, fmt.Errorf("%w (%w)", err, errStalled)
-			}
-		default:
-			if suspicious++; suspicious >= permanentAfter {
-				if done, err := t.fail(err); done {
-					return true, err
+		case !cluster.Transient(err) && !errors.Is(err, lease.ErrDeadline):
+			// Drift gets no second try: a capped collection's writes would be redone, which hides it.
+			if errors.Is(err, catalog.ErrDrift) || strikes.permanent(err, recovered) {
+				if done, err := t.fail(err); done || err != nil {
+					return done, err
 				}
-				suspicious = 0
 			}
+		case t.held.Idle() > t.stallPatience():
+			// An instance that cannot work gives the lease to one that can.
+			t.yielding = true
+			return false, fmt.Errorf("gave up the lease: %w", err)
 		}
 		t.log.Warn("will try again from the checkpoint", "error", err)
 		t.admitted = time.Time{}
-		sleep(t.ending, retry.NextBackOff())
+		if sleep(t.ending, retry.NextBackOff()); t.ending.Err() != nil {
+			return t.reached, t.endedBy(err) // Another pass would start nothing, and so look like a success.
+		}
 	}
+}
+
+func (t *term) worked() int64 { return t.applied.Load() + t.copied.Load() }
+
+// strikes counts errors that do not look transient.
+type strikes struct {
+	count int
+	last  string
+}
+
+// permanent says that err has had its tries. One that recurs counts even after a recovery:
+// an index build can fail each time, with the stream committing all the while.
+func (s *strikes) permanent(err error, recovered bool) bool {
+	if recovered && err.Error() != s.last {
+		s.count = 0
+	}
+	s.count, s.last = (s.count+1)%permanentAfter, err.Error()
+	return s.count == 0
 }
 
 // endedBy judges the error with which the term's last pass ended.
 func (t *term) endedBy(err error) error {
 	cutShort := errors.Is(err, context.Canceled) || errors.Is(err, lease.ErrDeadline)
-	if cutShort && t.held.Idle() < t.stallPatience+drainTime && t.held.Committed() {
+	if cutShort && t.held.Committed() && t.held.Idle() < t.stepPatience+drainTime {
 		t.log.Warn("a step was still in flight at the end; the next invocation repeats it", "step", err)
 		return nil
 	}
@@ -176,7 +199,7 @@ func (t *term) fail(cause error) (bool, error) {
 	}
 	switch {
 	case err != nil:
-		return true, errors.Join(cause, fmt.Errorf("set the failed state: %w", err))
+		return false, errors.Join(cause, fmt.Errorf("set the failed state: %w", err))
 	case failed.State == Failed && t.options.Resident:
 		t.log.Error(errFailed(failed).Error())
 	case failed.State == Failed:
@@ -187,21 +210,30 @@ func (t *term) fail(cause error) (bool, error) {
 	return false, nil
 }
 
-func (t *term) release() error {
+// release gives the lease back, and returns what is left of the term's error: to be deposed is no failure.
+func (t *term) release(trouble error) error {
+	cause := context.Cause(t.ending)
 	t.abortNow()
 	t.end(nil)
+	if t.held.Committed() {
+		t.lastFine = time.Now().Add(-t.held.Idle())
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), farewell)
 	defer cancel()
 	err := t.held.Release(ctx)
 	t.become(0)
-	if errors.Is(err, lease.ErrDeposed) {
+	if errors.Is(err, lease.ErrDeposed) || errors.Is(cause, lease.ErrDeposed) || errors.Is(trouble, lease.ErrDeposed) {
 		t.log.Warn("deposed: another instance holds the lease", "term", t.held.Term)
 		t.result.Deposed = true
-		return nil
+		if !errors.Is(trouble, ErrNeedsPerson) {
+			return nil
+		}
+	} else if err != nil {
+		t.log.Warn("the lease is left to expire", "error", err)
 	}
 	t.log.Info("STANDBY", "term", t.held.Term, "instance", t.ID())
-	if t.yielding && t.options.patient() {
+	if (t.yielding || errors.Is(cause, errStepDown)) && t.options.patient() && !t.reached {
 		sleep(t.stop, handoverTime)
 	}
-	return err
+	return trouble
 }
