@@ -1,10 +1,12 @@
 package change
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strconv"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
 
@@ -203,6 +205,41 @@ func (d *diff) encodeSection(dst []byte, action byte) []byte {
 		}
 	}
 	return EndDocument(dst, start)
+}
+
+// KeyAfter is the document's key once the event has happened. It differs from Key
+// where a replacement or a pipeline gives the _id another type of the same value.
+func (e *Event) KeyAfter() bson.Raw {
+	var id bsoncore.Value
+	switch {
+	case e.Kind == Replace:
+		id = IDOf(e.Body)
+	case e.Kind == Update && bytes.Contains(e.Body, []byte("_id")):
+		id = idAfter(e.ID(), e.Body)
+	}
+	if id.Type == 0 || id.Equal(e.ID()) {
+		return e.Key
+	}
+	key, _ := (&diff{edits: []edit{{action: updateField, name: "_id", value: id}}}).applyTo(nil, e.Key)
+	return key
+}
+
+// idAfter is what a diff makes of an _id, or zero if it leaves that alone.
+func idAfter(id bsoncore.Value, diff bson.Raw) bsoncore.Value {
+	for section, value := range Fields(diff) {
+		if set := IDOf(document(value)); (section == "u" || section == "i") && set.Type != 0 {
+			return set
+		}
+		if section != "s_id" {
+			continue
+		}
+		if nested, ok := parseDiff(document(value)); ok {
+			if changed, ok := (&edit{action: nestedDiff, nested: nested}).result(id); ok {
+				return changed
+			}
+		}
+	}
+	return bsoncore.Value{}
 }
 
 // EndDocument closes the document or array that begins at start.

@@ -57,7 +57,10 @@ func appendAssignment(dst []byte, path, name string, value bsoncore.Value) ([]by
 	return append(append(dst, 0), value.Data...), true
 }
 
-func plainName(name string) bool { return name != "" && name[0] != '$' && !strings.Contains(name, ".") }
+// plainName excludes _id because $set, unlike a pipeline, cannot give it another type of the same value.
+func plainName(name string) bool {
+	return name != "" && name[0] != '$' && !strings.Contains(name, ".") && name != "_id"
+}
 
 // HasOperatorField says that a top-level name starts with $, so that the document is no valid replacement.
 func HasOperatorField(doc bson.Raw) bool {

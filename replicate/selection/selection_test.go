@@ -1,0 +1,60 @@
+package selection
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestParseTakesListsAsPeopleTypeThem(t *testing.T) {
+	s, err := Parse([]string{" shop , crm.a.b,", "shop.*\n"}, []string{""})
+
+	require.NoError(t, err)
+	assert.Equal(t, Selection{Include: []string{"crm.a.b", "shop.*"}}, s)
+}
+
+func TestParseRefusesWhatWouldSilentlyMatchNothing(t *testing.T) {
+	for _, pattern := range []string{"*", "*.c", "db.", ".c", "db.log*", "one two", "admin.*", "local"} {
+		_, err := Parse([]string{pattern}, nil)
+
+		assert.ErrorContains(t, err, "include-namespaces", pattern)
+	}
+}
+
+func TestHas(t *testing.T) {
+	s := Selection{Include: []string{"crm.a.b", "crm.series", "shop.*"}, Exclude: []string{"shop.secret"}}
+	for namespace, want := range map[string]bool{
+		"shop.orders": true, "shop.secret": false, "shop.secrets": true, "shopping.orders": false,
+		"crm.a.b": true, "crm.a": false, "crm.system.buckets.series": true, "shop.system.buckets.secret": false,
+		"shop.system.views": false, "shop.system.profile": false,
+	} {
+		db, collection, _ := strings.Cut(namespace, ".")
+
+		assert.Equal(t, want, s.Has(db, collection), namespace)
+	}
+}
+
+func TestTheZeroSelectionHasAllButInternalDatabases(t *testing.T) {
+	assert.True(t, Selection{}.Has("administration", "c"))
+	for _, db := range []string{"admin", "config", "local", "percona_clustersync_mongodb"} {
+		assert.False(t, Selection{}.Has(db, "c"), db)
+		assert.False(t, Selection{}.Reaches(db), db)
+	}
+}
+
+func FuzzAStoredSelectionParsesToItselfAndReachesWhatItHas(f *testing.F) {
+	f.Add("shop, crm.a.b", "shop.secret", "crm", "a.b")
+	f.Add("", "shop.*", "shop", "system.buckets.c")
+	f.Fuzz(func(t *testing.T, include, exclude, db, collection string) {
+		s, err := Parse([]string{include}, []string{exclude})
+		if err != nil || strings.Contains(db, ".") {
+			return
+		}
+		again, err := Parse(s.Include, s.Exclude)
+		require.NoError(t, err)
+		require.Equal(t, s, again)
+		require.True(t, s.Reaches(db) || !s.Has(db, collection))
+	})
+}
