@@ -1,0 +1,142 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"pcsm/integration/compare"
+	"pcsm/integration/invoke"
+	"pcsm/integration/model"
+)
+
+// Every invocation has this id, so that none waits for a dead one's lease.
+const modelInstance = "--instance-id=model"
+
+// attempt runs a command that the server may refuse, and says whether it did not.
+func (s side) attempt(ctx context.Context, database, command string) bool {
+	s.t.Helper()
+	err := s.Client.Database(database).RunCommand(ctx, document(s.t, command)).Err()
+	if _, refused := errors.AsType[mongo.ServerError](err); !refused {
+		require.NoError(s.t, err, command)
+	}
+	return err == nil
+}
+
+// modelRun plays a history.
+type modelRun struct {
+	*pair
+	history model.History
+	// background is the invocation that is running while the source is written, if any.
+	background *invoke.Invocation
+	begun      bool
+	accepted   int
+	played     []string
+}
+
+// testRandomHistory works on clusters of any shape. PCSM_TEST_SEED repeats the history, though not its timing.
+func (p *pair) testRandomHistory(steps int) {
+	options := model.Options{Steps: steps, Sharded: len(p.source.Shards) > 0}
+	r := &modelRun{pair: p, history: model.Histories(options).Example(int(seed(p.t)))}
+	p.t.Cleanup(func() {
+		if p.t.Failed() {
+			p.t.Logf("include %v, exclude %v; since the last comparison:\n%s", r.history.Include, r.history.Exclude, strings.Join(r.played, "\n"))
+		}
+	})
+
+	for _, step := range r.history.Steps {
+		r.take(step)
+	}
+	r.take(model.Step{Action: model.Verify})
+
+	p.run("finalize", "--force", modelInstance)
+	require.NoError(p.t, p.compare(compare.Options{Selected: r.history.Selects}))
+	require.Greater(p.t, r.accepted, steps/3, "the source refused too much for the history to mean anything")
+}
+
+func (r *modelRun) take(step model.Step) {
+	if len(step.Commands) > 0 {
+		r.writeSource(step)
+		return
+	}
+	r.played = append(r.played, fmt.Sprintf("-- %s (rate %d)", step.Action, step.MaxRate))
+	if !r.begun {
+		r.begun = true
+		r.run(append([]string{"start", "--force"}, r.history.SelectionFlags()...)...)
+	}
+	r.endBackground(step.Action == model.Kill)
+	switch step.Action {
+	case model.Start, model.Stop, model.Kill:
+		r.startBackground(step)
+	case model.Repair:
+		r.requireModel()
+		require.Empty(r.t, r.sweep(invoke.ExitDone, "repair", modelInstance).Differences)
+	case model.Verify:
+		r.requireModel()
+		r.run("verify", modelInstance)
+	default:
+		r.requireModel()
+	}
+}
+
+// startBackground leaves a backlog to build up after a stop, and otherwise has an invocation follow the writes.
+func (r *modelRun) startBackground(step model.Step) {
+	if step.Action == model.Stop {
+		return
+	}
+	r.background = r.start("once", "--run-for=1h", modelInstance, fmt.Sprint("--max-rate=", step.MaxRate))
+	r.await("the run is active", func() bool { return !r.background.Running() || strings.Contains(r.background.Log(), "ACTIVE") })
+}
+
+func (r *modelRun) endBackground(kill bool) {
+	if r.background == nil {
+		return
+	}
+	signal, code := syscall.SIGTERM, invoke.ExitDone
+	if kill {
+		signal, code = syscall.SIGKILL, invoke.Killed
+	}
+	require.True(r.t, r.background.Running(), "the run ended by itself")
+	require.NoError(r.t, r.background.Signal(signal))
+	r.waitFor(code, r.background)
+	r.background = nil
+}
+
+func (r *modelRun) requireModel() {
+	r.catchUp(modelInstance)
+	require.NoError(r.t, r.compare(compare.Options{BeforeFinalize: true, Selected: r.history.Selects}))
+	r.played = nil
+}
+
+func (r *modelRun) writeSource(step model.Step) {
+	runAll := func(ctx context.Context) {
+		for _, command := range step.Commands {
+			if r.source.attempt(ctx, command.Database, command.Text) {
+				r.accepted++
+				r.played = append(r.played, fmt.Sprintf("%s %s %.200s", step.Action, command.Database, command.Text))
+			}
+		}
+	}
+	if step.Action == model.Run {
+		runAll(r.t.Context())
+		return
+	}
+	require.NoError(r.t, r.source.Client.UseSession(r.t.Context(), func(ctx context.Context) error {
+		session := mongo.SessionFromContext(ctx)
+		if err := session.StartTransaction(); err != nil {
+			return err
+		}
+		if runAll(ctx); step.Action == model.Commit {
+			_ = session.CommitTransaction(ctx) // A refused command has aborted it, and the source is right either way.
+		}
+		return nil // The end of the session aborts the rest.
+	}))
+}
+
+func TestARandomHistoryIsCopiedExactly(t *testing.T) { newPair(t).testRandomHistory(600) }
