@@ -84,11 +84,7 @@ func (e *Engine) judgeQuiet(ctx context.Context, batch *stream.Batch) (err error
 
 // oversized says that the batch is the first part of a transaction that no batch can hold.
 func (e *Engine) oversized(batch stream.Batch) bool {
-	size := 0
-	for n := 0; !batch.End.Level && n < len(batch.Events); n++ {
-		size += len(batch.Events[n].Raw)
-	}
-	return size > e.Pace.Bytes()/2
+	return !batch.End.Level && change.Size(batch.Events) > e.Pace.Bytes()/2
 }
 
 // passBarrier applies a schema event, or leaves it waiting for an index build.
@@ -108,7 +104,7 @@ func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) erro
 	e.barrier = nil
 	e.Log.Debug("schema change", "operation", event.Operation(), "namespace", event.Namespace().String())
 	lanes := &e.checkpoint.Lanes
-	lanes.Begin(lanes.Position(), 1)
+	lanes.Begin(lanes.Position(), 1, false)
 	e.checkpoint.Quiet, e.quietAfter = false, bson.Timestamp{}
 	err = e.Held.Commit(ctx, 0, lanes.Advance(0, batch, 1, 1), func(ctx context.Context) error { return e.save(ctx, edit) })
 	if err == nil {

@@ -124,7 +124,7 @@ func (e *Engine) enlist(ctx context.Context, collections []*catalog.Collection, 
 // restartAt commits the milestones, and a stream that starts after a time.
 func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, also func(context.Context) error) error {
 	start := stream.Batch{End: stream.After(after)}
-	e.checkpoint.Lanes.Begin(start.End, 1)
+	e.checkpoint.Lanes.Begin(start.End, 1, false)
 	e.checkpoint.Capped, e.checkpoint.Reach = checkpoint.Capped{}, ""
 	return e.Held.Commit(ctx, 0, e.checkpoint.Lanes.Advance(0, start, 0, 0), func(ctx context.Context) error {
 		if err := checkpoint.Unset(ctx, e.Target.State(), "capped", "reach"); err != nil {

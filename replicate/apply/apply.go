@@ -22,8 +22,6 @@ import (
 const (
 	eventsPerLane = 1000
 	bytesPerLane  = 2 << 20
-	// Each collection costs every lane its own commands.
-	eventsPerCommand = 25
 )
 
 // Applier moves a checkpoint forward. After an error, the checkpoint must be loaded again.
@@ -76,7 +74,8 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	lanes := &a.Checkpoint.Lanes
 	together := lanes.Together()
 	if together {
-		lanes.Begin(lanes.Position(), laneCount(batch, len(routes)))
+		count := laneCount(batch)
+		lanes.Begin(lanes.Position(), count, count > 1 && len(routes) > count && scattered(batch, count))
 	}
 	perLane, capped := a.divide(batch, routes)
 	if err := a.applyCapped(ctx, capped); err != nil {
@@ -112,7 +111,7 @@ func (a *Applier) route(batch stream.Batch) (map[change.UUID]*Destination, error
 				return nil, err
 			}
 			if to != nil {
-				to.follows = to.Follows()
+				to.follows, to.collated, to.capped = to.Follows(), to.Collated(), to.Capped()
 			}
 			routes[event.UUID] = to
 		}
@@ -120,31 +119,43 @@ func (a *Applier) route(batch stream.Batch) (map[change.UUID]*Destination, error
 	return routes, nil
 }
 
-func laneCount(batch stream.Batch, collections int) int {
+func laneCount(batch stream.Batch) int {
 	events := batch.Events
 	if len(events) == 0 || events[0].Time.Equal(events[len(events)-1].Time) && batch.End.Level {
 		return 1 // One source transaction stays one transaction.
 	}
-	bytes := 0
-	for n := range events {
-		bytes += len(events[n].Raw)
+	return min(checkpoint.MostLanes, len(events), max(1+(len(events)-1)/eventsPerLane, 1+change.Size(events)/bytesPerLane))
+}
+
+// scattered says that no collection has more than a lane's share of the batch. Each collection
+// costs a lane commands of its own, so lanes had then better take whole ones.
+func scattered(batch stream.Batch, lanes int) bool {
+	counts := map[change.UUID]int{}
+	for n := range batch.Events {
+		uuid := batch.Events[n].UUID
+		if counts[uuid]++; counts[uuid] > len(batch.Events)/lanes {
+			return false
+		}
 	}
-	byEvents := min(1+(len(events)-1)/eventsPerLane, max(2, len(events)/(collections*eventsPerCommand)))
-	return min(checkpoint.MostLanes, len(events), max(byEvents, 1+bytes/bytesPerLane))
+	return true
 }
 
 func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination) (perLane []work, capped work) {
 	at := a.Checkpoint.Lanes.At
 	perLane = make([]work, len(at))
 	var to *Destination
-	var collated, isCapped bool
 	for n := range batch.Events {
 		event := &batch.Events[n]
 		if n == 0 || event.UUID != batch.Events[n-1].UUID {
 			to = routes[event.UUID]
-			collated, isCapped = to != nil && to.Collated(), to != nil && to.Capped()
 		}
-		number := change.Lane(event.ID(), collated, len(at))
+		isCapped := to != nil && to.capped
+		var number int
+		if !a.Checkpoint.Lanes.ByCollection {
+			number = change.Lane(event.ID(), to != nil && to.collated, len(at))
+		} else if to != nil {
+			number = change.LaneOfName(to.Key, len(at))
+		}
 		if isCapped && event.Token > a.Checkpoint.Capped.Done {
 			capped.add(to, event)
 		}
@@ -171,7 +182,7 @@ func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane w
 		for _, to := range lane.order {
 			waves := [][]*change.Event{lane.events[to]}
 			if to.ShardKey != nil {
-				waves = change.Waves(lane.events[to], to.Collated())
+				waves = change.Waves(lane.events[to], to.collated)
 			}
 			for _, wave := range waves {
 				if err := to.write(ctx, a.Target, change.Fold(wave)); err != nil {

@@ -110,7 +110,7 @@ func checkTimestamps(target *cluster.Cluster, docs []bson.Raw, hasEmpty func(bso
 	return nil
 }
 
-const idsPerDelete = 1000
+const idsPerStatement = 1000
 
 // Delete removes the documents that the filters match, and returns how many there were.
 func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, filters []bson.Raw) (int, error) {
@@ -118,7 +118,7 @@ func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Co
 	clustered := collection.Clustered() // Such a collection is scanned for an $in.
 	for start, n, bytes := 0, 0, 0; n < len(filters); n++ {
 		bytes += len(filters[n])
-		if n+1 == len(filters) || clustered || n+1-start == idsPerDelete || bytes > 1<<20 || !onlyID(filters[n]) || !onlyID(filters[n+1]) {
+		if n+1 == len(filters) || clustered || n+1-start == idsPerStatement || bytes > 1<<20 || !onlyID(filters[n]) || !onlyID(filters[n+1]) {
 			groups, start, bytes = append(groups, filters[start:n+1]), n+1, 0
 		}
 	}

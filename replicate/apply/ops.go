@@ -35,7 +35,8 @@ type Destination struct {
 	// Filling says that a capped twin is being cloned. The clone brings its new documents, in order.
 	Filling bool
 
-	follows bool
+	// These are asked for every event.
+	follows, collated, capped bool
 }
 
 // A pipeline may have a thousand stages.
@@ -45,6 +46,8 @@ const diffsPerUpdate = 200
 type update struct {
 	filter, document bson.Raw
 	diffs            []bson.Raw
+	// alike, if there are any, are the filters of all documents that take these same diffs.
+	alike []bson.Raw
 }
 
 // write sends the net effect of a batch on one collection.
@@ -132,9 +135,10 @@ func (d *Destination) update(ctx context.Context, target *cluster.Cluster, round
 			}
 			updates = slices.DeleteFunc(updates, d.moves)
 		}
-		matched, err := send(ctx, target, d.Collection, "update", len(updates),
-			func(n int) int { return len(updates[n].document) + cluster.Size(updates[n].diffs) },
-			func(dst []byte, n int) []byte { return d.appendUpdate(dst, updates[n]) })
+		statements := d.joinAlike(updates)
+		matched, err := send(ctx, target, d.Collection, "update", len(statements),
+			func(n int) int { return statements[n].size() },
+			func(dst []byte, n int) []byte { return d.appendUpdate(dst, statements[n]) })
 		if err != nil {
 			return err
 		}
@@ -149,12 +153,45 @@ func (d *Destination) update(ctx context.Context, target *cluster.Cluster, round
 	return nil
 }
 
+func (u update) size() int {
+	return len(u.filter) + len(u.document) + cluster.Size(u.diffs) + cluster.Size(u.alike)
+}
+
+// joinAlike makes one statement of updates that do the same to several documents, as those of an updateMany do.
+func (d *Destination) joinAlike(updates []update) []update {
+	const smallKey = 256
+	if d.Clustered() {
+		return updates // Such a collection is scanned for an $in.
+	}
+	statements := make([]update, 0, len(updates))
+	open := map[string]int{}
+	for _, u := range updates {
+		if len(u.diffs) == 1 && len(u.diffs[0]) < smallKey && len(u.filter) < smallKey && onlyID(u.filter) {
+			if at, found := open[string(u.diffs[0])]; found && len(statements[at].alike) < idsPerStatement {
+				first := &statements[at]
+				if first.alike == nil {
+					first.alike = []bson.Raw{first.filter}
+				}
+				first.alike = append(first.alike, u.filter)
+				continue
+			}
+			open[string(u.diffs[0])] = len(statements)
+		}
+		statements = append(statements, u)
+	}
+	return statements
+}
+
 // largestSet bounds a $set, which spells out each path in full and so can be far larger than its diff.
 const largestSet = 16 << 10
 
 func (d *Destination) appendUpdate(dst []byte, u update) []byte {
 	statement, dst := bsoncore.AppendDocumentStart(dst)
-	dst = appendFilter(dst, d.Collection, u.filter)
+	if len(u.alike) > 1 {
+		dst = bsoncore.AppendBooleanElement(appendAnyOf(dst, u.alike), "multi", true)
+	} else {
+		dst = appendFilter(dst, d.Collection, u.filter)
+	}
 	if u.document != nil && !change.HasOperatorField(u.document) {
 		return change.EndDocument(bsoncore.AppendDocumentElement(dst, "u", u.document), statement)
 	}

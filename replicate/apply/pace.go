@@ -21,6 +21,8 @@ const (
 type Pace struct {
 	bytes, events int
 	limiter       *rate.Limiter
+	// quickest is the shortest commit so far, which is mostly the way to the target and back.
+	quickest time.Duration
 }
 
 // NewPace allows perSecond documents a second, or any number if that is zero.
@@ -45,8 +47,12 @@ func (p *Pace) Documents() int { return p.limiter.Burst() }
 func (p *Pace) Shrink() { p.bytes = max(p.bytes/2, fewestBytes) }
 
 func (p *Pace) observe(events int, took time.Duration) {
+	if p.quickest == 0 || took < p.quickest {
+		p.quickest = took
+	}
 	if events >= fewestEvents {
-		fitting := int(float64(events) * float64(batchTime) / float64(took))
+		// A distant target gets longer batches, or they would be all round trips.
+		fitting := int(float64(events) * float64(batchTime+min(2*p.quickest, batchTime)) / float64(took))
 		p.events = max(fewestEvents, min(mostEvents, 2*p.events, (p.events+fitting)/2))
 	}
 }

@@ -66,7 +66,8 @@ func (c *Catalog) restoreIndex(ctx context.Context, collection *Collection, have
 	if have != nil && sameIndex(have, want) {
 		return nil
 	}
-	if have == nil || !sameIndex(suspended(have), suspended(want)) {
+	// collMod cannot give a time series' index an expiry.
+	if have == nil || !sameIndex(suspended(have), suspended(want)) || collection.TimeSeries() {
 		if err := c.dropIndex(ctx, collection, want.Name()); err != nil {
 			return err
 		}

@@ -103,6 +103,15 @@ func kindOf(operation string) Kind {
 	return Schema
 }
 
+// Size is the total of the events' bytes.
+func Size(events []Event) int {
+	size := 0
+	for n := range events {
+		size += len(events[n].Raw)
+	}
+	return size
+}
+
 // ID is the document's _id.
 func (e *Event) ID() bsoncore.Value { return IDOf(e.Key) }
 

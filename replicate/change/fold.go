@@ -1,6 +1,8 @@
 package change
 
 import (
+	"bytes"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
@@ -39,6 +41,10 @@ func Fold(events []*Event) []Op {
 			ops[at].Key = nil
 			at = len(ops) - 1
 			index[view(event.Key)] = at
+		}
+		if key := event.KeyAfter(); !bytes.Equal(key, event.Key) {
+			delete(index, view(event.Key))
+			index[view(key)] = at
 		}
 		op := &ops[at]
 		op.InTransaction = op.InTransaction || event.Session != nil

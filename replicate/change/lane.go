@@ -13,7 +13,14 @@ import (
 // Lane assigns an _id to one of n lanes. Ids that the server holds equal share a lane.
 // Checkpoints depend on the assignment, so it is part of the stored format.
 func Lane(id bsoncore.Value, collated bool, n int) int {
-	lane, _ := bits.Mul64(mix(hash(id, collated)), uint64(n))
+	return reduce(hash(id, collated), n)
+}
+
+// LaneOfName assigns a whole collection to one of n lanes.
+func LaneOfName(name string, n int) int { return reduce(xxhash.Sum64String(name), n) }
+
+func reduce(hash uint64, n int) int {
+	lane, _ := bits.Mul64(mix(hash), uint64(n))
 	return int(lane)
 }
 

@@ -48,7 +48,7 @@ func Waves(events []*Event, collated bool) [][]*Event {
 				h.arrival = nil
 			}
 		}
-		histories[view(id.Data)] = h
+		histories[view(id.Data)], histories[view(IDOf(event.KeyAfter()).Data)] = h, h
 		if wave == len(waves) {
 			waves = append(waves, nil)
 		}

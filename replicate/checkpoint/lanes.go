@@ -18,22 +18,25 @@ const (
 // Lanes says how far each lane has applied the stream.
 //
 // An epoch begins with all lanes at Base and lasts until they stand together
-// again, which is normally one batch later. The lane count may change only
+// again, which is normally one batch later. How events are divided may change only
 // between epochs. A lane whose slot shows an older epoch is still at Base.
 type Lanes struct {
 	Epoch int64
 	Base  stream.Position
 	At    []stream.Position
+	// ByCollection says that lanes take whole collections in this epoch, and not shares of every collection's ids.
+	ByCollection bool
 }
 
 // lane is one slot's record of Lanes.
 type lane struct {
-	Epoch  int64           `bson:"epoch"`
-	Count  int             `bson:"count"`
-	Base   stream.Position `bson:"base"`
-	At     stream.Position `bson:"at"`
-	Behind int64           `bson:"behind"`
-	Quiet  bool            `bson:"quiet"`
+	Epoch        int64           `bson:"epoch"`
+	Count        int             `bson:"count"`
+	ByCollection bool            `bson:"byCollection"`
+	Base         stream.Position `bson:"base"`
+	At           stream.Position `bson:"at"`
+	Behind       int64           `bson:"behind"`
+	Quiet        bool            `bson:"quiet"`
 }
 
 // Together says that all lanes stand at one position.
@@ -53,15 +56,17 @@ func (l *Lanes) Position() stream.Position {
 }
 
 // Begin starts an epoch of count lanes at from.
-func (l *Lanes) Begin(from stream.Position, count int) {
-	*l = Lanes{Epoch: l.Epoch + 1, Base: from, At: slices.Repeat([]stream.Position{from}, count)}
+func (l *Lanes) Begin(from stream.Position, count int, byCollection bool) {
+	*l = Lanes{Epoch: l.Epoch + 1, Base: from, At: slices.Repeat([]stream.Position{from}, count), ByCollection: byCollection}
 }
 
 // Advance moves lane n, and returns the update that records it in slot n.
 func (l *Lanes) Advance(n int, batch stream.Batch, read, applied int) lease.Update {
 	l.At[n] = batch.End
 	return lease.Update{
-		Set: bson.M{"lane": lane{Epoch: l.Epoch, Count: len(l.At), Base: l.Base, At: batch.End, Behind: batch.Behind, Quiet: batch.Quiet}},
+		Set: bson.M{"lane": lane{
+			Epoch: l.Epoch, Count: len(l.At), ByCollection: l.ByCollection, Base: l.Base, At: batch.End, Behind: batch.Behind, Quiet: batch.Quiet,
+		}},
 		Inc: bson.M{"counts.eventsRead": int64(read), "counts.eventsApplied": int64(applied)},
 		Now: bson.M{"savedAt": true},
 	}
@@ -69,7 +74,8 @@ func (l *Lanes) Advance(n int, batch stream.Batch, read, applied int) lease.Upda
 
 func mergeLanes(slots []slot) (lanes Lanes, newest lane) {
 	newest = slices.MaxFunc(slots, func(a, b slot) int { return int(a.Lane.Epoch - b.Lane.Epoch) }).Lane
-	lanes = Lanes{Epoch: newest.Epoch, Base: newest.Base, At: slices.Repeat([]stream.Position{newest.Base}, newest.Count)}
+	lanes.Begin(newest.Base, newest.Count, newest.ByCollection)
+	lanes.Epoch = newest.Epoch
 	for n := range lanes.At {
 		if own := slots[n].Lane; own.Epoch == newest.Epoch {
 			lanes.At[n] = own.At

@@ -19,7 +19,8 @@ import (
 const (
 	firstReplyEvents = 256
 	replyEvents      = 20_000
-	replyBytes       = 4 << 20
+	replyBytes       = 3 << 20
+	repliesAhead     = 2
 
 	idleWait  = 100 * time.Millisecond
 	briefWait = time.Millisecond
@@ -42,7 +43,7 @@ type reply struct {
 	err        error
 }
 
-// reader fetches and parses one reply ahead of the batches.
+// reader fetches and parses a few replies ahead of the batches.
 type reader struct {
 	source    *cluster.Cluster
 	selection selection.Selection

@@ -66,7 +66,7 @@ type Stream struct {
 // Open starts to read after from. It returns at once; errors come from Next.
 func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, match bson.M) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
-	r := &reader{source: source, selection: selected, match: match, complete: from, replies: make(chan reply)}
+	r := &reader{source: source, selection: selected, match: match, complete: from, replies: make(chan reply, repliesAhead)}
 	go r.run(ctx)
 	return &Stream{reader: r, close: cancel}
 }
@@ -86,15 +86,11 @@ func (s *Stream) Hurry(goal bson.Timestamp) {
 func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
 	for fresh := false; ; fresh = true {
 		// Take what costs no waiting first, so that a backlog makes large batches.
-		if len(s.pending) < limit.Events && sizeOf(s.pending) < limit.Bytes {
-			select {
-			case next := <-s.reader.replies:
-				if err := s.accept(next); err != nil {
-					return Batch{}, err
-				}
-				fresh = true
-			default:
+		for len(s.reader.replies) > 0 && len(s.pending) < limit.Events && change.Size(s.pending) < limit.Bytes {
+			if err := s.accept(<-s.reader.replies); err != nil {
+				return Batch{}, err
 			}
+			fresh = true
 		}
 		if batch, ok := s.cut(limit); ok && (fresh || len(batch.Events) > 0) {
 			return batch, nil
@@ -171,14 +167,6 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 		return len(events), true
 	}
 	return lastLevelCut, lastLevelCut > 0
-}
-
-func sizeOf(events []change.Event) int {
-	size := 0
-	for n := range events {
-		size += len(events[n].Raw)
-	}
-	return size
 }
 
 // Scan visits the events after one cluster time and up to another, until visit returns false.

@@ -80,7 +80,7 @@ func TestBatchesHoldEveryEventOnceAndCoverOnlyWhatTheyHold(t *testing.T) {
 			left = left[len(batch.Events):]
 			end := batch.Events[len(batch.Events)-1]
 			require.Equal(t, end.Token, batch.End.Token)
-			require.LessOrEqual(t, sizeOf(batch.Events), limit.Bytes)
+			require.LessOrEqual(t, change.Size(batch.Events), limit.Bytes)
 			require.True(t, len(batch.Events) == 1 || !batch.IsSchema() && end.Kind != change.Schema, "a schema event is not alone")
 			require.False(t, len(left) > 0 && batch.End.Covers(left[0].Time), "it covers an event that is still to come")
 			require.Equal(t, batch.End.Covers(end.Time), batch.End.Level)
