@@ -90,6 +90,7 @@ func (in *Instance) Check(ctx context.Context) ([]Finding, error) {
 		f.rule("selection", selects, checkSelection(d, in.selection))
 	}
 	c.checkOplog(ctx, &f, progress)
+	c.adviseOnSharding(ctx, &f, listing)
 	collections := make([]*catalog.Collection, len(listing))
 	for n, listed := range listing {
 		collections[n] = listed.Collection(bson.Timestamp{})
@@ -110,6 +111,9 @@ func (c *clusters) checkOplog(ctx context.Context, f *findings, progress replica
 	switch {
 	case err != nil:
 		f.rule(topic, "", err)
+	case c.source.Info().Sharded:
+		f.warn(topic, "mongos does not show the shards' oplogs, so their window is unknown",
+			"run rs.printReplicationInfo() on each shard and the config server: each must cover the longest gap between two invocations")
 	case oldest.IsZero():
 		f.warn(topic, "the source's oplog cannot be read, so its window is unknown, and catching up on an idle source can take ten seconds",
 			"grant the source's user the backup role")

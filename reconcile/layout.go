@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/sharding"
 )
@@ -67,4 +69,37 @@ func (c *clusters) checkZones(ctx context.Context, selected selection.Selection)
 		}
 	}
 	return nil
+}
+
+// adviseOnSharding adds what stops no replication, but would be as bad on the target. So its own failures are only warnings.
+func (c *clusters) adviseOnSharding(ctx context.Context, f *findings, listing []catalog.Listed) {
+	const topic = "sharding"
+	proposed := map[change.Namespace][]byte{}
+	for _, listed := range listing {
+		proposed[listed.Namespace] = nil
+		if key := c.wishes.KeyOf(catalog.Visible(listed.Namespace)); key != nil {
+			proposed[listed.Namespace] = catalog.StoredKey(key, listed.Options)
+		}
+	}
+	all, failure := sharding.Advise(ctx, c.source, proposed)
+	for _, side := range []*cluster.Cluster{c.source, c.target} {
+		if !side.Info().Sharded {
+			continue
+		}
+		if advice, err := sharding.AdviseOnBalancer(ctx, side); err == nil {
+			all = append(all, advice)
+		} else {
+			failure = err
+		}
+	}
+	for _, advice := range all {
+		if advice.Fix == "" {
+			f.rule(topic, advice.Message, nil)
+		} else {
+			f.warn(topic, advice.Message, advice.Fix)
+		}
+	}
+	if failure != nil {
+		f.warn(topic, "the advice is incomplete: "+failure.Error(), "remove the cause, or check fewer collections at a time with --include-namespaces")
+	}
 }

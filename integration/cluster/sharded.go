@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"path/filepath"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -27,7 +28,19 @@ func (c *Cluster) startSharded(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return c.hastenResharding(ctx)
+}
+
+// hastenResharding lifts the minutes that a resharding would otherwise take, however little it copies.
+func (c *Cluster) hastenResharding(ctx context.Context) error {
+	config := c.Config.Members[0]
+	known, err := config.Admin(ctx, bson.D{{Key: "getParameter", Value: "*"}})
+	for _, name := range []string{"reshardingMinimumOperationDurationMillis", "reshardingDelayBeforeRemainingOperationTimeQueryMillis"} {
+		if err == nil && !known.Lookup(name).IsZero() {
+			_, err = config.Admin(ctx, bson.D{{Key: "setParameter", Value: 1}, {Key: name, Value: 0}})
+		}
+	}
+	return err
 }
 
 func (c *Cluster) startConfigAndRouters(ctx context.Context) (err error) {
@@ -58,7 +71,9 @@ func (c *Cluster) AddShard(ctx context.Context) (*ReplicaSet, error) {
 }
 
 func (c *Cluster) startShard(ctx context.Context, number int) (*ReplicaSet, error) {
-	return c.startReplicaSet(ctx, fmt.Sprintf("%s-shard%d", c.options.Name, number), c.options.Members, "--shardsvr")
+	// A chunk cannot move back until its orphans are gone, which by default takes a quarter of an hour.
+	return c.startReplicaSet(ctx, fmt.Sprintf("%s-shard%d", c.options.Name, number), c.options.Members,
+		"--shardsvr", "--setParameter", "orphanCleanupDelaySecs=0")
 }
 
 // register adds a shard under the name of its replica set.
@@ -68,3 +83,8 @@ func (c *Cluster) register(ctx context.Context, shard *ReplicaSet) error {
 }
 
 func (r *ReplicaSet) seedList() string { return r.Name + "/" + addresses(r.Members) }
+
+// RouterURI is URIAs through one mongos alone.
+func (c *Cluster) RouterURI(router *Server, user *url.Userinfo, extra ...string) string {
+	return c.uri(user, router.Address(), extra...)
+}

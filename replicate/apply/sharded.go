@@ -1,11 +1,13 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"pcsm/lease"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
@@ -37,7 +39,9 @@ func onlyID(key bson.Raw) bool {
 
 func (d *Destination) filter(key bson.Raw) bson.Raw {
 	switch {
-	case d.TwinKey != nil && d.follows:
+	case d.follows && d.TimeSeries():
+		return Filter(key, nil) // The update of a bucket can come without the key.
+	case d.follows:
 		return Filter(key, d.FirstKey)
 	case d.Trust == Exact && !onlyID(key):
 		return change.KeyOf(key, nil) // The twin has one document with this _id, and it is the right one.
@@ -66,29 +70,50 @@ func (d *Destination) moves(u update) bool {
 }
 
 // move applies updates that change the twin's shard key, which no batch of updates may:
-// it has the server work out each new document, and then deletes and inserts.
+// it works out each new document, and then deletes and inserts.
 func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates []update) error {
 	var filters, docs []bson.Raw
 	for _, u := range updates {
-		pipeline := []bson.M{{"$match": u.filter}}
-		for _, diff := range u.diffs {
-			entry := bson.D{{Key: "$v", Value: 2}, {Key: "diff", Value: diff}}
-			pipeline = append(pipeline, bson.M{"$_internalApplyOplogUpdate": bson.M{"oplogUpdate": entry}})
+		found, err := target.All(ctx, d.DB, cluster.Command("find", d.Name).With(bson.M{
+			"collectionUUID": d.Target.Binary(), "filter": u.filter, "hint": bson.M{"_id": 1},
+		}))
+		switch {
+		case err != nil:
+			return catalog.AsDrift(err)
+		case len(found) == 0 && d.Trust == Exact:
+			return &miss{verb: "update", collection: d.Collection, filters: []bson.Raw{u.filter}}
+		case len(found) == 0:
+			continue
 		}
-		moved, err := target.All(ctx, d.DB, cluster.Command("aggregate", d.Name).With(bson.M{"pipeline": pipeline, "cursor": bson.M{}}))
+		doc, err := patch(ctx, target, found[0], u.diffs)
 		if err != nil {
 			return err
 		}
-		if len(moved) > 0 {
-			filters, docs = append(filters, u.filter), append(docs, moved[0])
-		} else if d.Trust == Exact {
-			return &miss{verb: "update", collection: d.Collection, filters: []bson.Raw{u.filter}}
-		}
+		filters, docs = append(filters, Filter(change.KeyOf(found[0], d.TwinKey), d.TwinKey)), append(docs, doc)
 	}
 	if _, err := Delete(ctx, target, d.Collection, filters); err != nil {
 		return err
 	}
 	return Insert(ctx, target, d.Collection, docs)
+}
+
+// patch returns doc after the diffs. Those that only a server can apply go to the shard that has the
+// checkpoints: the stage loses its diff in a getMore, which is how mongos reads from several shards.
+func patch(ctx context.Context, target *cluster.Cluster, doc bson.Raw, diffs []bson.Raw) (bson.Raw, error) {
+	if doc, diffs = change.Compact(doc, diffs); len(diffs) == 0 {
+		return doc, nil
+	}
+	pipeline := []bson.M{{"$limit": 1}, {"$replaceWith": bson.M{"$literal": doc}}}
+	for _, diff := range diffs {
+		entry := bson.D{{Key: "$v", Value: 2}, {Key: "diff", Value: diff}}
+		pipeline = append(pipeline, bson.M{"$_internalApplyOplogUpdate": bson.M{"oplogUpdate": entry}})
+	}
+	patched, err := target.All(ctx, cluster.StateDatabase,
+		cluster.Command("aggregate", lease.SlotCollection).With(bson.M{"pipeline": pipeline, "cursor": bson.M{}}))
+	if err != nil || len(patched) == 0 {
+		return nil, cmp.Or(err, lease.ErrDeposed)
+	}
+	return patched[0], nil
 }
 
 // Collision is an insert that met a document with its _id.

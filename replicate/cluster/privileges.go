@@ -12,7 +12,7 @@ func Roles(side string) string {
 	if side == "source" {
 		return "readAnyDatabase and backup"
 	}
-	return "readWriteAnyDatabase and dbAdminAnyDatabase"
+	return "readWriteAnyDatabase and dbAdminAnyDatabase, with clusterManager on a sharded cluster"
 }
 
 var neededActions = map[string][]string{
@@ -41,6 +41,9 @@ func (c *Cluster) MissingPrivileges(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	missing := slices.Clone(neededActions[c.Side])
+	if c.Side == "target" && c.Info().Sharded {
+		missing = append(missing, "enableSharding", "moveChunk", "splitChunk")
+	}
 	for _, privilege := range status.AuthInfo.Privileges {
 		missing = slices.DeleteFunc(missing, func(action string) bool {
 			return slices.Contains(privilege.Actions, action) || slices.Contains(privilege.Actions, "anyAction")

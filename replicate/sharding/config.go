@@ -39,7 +39,7 @@ type Shard struct {
 	Draining bool     `bson:"draining"`
 }
 
-func readConfig[T Sharded | Chunk | ZoneRange | Shard](ctx context.Context, side *cluster.Cluster, name string, filter bson.M, order string) ([]T, error) {
+func readConfig[T Sharded | Chunk | ZoneRange | Shard | Settings](ctx context.Context, side *cluster.Cluster, name string, filter bson.M, order string) ([]T, error) {
 	if !side.Info().Sharded {
 		return nil, nil
 	}

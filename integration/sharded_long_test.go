@@ -1,0 +1,116 @@
+//go:build long
+
+package integration
+
+import (
+	"net/url"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/integration/cluster"
+	"pcsm/integration/programs"
+)
+
+// The roles that the manual names for sharded clusters. Every case below runs with no others.
+var (
+	shardedSourceRoles = []string{"readAnyDatabase", "backup"}
+	shardedTargetRoles = []string{"readWriteAnyDatabase", "dbAdminAnyDatabase", "clusterManager"}
+
+	sourceReader = url.UserPassword("reader", "throwaway")
+	targetWriter = url.UserPassword("writer", "throwaway")
+)
+
+// shardedRoute runs cases one after another on two clusters, which are costly to start.
+type shardedRoute struct {
+	t              *testing.T
+	source, target *cluster.Cluster
+}
+
+func startGuarded(t *testing.T, o cluster.Options) *cluster.Cluster {
+	t.Helper()
+	o.Auth = true
+	started := startCluster(t, o).Cluster
+	for user, roles := range map[*url.Userinfo][]string{sourceReader: shardedSourceRoles, targetWriter: shardedTargetRoles} {
+		password, _ := user.Password()
+		_, err := started.CreateUser(t.Context(), user.Username(), password, roles...)
+		require.NoError(t, err)
+	}
+	return started
+}
+
+func newShardedRoute(t *testing.T, source, target cluster.Options) shardedRoute {
+	t.Helper()
+	source.Name, source.Version = "source", programs.SourceVersion()
+	target.Name, target.Version = "target", programs.TargetVersion()
+	return shardedRoute{t, startGuarded(t, source), startGuarded(t, target)}
+}
+
+func (r shardedRoute) run(name string, test func(*pair)) {
+	r.t.Run(name, func(t *testing.T) {
+		p := pairOf(t, r.source, r.target)
+		p.source.cleanShards()
+		p.target.cleanShards()
+		test(p.withURIs(r.source.URIAs(sourceReader, "appName="+appName), r.target.URIAs(targetWriter, "appName="+appName)))
+	})
+}
+
+func (r shardedRoute) runHistories() {
+	r.run("keys", func(p *pair) { p.replicateSharded(keyCases) })
+	r.run("schema", func(p *pair) { p.replicateSharded(schemaOnShardsCases) })
+	r.run("relocations", func(p *pair) { p.replicateSharded(relocationCases) })
+	r.run("resharding", func(p *pair) { p.replicateSharded(reshardingCases) })
+}
+
+// cleanShards removes what an earlier case has left, its zones and settings too.
+func (s side) cleanShards() {
+	s.t.Helper()
+	require.NoError(s.t, s.Clean(s.t.Context()))
+	if s.Config == nil {
+		return
+	}
+	config := s.shard(s.Config)
+	config.do("config", `{"delete": "tags", "deletes": [{"q": {}, "limit": 0}]}`,
+		`{"update": "shards", "updates": [{"q": {}, "u": {"$unset": {"tags": 1}}, "multi": true}]}`)
+	_, err := config.collection("config.settings").DeleteMany(s.t.Context(), bson.M{"_id": bson.M{"$in": bson.A{"balancer", "chunksize"}}})
+	require.NoError(s.t, err)
+}
+
+func TestShardedToSharded(t *testing.T) {
+	r := newShardedRoute(t, cluster.Options{Shards: 2, Routers: 2}, cluster.Options{Shards: 2, Routers: 2})
+	r.runHistories()
+	r.run("one id on two shards", copiesOneIDOnTwoShards)
+	r.run("zones", copiesZones)
+	r.run("another key", shardsByAnotherKey)
+	r.run("advice", advisesOnSharding)
+	r.run("orphans", leavesOrphansAlone)
+	r.run("balancer", copiesWhileChunksMove)
+	r.run("target relocations", survivesRelocationsOnTheTarget)
+	r.run("repair", repairsThroughMongos)
+	r.runRandomHistories(3)
+	r.run("frozen holder", fencesAHolderOfAnotherMongos)
+	r.run("lost mongos", survivesTheLossOfAMongos)
+	r.run("added shard", followsAnAddedShard)
+	r.run("three shards to two", spreadsTheClone)
+}
+
+func TestShardedToReplicaSet(t *testing.T) {
+	r := newShardedRoute(t, cluster.Options{Shards: 2}, cluster.Options{})
+	r.runHistories()
+	r.run("one id on two shards", refusesOneIDOnTwoShards)
+	r.run("zones", placesZonesOnAReplicaSet)
+	r.runRandomHistories(2)
+	r.run("balancer", copiesWhileChunksMove)
+}
+
+func TestReplicaSetToSharded(t *testing.T) {
+	r := newShardedRoute(t, cluster.Options{}, cluster.Options{Shards: 3})
+	r.run("shard key", shardsOnTheWay)
+	r.run("spread", spreadsTheClone)
+}
+
+func TestShardElections(t *testing.T) {
+	twoMembers := cluster.Options{Shards: 2, Members: 2}
+	newShardedRoute(t, twoMembers, twoMembers).run("both sides", survivesShardElections)
+}

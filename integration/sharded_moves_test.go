@@ -1,0 +1,171 @@
+//go:build long
+
+package integration
+
+import (
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/integration/invoke"
+	"pcsm/integration/workload"
+)
+
+const idOnBothShards = `{"insert": "c", "documents": [{"_id": "both", "k": 1, "pad": "$pad"}, {"_id": "both", "k": 99, "pad": "$pad"}]}`
+
+func copiesOneIDOnTwoShards(p *pair) {
+	for _, database := range []string{"cloned", "streamed"} {
+		p.source.administer(database, byK...)
+	}
+	p.source.administer("cloned", idOnBothShards)
+	p.settle()
+	p.source.administer("streamed", idOnBothShards)
+	for _, database := range []string{"cloned", "streamed"} {
+		p.source.administer(database, `{"updateOne": "c", "q": {"_id": "both", "k": 99}, "u": {"$set": {"only": "this"}}}`)
+	}
+	p.settle()
+	p.requireVerifiedCopy()
+	p.source.administer("streamed", `{"delete": "c", "deletes": [{"q": {"_id": "both", "k": 1}, "limit": 1}]}`)
+	p.finishSharded()
+}
+
+func refusesOneIDOnTwoShards(p *pair) {
+	requireNamed := func() {
+		result := p.exits(invoke.ExitNeedsPerson, "once", "--until-caught-up")
+		for _, word := range []string{"db.c", `"both"`, "shards"} {
+			assert.Contains(p.t, result.Output(), word)
+		}
+	}
+	p.source.administer("db", byK...)
+	p.source.administer("db", idOnBothShards)
+	requireNamed()
+	p.source.administer("db", `{"delete": "c", "deletes": [{"q": {"_id": "both", "k": 1}, "limit": 1}]}`)
+	p.run("repair")
+	p.settle()
+	p.requireCopy()
+
+	p.source.insert("db.c", `{"_id": "both", "k": 2}`)
+	requireNamed()
+	p.source.administer("db", `{"delete": "c", "deletes": [{"q": {"_id": "both", "k": 99}, "limit": 1}]}`)
+	p.run("repair")
+	p.finishSharded()
+}
+
+// leaveOrphans moves the chunk of db.c that has k 0 to the other shard, and keeps its old copies from being deleted.
+func (s side) leaveOrphans() {
+	s.t.Helper()
+	for n, count := range s.spread("db.c", `{"k": 0}`) {
+		if count > 0 {
+			s.shard(s.Shards[n]).fail("suspendRangeDeletion", nil, nil)
+			s.do("admin", `{"moveChunk": "db.c", "find": {"k": 0}, "to": "`+s.Shards[1-n].Name+`"}`)
+		}
+	}
+	require.Equal(s.t, []int64{1, 1}, s.spread("db.c", `{"k": 0}`))
+}
+
+func leavesOrphansAlone(p *pair) {
+	p.source.administer("db", byK...)
+	p.source.leaveOrphans()
+	p.source.administer("db", touch("c", 2, `"k": 3`)...)
+	p.settle()
+	p.requireCopy()
+	p.target.leaveOrphans()
+	p.source.administer("db", around()...)
+	p.finishSharded()
+}
+
+// moveItems moves each half of the workload's items to the other shard of two.
+func (s side) moveItems(round int) {
+	s.t.Helper()
+	if s.Config == nil {
+		return
+	}
+	command := document(s.t, `{"moveChunk": "shop.items", "find": {"_id": 0}, "to": "`+s.Shards[round%2].Name+`", "_waitForDelete": true}`)
+	// The balancer may be moving a chunk of the same shards.
+	for attempt := 1; ; attempt++ {
+		err := s.Client.Database("admin").RunCommand(s.t.Context(), command).Err()
+		if err == nil || attempt == 5 {
+			require.NoError(s.t, err)
+			return
+		}
+	}
+}
+
+func (s side) balancerSettings() []bson.Raw { return s.find("config.settings", bson.M{}) }
+
+func copiesWhileChunksMove(p *pair) {
+	const smallChunks = `{"update": "settings", "updates": [{"q": {"_id": "chunksize"}, "u": {"$set": {"value": 1}}, "upsert": true}]}`
+	w := p.load(workload.Workload{Rate: 40})
+	p.source.shardWorkload("shop")
+	p.source.administer("shop", `{"shardCollection": "$db.grown", "key": {"device": 1}}`, `{"shardCollection": "$db.jumbo", "key": {"kind": 1}}`)
+	p.source.insertReadings("shop.jumbo", 900, 10_000)
+	p.source.markJumbo("shop.jumbo")
+	sides := []side{p.source}
+	if p.target.Config != nil {
+		sides = append(sides, p.target)
+	}
+	var settings [][]bson.Raw
+	for _, s := range sides {
+		s.do("config", smallChunks)
+		settings = append(settings, s.balancerSettings())
+	}
+	stop := p.keepWriting(w)
+	p.leaveCloneUnfinished()
+	p.source.insertReadings("shop.grown", 2000, 3000)
+
+	run := p.start("once", "--run-for=1h", "--max-rate=300")
+	p.source.moveItems(0)
+	p.source.moveItems(1)
+	p.await("the clone is complete", func() bool { return !run.Running() || p.status().InitialSync.CloneCompleted })
+	for round := range 3 {
+		p.source.moveItems(round)
+		p.target.moveItems(round)
+	}
+	p.await("the source's balancer has moved a chunk", func() bool {
+		counts := p.source.spread("shop.grown", `{}`)
+		return counts[0] > 0 && counts[1] > 0
+	})
+	p.terminate(invoke.ExitDone, run)
+	p.run("verify")
+	stop()
+
+	p.finishSharded()
+	for n, s := range sides {
+		assert.Equal(p.t, settings[n], s.balancerSettings())
+	}
+}
+
+func survivesRelocationsOnTheTarget(p *pair) {
+	p.source.administer("db", byK...)
+	p.source.administer("db", keyed("plain", `"k": %d`))
+	p.settle()
+	p.target.administer("db", `{"movePrimary": "$db", "to": "$away"}`)
+	p.target.administer(stateDatabase, `{"movePrimary": "$db", "to": "$away"}`)
+	p.source.administer("db", touch("plain", 1, `"k": 1`)...)
+	p.settle()
+	p.requireCopy()
+	if p.target.majorVersion() >= 8 {
+		p.target.administer("db", `{"moveCollection": "$db.plain", "toShard": "$away"}`,
+			`{"reshardCollection": "$db.c", "key": {"k": 1}, "forceRedistribution": true, "numInitialChunks": 2}`)
+	}
+	p.source.administer("db", around(touch("plain", 2, `"k": 2`)...)...)
+	p.finishSharded()
+}
+
+func followsAnAddedShard(p *pair) {
+	w := p.load(workload.Workload{Rate: 40})
+	p.source.shardWorkload("shop")
+	stop := p.keepWriting(w)
+	p.settle()
+	run := p.start("once", "--run-for=1h")
+
+	added, err := p.source.AddShard(p.t.Context())
+	require.NoError(p.t, err)
+	p.source.administer("shop", moveChunk("items", `{"_id": 0}`, added.Name))
+	p.source.insert("shop.items", `{"_id": -1}`)
+
+	p.await("the new shard's write arrives", func() bool { return !run.Running() || p.target.count("shop.items", `{"_id": -1}`) > 0 })
+	p.terminate(invoke.ExitDone, run)
+	stop()
+	p.finishSharded()
+}
