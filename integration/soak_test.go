@@ -1,0 +1,125 @@
+//go:build long
+
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/integration/cluster"
+)
+
+var soakLength = flag.Int("faults", 1000, "about how many faults the soak has")
+
+// The soak's group has two instances: one that discovers the replica sets, and one behind proxies.
+const (
+	direct = iota
+	proxied
+)
+
+// soakApp is the appName of both.
+const soakApp = "pcsm-soak"
+
+type soak struct {
+	*trial
+	random    *rand.Rand
+	links     links
+	instances [2]instance
+	// serial makes names unique.
+	serial int
+}
+
+// The seed fixes the order of the faults and their lengths, though not what the processes are doing when they strike.
+func TestSoakOfMixedFaultsLosesNothing(t *testing.T) {
+	roomy := cluster.Options{Members: 3, OplogMB: 2048}
+	r := newOwnPair(t, roomy, roomy).beginCloneTrial(20_000)
+	s := &soak{trial: r, random: rand.New(rand.NewPCG(r.workload.Seed, 0)), links: r.newLinks()}
+	s.relaunch(direct, s.newName())
+	s.relaunch(proxied, s.newName())
+	s.awaitWork()
+
+	started, faults := time.Now(), s.shuffledFaults()
+	counts, spent := map[string]int{}, map[string]time.Duration{}
+	for n, fault := range faults {
+		t.Logf("%s fault %d: %s", time.Now().Format(time.TimeOnly), n+1, fault.name)
+		struck := time.Now()
+		s.pause(50 * time.Millisecond)
+		fault.strike(s)
+		s.awaitWork()
+		counts[fault.name]++
+		spent[fault.name] += time.Since(struck)
+	}
+
+	s.requireIntact(s.instances[:]...)
+	require.NoError(t, s.workload.CheckBalance(t.Context(), s.target.Client))
+	t.Logf("%d faults in %s", len(faults), time.Since(started).Round(time.Second))
+	for _, fault := range soakFaults {
+		t.Logf("%4d in %6s: %s", counts[fault.name], spent[fault.name].Round(time.Second), fault.name)
+	}
+}
+
+func (s *soak) shuffledFaults() (faults []soakFault) {
+	for _, fault := range soakFaults {
+		faults = append(faults, slices.Repeat([]soakFault{fault}, max(1, fault.perThousand**soakLength/1000))...)
+	}
+	s.random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
+	return faults
+}
+
+func (s *soak) newName() string {
+	s.serial++
+	return fmt.Sprint("n", s.serial)
+}
+
+func (s *soak) pause(atMost time.Duration) { time.Sleep(time.Duration(s.random.Int64N(int64(atMost)))) }
+
+// relaunch starts one of the two. The rate limit makes the clone last through the first dozens of faults.
+func (s *soak) relaunch(which int, id string) {
+	p := s.named(soakApp)
+	if which == proxied {
+		p = s.through(s.links, soakApp)
+	}
+	s.instances[which] = p.launch(id, shortestTTL, "--max-rate=1000")
+}
+
+// active waits until one of the two has the lease, and says which.
+func (s *soak) active() (which int) {
+	s.await("an instance is ACTIVE", func() bool {
+		s.requireRunning(s.instances[:]...)
+		current := s.leaseNow()
+		which = slices.IndexFunc(s.instances[:], func(i instance) bool { return i.id == current.InstanceID })
+		return which >= 0 && current.Unreleased
+	})
+	return which
+}
+
+// awaitWork is awaitProgress, except that more cloned documents will do: the stream stands still for a clone's batches.
+func (s *soak) awaitWork() {
+	marker, cloned := s.mark(), s.cloned()
+	s.await("work goes on", func() bool {
+		s.requireRunning(s.instances[:]...)
+		return s.target.count(markers, marker) > 0 || s.cloned() > cloned
+	})
+}
+
+func (s *soak) cloned() (total int64) {
+	var slots []struct {
+		Counts struct {
+			Copied int64 `bson:"copiedDocuments"`
+		}
+	}
+	cursor, err := s.target.collection(stateDatabase+".checkpoints").Find(s.t.Context(), bson.M{})
+	require.NoError(s.t, err)
+	require.NoError(s.t, cursor.All(s.t.Context(), &slots))
+	for _, slot := range slots {
+		total += slot.Counts.Copied
+	}
+	return total
+}
