@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/cluster"
+	"pcsm/integration/invoke"
 )
 
 func TestARollingRestartOfEitherClusterLosesNothing(t *testing.T) {
@@ -96,4 +97,22 @@ func TestASourceWithoutAPrimaryForLongerThanTheTTLIsWaitedFor(t *testing.T) {
 	r.reviveWriters()
 	r.awaitProgress(active, standby)
 	r.requireIntact(active, standby)
+}
+
+// An instance can be talking to a former primary, which has less than the checkpoint covers.
+func TestASourceMemberThatLagsIsNotTakenForARestoredBackup(t *testing.T) {
+	r := newOwnPair(t, threeMembers, oneMember).beginTrial()
+	lagging := r.source.othersThan(r.source.primary())[0]
+	stop, err := lagging.Fail(t.Context(), "rsSyncApplyStop", nil, nil)
+	require.NoError(t, err)
+	r.mark()
+	require.NoError(t, stop.AwaitHit(t.Context()))
+	r.mark()
+	r.catchUp()
+
+	result := r.withURIs("mongodb://"+lagging.Address()+"/?directConnection=true", r.pcsm.Target).exits(invoke.ExitFailed, "once", shortestTTL)
+
+	assert.NotContains(t, result.Stderr, "pcsm reset")
+	require.NoError(t, stop.Clear(t.Context()))
+	r.requireIntact()
 }
