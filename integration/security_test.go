@@ -2,8 +2,11 @@ package integration
 
 import (
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -127,9 +130,11 @@ func TestBadCredentialsAreNamedAndNoPasswordIsShown(t *testing.T) {
 	expect(p.withURIs(source, p.target.scramUser("reader", "readAnyDatabase")), invoke.ExitNeedsPerson, "insert", "once")
 	expect(p, invoke.ExitUsage, "", "once", source)
 
+	files := fstest.MapFS{"source": {Data: []byte(source + "\n")}, "target": {Data: []byte(target + "\r\n")}}
 	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, files))
 	expect(p.withURIs("", ""), invoke.ExitDone, "ACTIVE", "once", "--until-caught-up",
-		"--source-file="+writeInto(t, dir, "source", source+"\n"), "--target-file="+writeInto(t, dir, "target", target+"\r\n"))
+		"--source-file="+filepath.Join(dir, "source"), "--target-file="+filepath.Join(dir, "target"))
 	p.requireCopy()
 	for _, args := range [][]string{{"--help"}, {"once", "--help"}, {"check"}, {"status"}, {"status", "--json"}, {"history", "--json"}} {
 		expect(p, invoke.ExitDone, "", args...)
