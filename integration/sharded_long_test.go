@@ -4,6 +4,8 @@ package integration
 
 import (
 	"net/url"
+	"os"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -50,6 +52,8 @@ func newShardedRoute(t *testing.T, source, target cluster.Options) shardedRoute 
 func (r shardedRoute) run(name string, test func(*pair)) {
 	r.t.Run(name, func(t *testing.T) {
 		p := pairOf(t, r.source, r.target)
+		defer p.source.logCrashes()
+		defer p.target.logCrashes()
 		p.source.cleanShards()
 		p.target.cleanShards()
 		test(p.withURIs(r.source.URIAs(sourceReader, "appName="+appName), r.target.URIAs(targetWriter, "appName="+appName)))
@@ -61,6 +65,16 @@ func (r shardedRoute) runHistories() {
 	r.run("schema", func(p *pair) { p.replicateSharded(schemaOnShardsCases) })
 	r.run("relocations", func(p *pair) { p.replicateSharded(relocationCases) })
 	r.run("resharding", func(p *pair) { p.replicateSharded(reshardingCases) })
+}
+
+// logCrashes shows the last words of servers that have ended.
+func (s side) logCrashes() {
+	for _, server := range s.Servers() {
+		if !server.Running() {
+			log, _ := os.ReadFile(server.LogFile())
+			s.t.Logf("%s has ended with %s:\n%s", server.Address(), server.State(), regexp.MustCompile(`.*"s":"F".*`).FindAll(log, 3))
+		}
+	}
 }
 
 // cleanShards removes what an earlier case has left, its zones and settings too.

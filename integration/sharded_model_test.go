@@ -5,12 +5,17 @@ package integration
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/integration/compare"
+	"pcsm/integration/model"
 )
 
 // keepMovingChunks moves a random chunk to a random shard, again and again, until stop is called.
@@ -57,16 +62,52 @@ func (s side) keepMovingChunks() (stop func() (moves int)) {
 	return stop
 }
 
-// runRandomHistories begins each with hashed collections, so that most of its transactions cross shards.
+// shardedHistory is a random history in which collections are sharded again soon after
+// they are dropped, so that most transactions cross shards, and in which primary shards move.
+func (s side) shardedHistory(steps int) model.History {
+	drawn := seed(s.t)
+	history, random := model.Histories(model.Options{Steps: steps}).Example(int(drawn)), rand.New(rand.NewPCG(drawn, 1))
+	var all []model.Step
+	admin := func(format string, first, second string) {
+		all = append(all, model.Step{Action: model.Run, Commands: []model.Command{{Database: "admin", Text: fmt.Sprintf(format, first, second)}}})
+	}
+	for n, step := range history.Steps {
+		if n%60 == 0 {
+			for _, namespace := range []string{"one.c", "one.d", "two.c"} {
+				admin(`{"shardCollection": %q, "key": {"_id": %s}}`, namespace, `"hashed"`)
+			}
+		}
+		if n%200 == 150 {
+			admin(`{"movePrimary": %q, "to": %q}`, "one", s.Shards[random.IntN(len(s.Shards))].Name)
+		}
+		// mongos 8.0 aborts on a replacement that has a field with no name.
+		step.Commands = slices.DeleteFunc(step.Commands, func(c model.Command) bool {
+			return strings.Contains(c.Text, `"u": {"_id"`) && strings.Contains(c.Text, `"": `)
+		})
+		if len(step.Commands) > 0 || step.Action != model.Run && step.Action != model.Commit && step.Action != model.Abort {
+			all = append(all, step)
+		}
+	}
+	history.Steps = all
+	return history
+}
+
 func (r shardedRoute) runRandomHistories(count int) {
 	for n := range count {
 		r.run("random history "+strconv.Itoa(n), func(p *pair) {
-			for _, namespace := range []string{"one.c", "one.d", "one.e", "two.c", "two.e"} {
-				p.source.do("admin", fmt.Sprintf(`{"shardCollection": %q, "key": {"_id": "hashed"}}`, namespace))
-			}
+			const steps = 500
+			run := &modelRun{pair: p, history: p.source.shardedHistory(steps)}
+			defer func() { p.t.Log(strings.Join(run.played, "\n")) }()
 			stopSource, stopTarget := p.source.keepMovingChunks(), p.target.keepMovingChunks()
-			p.testRandomHistory(600)
+
+			for _, step := range append(run.history.Steps, model.Step{Action: model.Verify}) {
+				run.take(step)
+			}
+
 			assert.Positive(p.t, stopSource()+stopTarget(), "no chunk moved")
+			assert.Greater(p.t, run.accepted, steps/3)
+			p.run("finalize", "--force", modelInstance)
+			assert.NoError(p.t, p.compare(compare.Options{Selected: run.history.Selects}))
 		})
 	}
 }
