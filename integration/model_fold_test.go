@@ -88,8 +88,12 @@ func (o oracle) requireOneMatched(result *mongo.UpdateResult, err error) {
 }
 
 func (o oracle) applyDiff(key, diff bson.Raw) {
-	stage := bson.M{"$_internalApplyOplogUpdate": bson.M{"oplogUpdate": bson.D{{Key: "$v", Value: 2}, {Key: "diff", Value: diff}}}}
-	o.requireOneMatched(o.collection("db.copy").UpdateOne(o.t.Context(), key, bson.A{stage}))
+	// Newer servers apply no diff to a document with a top-level $ name, so it is moved one level down.
+	o.requireOneMatched(o.collection("db.copy").UpdateOne(o.t.Context(), key, []bson.M{
+		{"$replaceWith": bson.M{"_id": "$_id", "w": "$$ROOT"}},
+		{"$_internalApplyOplogUpdate": bson.M{"oplogUpdate": bson.D{{Key: "$v", Value: 2}, {Key: "diff", Value: bson.M{"sw": diff}}}}},
+		{"$replaceWith": "$w"},
+	}))
 }
 
 func (o oracle) drawUpdates() (commands []string) {
