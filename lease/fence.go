@@ -201,3 +201,17 @@ func (h *Held) Idle() time.Duration { return time.Since(*h.lastCommit.Load()) }
 
 // Committed says that a Commit has succeeded in this term.
 func (h *Held) Committed() bool { return h.committed.Load() }
+
+type slotKey struct{}
+
+// OnSlot marks ctx as that of the work that has slot n to itself.
+func OnSlot(ctx context.Context, n int) context.Context { return context.WithValue(ctx, slotKey{}, n) }
+
+// Killable is the context for a write that cannot go through Commit. If ctx is OnSlot, the
+// next Fence kills the write, should the server still be at it after its client has given up.
+func (h *Held) Killable(ctx context.Context) context.Context {
+	if n, on := ctx.Value(slotKey{}).(int); on && mongo.SessionFromContext(ctx) == nil {
+		return mongo.NewSessionContext(ctx, h.sessions[n])
+	}
+	return ctx
+}

@@ -133,14 +133,14 @@ func (run *invocation) reaches(d desired, progress replicate.Progress) bool {
 
 func (run *invocation) checkSource(ctx context.Context, c *clusters, d desired, progress replicate.Progress) (err error) {
 	sealing := d.State == Finalizing && (d.Finalize.WithoutSource || progress.Checkpoint.Progress.Sealed)
-	if sealing || time.Since(run.admitted) < sourceCheck {
+	if sealing || time.Since(run.admitted) < sourceCheck && run.generation == d.Plan.Generation {
 		return nil
 	}
 	if err = c.checkExisting(ctx, d, progress); err == nil && run.options.Goal == CaughtUp && run.goal.IsZero() {
 		run.goal, err = c.source.Now(ctx)
 	}
 	if err == nil {
-		run.admitted = time.Now()
+		run.admitted, run.generation = time.Now(), d.Plan.Generation
 	}
 	return err
 }

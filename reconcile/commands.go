@@ -160,6 +160,9 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 				return err
 			}
 		}
+		if options.WithoutSource && !progress.Repaired() {
+			d.Plan.Repair = replicate.Request{}
+		}
 		var err error
 		request.StartedAt, err = c.targetTime(ctx)
 		d.State, d.Error, d.Finalize = Finalizing, "", &request

@@ -37,6 +37,8 @@ type invocation struct {
 	reached bool
 	// admitted and polled are when the source and the goal were last checked.
 	admitted, polled time.Time
+	// generation is the replication for which the source was checked.
+	generation string
 	// lastFine is when the servers last did what was asked of them.
 	lastFine time.Time
 	// admitPatience and stepPatience double whenever they run out, in case the work is slow and not stuck.

@@ -118,6 +118,9 @@ func (run *invocation) verdict(status *Status) error {
 		slices.Sort(names)
 		return refuse("finalize could not restore the index " + strings.Join(names, ", ") +
 			"; remove the cause that `pcsm status` names, and run `pcsm finalize` again")
+	case goal == FinalizeDone && status.Finalization != nil && status.Finalization.Incomplete != "":
+		return refuse("the target is finalized, but these were still being cloned or repaired, " +
+			"and may lack documents or have older ones: " + status.Finalization.Incomplete)
 	}
 	return nil
 }

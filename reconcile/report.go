@@ -127,6 +127,7 @@ func describeReplication(status *Status, d desired, progress replicate.Progress,
 	}
 	status.Finalization = &Finalization{
 		Completed: !d.Finalize.CompletedAt.IsZero(), StartedAt: d.Finalize.StartedAt, CompletedAt: d.Finalize.CompletedAt,
+		Incomplete: stored.Progress.Incomplete,
 	}
 	for _, collection := range summary.Notable {
 		for _, fault := range collection.Unrestored {

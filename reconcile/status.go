@@ -87,6 +87,8 @@ type Finalization struct {
 	StartedAt           time.Time           `json:"startedAt"`
 	CompletedAt         time.Time           `json:"completedAt,omitzero"`
 	UnsuccessfulIndexes []UnsuccessfulIndex `json:"unsuccessfulIndexes,omitempty"`
+	// Incomplete names collections whose clone or repair was cut short by a finalize without the source.
+	Incomplete string `json:"incomplete,omitempty"`
 }
 
 // UnsuccessfulIndex is an index that finalize could not make as the source has it.

@@ -11,6 +11,7 @@ import (
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/sweep"
 )
 
 const (
@@ -187,7 +188,7 @@ func (t *term) fail(cause error) (bool, error) {
 			if err == nil && !progress.Repaired() && !d.Plan.Repair.Restart {
 				// The repair can do without the stream that failed.
 				d.Plan.Repair.ID, d.Plan.Repair.Restart = d.Plan.Repair.ID+"+", true
-			} else if d.State == Finalized {
+			} else if d.State == Finalized || errors.Is(cause, sweep.ErrVerify) {
 				d.Plan.Verify = replicate.Request{}
 				failed = desired{Error: cause.Error()}
 			} else {

@@ -90,7 +90,7 @@ func (e *Engine) oversized(batch stream.Batch) bool {
 // passBarrier applies a schema event, or leaves it waiting for an index build.
 func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) error {
 	event := &batch.Events[0]
-	edit, err := e.catalog.Apply(ctx, event)
+	edit, err := e.catalog.Apply(lease.OnSlot(ctx, 0), event)
 	if errors.Is(err, catalog.ErrBuilding) {
 		if e.barrier == nil {
 			e.Log.Debug("a schema change waits for an index build", "namespace", event.Namespace().String())

@@ -17,6 +17,8 @@ func (e *Engine) beginSweeps(ctx context.Context) error {
 	switch progress := e.Progress(); {
 	case progress.repairAwaited():
 		return e.beginRepair(ctx)
+	case e.plan.Verify.ID == "" && progress.Tasks[sweep.Verify] > 0:
+		return e.replan(ctx, nil, nil, sweep.Verify, sweep.Verify) // It has been given up.
 	case progress.verifyAwaited() && progress.Tasks.Writing() == 0 && progress.Repaired():
 		return e.beginVerify(ctx)
 	}

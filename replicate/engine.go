@@ -98,7 +98,7 @@ func Open(ctx context.Context, job Job, plan Plan) (*Engine, error) {
 	switch progress := e.checkpoint.Progress; {
 	case progress.Generation != plan.Generation:
 		err = e.begin(ctx)
-	case plan.Repair.Restart && progress.Repair.Request != plan.Repair.ID:
+	case plan.Repair.Restart && !progress.Sealed && progress.Repair.Request != plan.Repair.ID:
 		err = e.beginRepair(ctx)
 	}
 	return e, err
@@ -228,7 +228,7 @@ func (e *Engine) recordMilestones(ctx context.Context, caughtUp bool) error {
 	now.CloneCompleted = was.CloneCompleted || counts.Writing() == 0
 	now.SyncCompleted = was.SyncCompleted || caughtUp && was.CloneCompleted && e.catalog.IndexesPending() == 0
 	stamps := bson.M{}
-	if was.Repair.Request != "" && was.Repair.CompletedAt.IsZero() && counts.Writing() == 0 {
+	if was.Repair.Request != "" && !was.Sealed && was.Repair.CompletedAt.IsZero() && counts.Writing() == 0 {
 		now.Repair.CompletedAt, stamps["progress.repair.completedAt"] = time.Now(), true
 	}
 	if was.Verify.Request != "" && was.Verify.CompletedAt.IsZero() && counts[sweep.Verify] == 0 {
@@ -268,6 +268,9 @@ func (e *Engine) collectBuilds(ctx context.Context, patience time.Duration) erro
 
 // Report records that all is well, along with how far back the source's oplog reaches.
 func (e *Engine) Report(ctx context.Context) error {
+	if !e.moved && e.barrier == nil && !e.checkpoint.Progress.Sealed {
+		return nil // Nothing has shown that all is well.
+	}
 	update := lease.Update{Now: bson.M{"lastSuccess": true}}
 	if !e.checkpoint.Progress.Sealed {
 		oldest, err := e.Source.FirstOplogEntry(ctx, bson.Timestamp{})

@@ -3,6 +3,8 @@ package replicate
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
@@ -14,6 +16,7 @@ import (
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/stream"
+	"pcsm/replicate/sweep"
 )
 
 // FirstWrite returns a selected namespace that has been written on the source since a time, or "".
@@ -32,19 +35,35 @@ func FirstWrite(ctx context.Context, source *cluster.Cluster, selected selection
 	return written, err
 }
 
-// Seal ends the stream for good.
+// Seal ends the stream for good, and with it all that was yet to be cloned, repaired or verified:
+// the target is about to take writes of its own.
 func (e *Engine) Seal(ctx context.Context) error {
 	if e.stream != nil {
 		e.stream.Close()
 		e.stream = nil
 	}
-	e.checkpoint.Progress.Sealed = true
-	return e.Held.Commit(ctx, checkpoint.Control, lease.Update{Set: bson.M{"progress.sealed": true}}, nil)
+	const mostNamed = 100
+	var incomplete []string
+	for _, collection := range e.catalog.All() {
+		if e.tasks.Writing(collection.Key) {
+			incomplete = append(incomplete, collection.Visible().String())
+		}
+	}
+	slices.Sort(incomplete)
+	progress := &e.checkpoint.Progress
+	progress.Sealed, progress.Incomplete = true, strings.Join(incomplete[:min(len(incomplete), mostNamed)], ", ")
+	return e.Held.Commit(ctx, checkpoint.Control, lease.Update{Set: bson.M{"progress": *progress}}, func(ctx context.Context) error {
+		return e.tasks.CancelAll(ctx, sweep.Clone, sweep.Repair, sweep.Verify)
+	})
 }
 
 // Restore gives the sealed target its unique and TTL behaviour. It says whether it finished before stop ended.
 // A new request tries again what an earlier one could not restore.
 func (e *Engine) Restore(ctx, stop context.Context, request string, withSource bool) (bool, error) {
+	// A step here can outlast the invocation. This shows that the term was not spent stuck.
+	if err := e.Report(ctx); err != nil {
+		return false, err
+	}
 	todo := make(chan *catalog.Collection, len(e.catalog.All()))
 	for _, collection := range e.catalog.All() {
 		if collection.RestoredBy != request && (collection.NeedsRestoring() || len(collection.Unrestored) > 0) {

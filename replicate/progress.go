@@ -48,7 +48,8 @@ func (p Progress) Begun() bool {
 // Level says that the target has all documents, just as the source had them at one time.
 func (p Progress) Level() bool {
 	c := p.Checkpoint
-	return p.Begun() && c.Level() && c.Lanes.Position().Covers(c.Unsettled) && p.Tasks.Writing() == 0 && p.Repaired()
+	return p.Begun() && c.Level() && c.Lanes.Position().Covers(c.Unsettled) && p.Tasks.Writing() == 0 && p.Repaired() &&
+		c.Progress.Incomplete == ""
 }
 
 // CaughtUp says that the target is level at goal or later, with all its indexes.
@@ -60,14 +61,16 @@ func (p Progress) CaughtUp(goal bson.Timestamp) bool {
 func (p Progress) Verified() bool { return p.Checkpoint.Progress.Verify.Done(p.Plan.Verify.ID) }
 
 // Repaired says that no repair is outstanding.
-func (p Progress) Repaired() bool { return p.Checkpoint.Progress.Repair.Done(p.Plan.Repair.ID) }
+func (p Progress) Repaired() bool {
+	return p.Checkpoint.Progress.Sealed || p.Checkpoint.Progress.Repair.Done(p.Plan.Repair.ID)
+}
 
 func (p Progress) verifyAwaited() bool {
 	return p.Plan.Verify.ID != "" && p.Checkpoint.Progress.Verify.Request != p.Plan.Verify.ID
 }
 
 func (p Progress) repairAwaited() bool {
-	return p.Plan.Repair.ID != "" && p.Checkpoint.Progress.Repair.Request != p.Plan.Repair.ID
+	return !p.Repaired() && p.Checkpoint.Progress.Repair.Request != p.Plan.Repair.ID
 }
 
 func (p Progress) sweeping() bool {

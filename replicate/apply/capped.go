@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,7 +21,11 @@ func (a *Applier) applyCapped(ctx context.Context, capped work) error {
 	if len(capped.order) == 0 {
 		return nil
 	}
+	ctx = lease.OnSlot(ctx, checkpoint.Control)
 	state := &a.Checkpoint.Capped
+	if state.Drift != "" {
+		return fmt.Errorf("%s: %w", state.Drift, catalog.ErrDrift)
+	}
 	redo := state.Attempt > state.Done
 	for _, events := range capped.events {
 		state.Attempt = max(state.Attempt, events[len(events)-1].Token)
@@ -35,7 +40,10 @@ func (a *Applier) applyCapped(ctx context.Context, capped work) error {
 		if redo {
 			to.Trust = Doubtful
 		}
-		if err := a.writeCapped(ctx, to, capped.events[to]); err != nil {
+		if err := a.writeCapped(ctx, to, capped.events[to]); errors.Is(err, catalog.ErrDrift) && !errors.Is(err, catalog.ErrTwinGone) {
+			state.Drift = "write to " + to.String()
+			return errors.Join(err, save())
+		} else if err != nil {
 			return err
 		}
 	}
@@ -66,7 +74,7 @@ func (a *Applier) writeCapped(ctx context.Context, to *Destination, events []*ch
 		if err := a.Held.Check(ctx); err != nil {
 			return err
 		}
-		if err := to.write(ctx, a.Target, ops); err != nil {
+		if err := to.write(a.Held.Killable(ctx), a.Target, ops); err != nil {
 			return err
 		}
 	}

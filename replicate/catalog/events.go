@@ -150,7 +150,7 @@ func (c *Catalog) move(ctx context.Context, collection *Collection, to change.Na
 	case ours && !displaced.IndexesPending:
 		fields["dropTarget"] = occupant.UUID.Binary()
 	case occupant != nil:
-		if err := c.vacate(ctx, to, ours); err != nil {
+		if err := c.vacate(ctx, to, ours || displaced != nil && displaced.Replaces); err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,7 @@ func (c *Catalog) alter(ctx context.Context, db string, command cluster.Doc) err
 	if err := c.held.Check(ctx); err != nil {
 		return err
 	}
-	_, err := c.Target.Run(ctx, db, command.Durable())
+	_, err := c.Target.Run(c.held.Killable(ctx), db, command.Durable())
 	return err
 }
 
@@ -135,15 +135,33 @@ func (c *Catalog) DropListed(ctx context.Context, listed Listed) error {
 
 // Drop drops the collection's twin, if there is one.
 func (c *Catalog) Drop(ctx context.Context, collection *Collection) error {
-	if !collection.Created {
+	if collection.Skipped != "" {
 		return nil
 	}
-	twin, err := Lookup(ctx, c.Target, collection.Namespace)
-	if err == nil && twin != nil && twin.UUID == collection.Target {
-		err = c.DropListed(ctx, *twin)
+	occupant, err := Lookup(ctx, c.Target, collection.Namespace)
+	if err == nil && occupant != nil {
+		var ours bool
+		if ours, err = c.standsFor(ctx, *occupant, collection); ours {
+			err = c.DropListed(ctx, *occupant)
+		}
 	}
 	collection.Created, collection.IndexesPending, collection.TwinKey = false, false, nil
 	return err
+}
+
+// standsFor says that what has the collection's name on the target is its twin, or is what the twin was to replace.
+func (c *Catalog) standsFor(ctx context.Context, occupant Listed, collection *Collection) (bool, error) {
+	if collection.Created {
+		return occupant.UUID == collection.Target, nil
+	}
+	isOthers := func(other *Collection) bool {
+		return other.Created && other.Target == occupant.UUID && (!other.IsView() || other.Namespace == occupant.Namespace)
+	}
+	if slices.ContainsFunc(c.All(), isOthers) {
+		return false, nil
+	}
+	full, err := occupant.HoldsDocuments(ctx, c.Target)
+	return err == nil && (!full || collection.Replaces), err
 }
 
 // dropViewStore removes the last trace of a dropped database, which would otherwise stay listed.

@@ -3,6 +3,7 @@
 package change
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -57,6 +58,7 @@ type Event struct {
 // Parse reads an event of a stream opened with showRawUpdateDescription.
 func Parse(raw bson.Raw) (Event, error) {
 	e := Event{Raw: raw}
+	var description bson.Raw
 	for name, value := range Fields(raw) {
 		switch name {
 		case "_id":
@@ -77,8 +79,13 @@ func Parse(raw bson.Raw) (Event, error) {
 		case "fullDocument":
 			e.Body = document(value)
 		case "rawUpdateDescription":
-			e.Body = document(bsoncore.Document(document(value)).Lookup("diff"))
+			description = document(value)
+			e.Body = document(bsoncore.Document(description).Lookup("diff"))
 		}
+	}
+	if IDOf(description).Type != 0 {
+		// 6.0 takes a replacement for a diff if the document has fields named $v and diff.
+		e.Kind, e.Body = Replace, description
 	}
 	if e.Token == "" || e.Time.IsZero() {
 		return e, errors.New("a change event has no token or no time")
@@ -194,12 +201,15 @@ func document(value bsoncore.Value) bson.Raw {
 	return value.Data
 }
 
-// Describe renders a value as relaxed Extended JSON.
+// Describe renders a value as relaxed Extended JSON. Of a long one, it gives the start as a string.
 func Describe(value bsoncore.Value) string {
-	const prefix, suffix = `{"v":`, "}"
+	const prefix, suffix, longest = `{"v":`, "}", 500
 	text, err := bson.MarshalExtJSON(bson.Raw(bsoncore.NewDocumentBuilder().AppendValue("v", value).Build()), false, false)
 	if err != nil {
-		return strconv.Quote(value.DebugString())
+		return strconv.Quote("a malformed " + value.Type.String())
 	}
-	return string(text[len(prefix) : len(text)-len(suffix)])
+	if text = text[len(prefix) : len(text)-len(suffix)]; len(text) > longest {
+		text, _ = json.Marshal(string(text[:longest]) + "…") // A string always can be.
+	}
+	return string(text)
 }

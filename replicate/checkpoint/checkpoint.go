@@ -51,9 +51,11 @@ type Progress struct {
 	// SyncCompleted adds the indexes and one catch-up of the stream.
 	SyncCompleted bool `bson:"syncCompleted"`
 	// Sealed says that finalize has ended the stream.
-	Sealed bool  `bson:"sealed"`
-	Verify Sweep `bson:"verify"`
-	Repair Sweep `bson:"repair"`
+	Sealed bool `bson:"sealed"`
+	// Incomplete names the first collections that were still being cloned or repaired then.
+	Incomplete string `bson:"incomplete,omitempty"`
+	Verify     Sweep  `bson:"verify"`
+	Repair     Sweep  `bson:"repair"`
 }
 
 // Sweep says which request for a verify or a repair was last begun.
@@ -72,6 +74,8 @@ func (s Sweep) Done(request string) bool {
 type Capped struct {
 	Attempt change.Token `bson:"attempt"`
 	Done    change.Token `bson:"done"`
+	// Drift is what the attempt met. To redo it would hide that.
+	Drift string `bson:"drift,omitempty"`
 }
 
 // Counts are totals since the replication began.

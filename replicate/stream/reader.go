@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,12 +25,14 @@ const (
 
 	idleWait  = 100 * time.Millisecond
 	briefWait = time.Millisecond
+	// longestScan leaves the shortest invocation time to get somewhere without the filter.
+	longestScan = time.Second
 	// A no-op is due this often while someone waits for a time, and this often otherwise.
 	hurriedNoteGap = 100 * time.Millisecond
 	idleNoteGap    = time.Second
 )
 
-// errReopen asks for a new cursor: an open one hears of its shards' no-ops only once a second.
+// errReopen asks for a new cursor, from where the last left off.
 var errReopen = errors.New("reopen the stream")
 
 // reply is one answer of the server.
@@ -56,6 +59,11 @@ type reader struct {
 	// lastEvent is the time of the latest event that this cursor has returned.
 	lastEvent bson.Timestamp
 	lastNote  time.Time
+	// delivered is the post-batch token of the latest reply.
+	delivered change.Token
+	// unfiltered says that excluded events are read too, because a server that filters
+	// says nothing, and so gives no place to resume from, until it has scanned them all.
+	unfiltered bool
 }
 
 func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
@@ -66,13 +74,13 @@ func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 		// The inserts of convertToCapped and cloneCollectionAsCapped are marked as migrations.
 		options["showMigrationEvents"] = true
 	}
-	if r.complete.Token != "" {
-		options["resumeAfter"] = r.complete.Token.Document()
+	if from := max(r.complete.Token, r.delivered); from != "" {
+		options["resumeAfter"] = from.Document()
 	} else {
 		options["startAtOperationTime"] = cluster.JustAfter(r.complete.Through)
 	}
 	pipeline := []bson.M{{"$changeStream": options}}
-	if selected := r.selection.Filter(); selected != nil {
+	if selected := r.selection.Filter(); selected != nil && !r.unfiltered {
 		aboutDocuments := bson.M{"$in": bson.A{"insert", "update", "replace", "delete"}}
 		pipeline = append(pipeline, bson.M{"$match": bson.M{"$or": []bson.M{
 			selected, {"operationType": bson.M{"$not": aboutDocuments}},
@@ -85,9 +93,22 @@ func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 }
 
 func (r *reader) run(ctx context.Context) {
-	err := r.read(ctx)
+	err := errReopen
 	for errors.Is(err, errReopen) {
-		err = r.read(ctx)
+		filtering := !r.unfiltered && r.selection.Filter() != nil
+		reading, abandon := context.WithCancelCause(ctx)
+		silence := time.AfterFunc(longestScan, func() {
+			if filtering {
+				abandon(errReopen)
+			}
+		})
+		err = r.read(reading, silence)
+		silence.Stop()
+		// A filtered stream cannot resume from an excluded event.
+		if errors.Is(context.Cause(reading), errReopen) || filtering && cluster.HasCode(err, cluster.ChangeStreamFatalError) {
+			r.unfiltered, err = true, errReopen
+		}
+		abandon(nil)
 	}
 	err = r.explain(ctx, err)
 	select {
@@ -96,7 +117,8 @@ func (r *reader) run(ctx context.Context) {
 	}
 }
 
-func (r *reader) read(ctx context.Context) error {
+// read keeps silence running while it waits for the server.
+func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 	session, err := r.source.Client.StartSession()
 	if err != nil {
 		return err
@@ -110,8 +132,8 @@ func (r *reader) read(ctx context.Context) error {
 	r.lastNote = time.Now()
 	for {
 		docs, err := cursor.Next(ctx)
-		if err != nil {
-			return err
+		if silence.Stop(); err != nil || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
 		}
 		if cursor.Exhausted() {
 			return fmt.Errorf("the source closed the cursor: %w", cluster.ErrUnavailable)
@@ -120,11 +142,13 @@ func (r *reader) read(ctx context.Context) error {
 		if next.events, err = r.parse(docs); err != nil {
 			return err
 		}
-		if next.end, err = r.endOf(cursor.ResumeToken(), len(docs) == 0); err != nil {
+		token := change.Token(strings.Clone(string(change.TokenOf(cursor.ResumeToken()))))
+		if next.end, err = r.endOf(token, len(docs) == 0); err != nil {
 			return err
 		}
 		select {
 		case r.replies <- next:
+			r.delivered = token
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -133,10 +157,16 @@ func (r *reader) read(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
+			// An open cursor hears of its shards' no-ops only once a second.
 			if nudged && next.end != nil && r.hurried() && r.source.Info().Sharded {
 				return errReopen
 			}
+			if at, _ := token.Time(); r.unfiltered && at.After(r.lastEvent) && !r.lastEvent.IsZero() {
+				r.unfiltered = false
+				return errReopen
+			}
 		}
+		silence.Reset(longestScan)
 		cursor.Fit(docs, replyBytes, replyEvents)
 		cursor.Await(r.patience(next.end == nil))
 	}
@@ -175,8 +205,7 @@ func (r *reader) concernsSelection(event *change.Event) bool {
 }
 
 // endOf judges a post-batch token. One at time T can have events of T still to come.
-func (r *reader) endOf(postBatch bson.Raw, empty bool) (*Position, error) {
-	token := change.Token(strings.Clone(string(change.TokenOf(postBatch))))
+func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 	at, err := token.Time()
 	if err != nil {
 		return nil, err

@@ -30,7 +30,7 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection
 		if err := p.commit(ctx, slot, p.record(Clone, &checkpoint.Tally{}, later.through), nil); err != nil {
 			return err
 		}
-		if err := apply.Insert(ctx, p.target, collection, docs); err != nil {
+		if err := apply.Insert(p.Held.Killable(ctx), p.target, collection, docs); err != nil {
 			return err
 		}
 		var finish func(context.Context) error
@@ -175,14 +175,9 @@ func (s *step) compareOrder(ctx context.Context) error {
 
 // cloneAgain is the only repair for a capped collection, where a document cannot be put in its place.
 func (s *step) cloneAgain(ctx context.Context) error {
-	s.collection.Replaces = true
-	if err := s.create(ctx, s.collection); err != nil {
-		return err
-	}
+	s.collection.Created, s.collection.Replaces, s.collection.IndexesPending = false, true, false
 	return s.commit(ctx, s.slot, s.record(Repair, &s.tally, bson.Timestamp{}), func(ctx context.Context) error {
-		task := NewTask(s.collection, Clone)
-		task.Planned = true
 		return errors.Join(s.Catalog.Save(ctx, catalog.Edit{Changed: []*catalog.Collection{s.collection}}),
-			s.Tasks.Cancel(ctx, s.collection.Key), s.Tasks.Add(ctx, task))
+			s.Tasks.Cancel(ctx, s.collection.Key), s.Tasks.Add(ctx, NewTask(s.collection, Clone)))
 	})
 }

@@ -6,7 +6,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"pcsm/lease"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
@@ -85,7 +84,7 @@ func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *ca
 		}
 	}
 	if !usable {
-		if err := p.create(ctx, collection); err != nil {
+		if err := p.create(ctx, slot, collection); err != nil {
 			return nil, err
 		}
 		if collection.Capped() {
@@ -94,9 +93,7 @@ func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *ca
 	}
 	if collection.Unarranged {
 		// Spreading may take more than one invocation, and must then find the same twin.
-		err := p.commit(ctx, slot, lease.Update{}, func(ctx context.Context) error {
-			return p.Catalog.Save(ctx, catalog.Edit{Changed: []*catalog.Collection{collection}})
-		})
+		err := p.save(ctx, slot, collection)
 		if err == nil {
 			err = p.Catalog.Arrange(ctx, collection)
 		}
@@ -157,7 +154,14 @@ func (p *pass) inspect(ctx context.Context, action Action, collection *catalog.C
 	return mended, err
 }
 
-func (p *pass) create(ctx context.Context, collection *catalog.Collection) error {
+func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collection) error {
+	if collection.Created {
+		// The old twin is disowned first, or after a kill the stream would take its absence for drift.
+		collection.Created, collection.IndexesPending = false, false
+		if err := p.save(ctx, slot, collection); err != nil {
+			return err
+		}
+	}
 	if err := p.Catalog.Create(ctx, collection, true); err != nil {
 		return err
 	}

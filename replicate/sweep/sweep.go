@@ -8,6 +8,7 @@ package sweep
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -30,6 +31,9 @@ const (
 	workers          = checkpoint.MostLanes
 	describedPerStep = 32
 )
+
+// ErrVerify marks the errors of a verify, which need not stop the replication.
+var ErrVerify = errors.New("verify")
 
 // Sweeper carries out tasks. After an error, its catalog and tasks must be loaded again.
 type Sweeper struct {
@@ -142,6 +146,10 @@ func (p *pass) describe(ctx context.Context, slot int, collections []*catalog.Co
 			collection.SettlesAt = now
 		}
 	}
+	return p.save(ctx, slot, collections...)
+}
+
+func (p *pass) save(ctx context.Context, slot int, collections ...*catalog.Collection) error {
 	return p.commit(ctx, slot, lease.Update{}, func(ctx context.Context) error {
 		return p.Catalog.Save(ctx, catalog.Edit{Changed: collections})
 	})
@@ -149,7 +157,7 @@ func (p *pass) describe(ctx context.Context, slot int, collections []*catalog.Co
 
 func (p *pass) work(ctx context.Context, slot int, task *Task) error {
 	collection := p.Catalog.Get(task.Collection)
-	err := p.workOn(ctx, slot, task, collection)
+	err := p.workOn(lease.OnSlot(ctx, slot), slot, task, collection)
 	if later, ok := err.(needsLaterTime); ok { //nolint:errorlint // Only an unwrapped one is known to have written nothing.
 		p.Log.Debug("will read again at a later time", "namespace", collection.String(), "reason", later.error)
 		if p.source.Info().Sharded && cluster.HasCode(later.error, cluster.CollectionUUIDMismatch) {
@@ -158,6 +166,9 @@ func (p *pass) work(ctx context.Context, slot int, task *Task) error {
 			p.moved = append(p.moved, collection)
 		}
 		return nil
+	}
+	if err != nil && task.Action == Verify {
+		return fmt.Errorf("%w %s: %w", ErrVerify, collection.Visible(), err)
 	}
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", task.Action, collection.Visible(), err)

@@ -3,12 +3,14 @@ package sweep
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"pcsm/lease"
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
@@ -16,8 +18,8 @@ import (
 	"pcsm/replicate/cluster"
 )
 
-// mostExtras bounds the documents that one transaction of a repair deletes.
-const mostExtras = 5000
+// mostExtras bounds what one step finds on the target alone, where there can be any number of documents between two of the source's.
+const mostExtras = 20_000
 
 // boundAt is the document {_id: …} for a document. It also serves as the document's key.
 func boundAt(doc bson.Raw) []byte {
@@ -127,6 +129,8 @@ type step struct {
 	later *sequel
 	// insert and remove would make the target equal.
 	insert, remove []bson.Raw
+	// overflow is where the step gave up among too many extra documents.
+	overflow []byte
 }
 
 func (s *step) end() []byte {
@@ -140,6 +144,9 @@ func (s *step) end() []byte {
 func (s *step) run(ctx context.Context) (bool, error) {
 	if err := s.compare(ctx); err != nil {
 		return false, err
+	}
+	if s.overflow != nil {
+		return true, s.divide(ctx)
 	}
 	if s.collection.Capped() {
 		if err := s.compareOrder(ctx); err != nil {
@@ -188,6 +195,10 @@ func (s *step) compare(ctx context.Context) error {
 		}
 		cursor.Fit(twins, s.stepBytes(), mostExtras)
 		for _, twin := range twins {
+			if s.tally.Found[checkpoint.Extra] == mostExtras && !s.collection.Capped() {
+				s.overflow = boundAt(twin)
+				return nil
+			}
 			if doc := index.match(twin); doc == nil {
 				err = s.found(ctx, checkpoint.Extra, nil, twin)
 			} else if !bytes.Equal(doc, twin) {
@@ -231,11 +242,15 @@ func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error
 	s.tally.Note(kind, func() checkpoint.Difference {
 		return checkpoint.Difference{Namespace: s.collection.Visible().String(), ID: change.Describe(id)}
 	})
-	if kind != checkpoint.Extra || len(s.remove) < mostExtras || s.collection.Capped() {
-		return nil
-	}
-	// The target can have any number of documents between two of the source's.
-	err := s.commit(ctx, s.slot, s.record(s.task.Action, &s.tally, bson.Timestamp{}), s.write)
-	s.tally, s.insert, s.remove = checkpoint.Tally{}, nil, nil
-	return err
+	return nil
+}
+
+// divide replaces the task with two that meet where the step overflowed.
+func (s *step) divide(ctx context.Context) error {
+	first, rest := *s.task, *s.task
+	first.ID, first.Max = bson.NewObjectID().Hex(), s.overflow
+	rest.ID, rest.Min = bson.NewObjectID().Hex(), s.overflow
+	return s.commit(ctx, s.slot, lease.Update{}, func(ctx context.Context) error {
+		return errors.Join(s.Tasks.advance(ctx, s.task, nil), s.Tasks.Add(ctx, &first, &rest))
+	})
 }
