@@ -6,6 +6,7 @@
 //	programs  finds or installs mongod and the Pushgateway
 //	process   runs children that cannot outlive their parent
 //	cluster   starts throwaway MongoDB deployments on loopback
+//	proxy     delays, hangs and cuts connections to a server
 //	gateway   starts and scrapes a Pushgateway
 //	invoke    builds and runs pcsm
 //	workload  loads data and keeps writing

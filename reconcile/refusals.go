@@ -120,6 +120,10 @@ func (c *clusters) checkOrigin(ctx context.Context, d desired, progress replicat
 	at := progress.Checkpoint.Lanes.Position()
 	behind, err := c.sourceLacks(ctx, at)
 	if behind {
+		// A primary that has been cut off from its successor is behind too, but cannot confirm a read.
+		if err := c.source.ConfirmPrimary(ctx); err != nil {
+			return err
+		}
 		return refusal{fmt.Sprintf("the source's history is behind the checkpoint at %s, as after a restore from a backup", at), wayOut}
 	}
 	return err

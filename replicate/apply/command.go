@@ -63,7 +63,9 @@ func appendHeader(dst []byte, target *cluster.Cluster, collection *catalog.Colle
 	dst = bsoncore.AppendBinaryElement(dst, "collectionUUID", bson.TypeBinaryUUID, collection.Target[:])
 	dst = bsoncore.AppendBooleanElement(dst, "ordered", collection.Capped())
 	if verb != "delete" {
-		dst = bsoncore.AppendBooleanElement(dst, "bypassDocumentValidation", true)
+		if !collection.TimeSeries() || !target.Info().IsStrict() {
+			dst = bsoncore.AppendBooleanElement(dst, "bypassDocumentValidation", true)
+		}
 		if target.Info().KeepsEmptyTimestamps() {
 			dst = bsoncore.AppendBooleanElement(dst, "bypassEmptyTsReplacement", true)
 		}

@@ -138,7 +138,7 @@ func (d *Destination) update(ctx context.Context, target *cluster.Cluster, round
 		statements := d.joinAlike(updates)
 		matched, err := send(ctx, target, d.Collection, "update", len(statements),
 			func(n int) int { return statements[n].size() },
-			func(dst []byte, n int) []byte { return d.appendUpdate(dst, statements[n]) })
+			func(dst []byte, n int) []byte { return d.appendUpdate(dst, statements[n], target.Info().IsStrict()) })
 		if err != nil {
 			return err
 		}
@@ -185,7 +185,7 @@ func (d *Destination) joinAlike(updates []update) []update {
 // largestSet bounds a $set, which spells out each path in full and so can be far larger than its diff.
 const largestSet = 16 << 10
 
-func (d *Destination) appendUpdate(dst []byte, u update) []byte {
+func (d *Destination) appendUpdate(dst []byte, u update, strict bool) []byte {
 	statement, dst := bsoncore.AppendDocumentStart(dst)
 	if len(u.alike) > 1 {
 		dst = bsoncore.AppendBooleanElement(appendAnyOf(dst, u.alike), "multi", true)
@@ -203,14 +203,37 @@ func (d *Destination) appendUpdate(dst []byte, u update) []byte {
 	pipeline, dst := bsoncore.AppendArrayElementStart(dst, "u")
 	if u.document != nil {
 		dst = appendStage(dst, 0, "$replaceWith", "$literal", func(dst []byte) []byte { return append(dst, u.document...) })
+	} else {
+		dst = appendDiffStages(dst, u.diffs, strict)
 	}
-	for n, diff := range u.diffs {
-		dst = appendStage(dst, n, "$_internalApplyOplogUpdate", "oplogUpdate", func(dst []byte) []byte {
+	return change.EndDocument(change.EndDocument(dst, pipeline), statement)
+}
+
+// These stages move a document one level down, where any name is allowed, and back.
+var (
+	wrapStage = bsoncore.NewDocumentBuilder().AppendDocument("$replaceWith",
+		bsoncore.NewDocumentBuilder().AppendString("_id", "$_id").AppendString("w", "$$ROOT").Build()).Build()
+	unwrapStage = bsoncore.NewDocumentBuilder().AppendString("$replaceWith", "$w").Build()
+)
+
+func appendDiffStages(dst []byte, diffs []bson.Raw, wrapped bool) []byte {
+	first := 0
+	if wrapped {
+		dst, first = bsoncore.AppendDocumentElement(dst, "0", wrapStage), 1
+	}
+	for n, diff := range diffs {
+		if wrapped {
+			diff = bson.Raw(bsoncore.NewDocumentBuilder().AppendDocument("sw", diff).Build())
+		}
+		dst = appendStage(dst, first+n, "$_internalApplyOplogUpdate", "oplogUpdate", func(dst []byte) []byte {
 			entry, dst := bsoncore.AppendDocumentStart(dst)
 			return change.EndDocument(bsoncore.AppendDocumentElement(bsoncore.AppendInt32Element(dst, "$v", 2), "diff", diff), entry)
 		})
 	}
-	return change.EndDocument(change.EndDocument(dst, pipeline), statement)
+	if wrapped {
+		dst = bsoncore.AppendDocumentElement(dst, strconv.Itoa(first+len(diffs)), unwrapStage)
+	}
+	return dst
 }
 
 func appendStage(dst []byte, n int, name, argument string, appendValue func([]byte) []byte) []byte {

@@ -98,3 +98,14 @@ func (c *Cluster) FirstOplogEntry(ctx context.Context, from bson.Timestamp) (bso
 	t, i, _ := entries[0].Lookup("ts").TimestampOK()
 	return bson.Timestamp{T: t, I: i}, nil
 }
+
+// ConfirmPrimary fails unless the server that answers is still backed by a majority.
+func (c *Cluster) ConfirmPrimary(ctx context.Context) error {
+	_, err := c.All(ctx, StateDatabase, Command("find", "lease").With(bson.M{
+		"filter": bson.M{"_id": "none"}, "readConcern": bson.M{"level": "linearizable"},
+	}))
+	if Denied(err) {
+		return nil
+	}
+	return err
+}

@@ -44,6 +44,9 @@ func (i Info) KeepsEmptyTimestamps() bool {
 		i.Version.Series() == Version{6} && i.Version[2] >= 17
 }
 
+// IsStrict says that the server always validates buckets, and applies no diff to a document with a top-level $ name.
+func (i Info) IsStrict() bool { return i.Version.AtLeast(Version{8, 1}) }
+
 // Info returns what Identify last found.
 func (c *Cluster) Info() Info {
 	if info := c.info.Load(); info != nil {
