@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,9 +48,13 @@ func TestATransientErrorThatLastsFailsTheRunButNotTheReplication(t *testing.T) {
 	r.mark()
 	_, clear := r.target.failCommands(appName, nil, bson.M{"errorCode": codeLockTimeout, "namespace": markers}, "insert")
 
-	result := r.exits(invoke.ExitFailed, "once", "--run-for=3s")
+	failing := r.launchActive("failing", endlessTTL)
+	r.await("it has failed more often than a permanent error may", func() bool {
+		r.requireRunning(failing)
+		return strings.Count(failing.Log(), "LockTimeout") > 4
+	})
+	r.terminate(invoke.ExitFailed, failing.Invocation)
 
-	assert.Contains(t, result.Stderr, "LockTimeout")
 	status := r.status()
 	assert.Equal(t, "running", status.State)
 	assert.Equal(t, r.before.LastSuccess, status.LastSuccess)

@@ -128,6 +128,10 @@ func (p *pass) stepUntil(enough func(replicate.Progress) bool) error {
 	if p.supervisor.idle() > p.stallPatience() {
 		return errStalled
 	}
+	// A pass that was too short to come to what failed the last ones is no success.
+	if p.ending.Err() != nil && !p.reached && p.setbacks.inARow > 1 && !p.recovered() {
+		return p.setbacks.last
+	}
 	return p.engine.Report(p.ctx)
 }
 

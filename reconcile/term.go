@@ -20,8 +20,6 @@ const (
 	drainTime = 2 * time.Second
 	// handoverTime is how long an instance that gave the lease up lets others go first.
 	handoverTime = 500 * time.Millisecond
-	// An error that does not look transient gets this many tries before it counts as permanent.
-	permanentAfter = 3
 )
 
 var (
@@ -43,6 +41,7 @@ type term struct {
 	// revision is the latest of the desired state that the watcher has seen.
 	revision atomic.Int64
 	deadline time.Time
+	setbacks setbacks
 	// yielding lets other instances go first after the release.
 	yielding bool
 }
@@ -107,13 +106,11 @@ func (t *term) late() bool {
 
 // work runs passes until the term ends. It says whether the invocation is over too.
 func (t *term) work() (done bool, err error) {
-	retry, strikes := newBackoff(), strikes{}
+	retry := newBackoff()
 	for {
-		started, worked := time.Now(), t.worked()
+		t.setbacks.begin(t.worked())
 		outcome, err := t.pass()
-		// A pass that wrote documents, or went on committing for a while, had got past whatever ended the one before.
-		recovered := t.worked() > worked || time.Since(started)-t.held.Idle() > drainTime
-		if recovered {
+		if t.setbacks.end(err, t.recovered()); t.setbacks.inARow <= 1 {
 			retry.Reset()
 		}
 		switch {
@@ -132,7 +129,7 @@ func (t *term) work() (done bool, err error) {
 			t.pace.Shrink()
 		case !cluster.Transient(err) && !errors.Is(err, lease.ErrDeadline):
 			// Drift gets no second try: a capped collection's writes would be redone, which hides it.
-			if errors.Is(err, catalog.ErrDrift) || strikes.permanent(err, recovered) {
+			if errors.Is(err, catalog.ErrDrift) || t.setbacks.permanent() {
 				if done, err := t.fail(err); done || err != nil {
 					return done, err
 				}
@@ -145,27 +142,9 @@ func (t *term) work() (done bool, err error) {
 		t.log.Warn("will try again from the checkpoint", "error", err)
 		t.admitted = time.Time{}
 		if sleep(t.ending, retry.NextBackOff()); t.ending.Err() != nil {
-			return t.reached, t.endedBy(err) // Another pass would start nothing, and so look like a success.
+			return t.reached, t.endedBy(err)
 		}
 	}
-}
-
-func (t *term) worked() int64 { return t.applied.Load() + t.copied.Load() }
-
-// strikes counts errors that do not look transient.
-type strikes struct {
-	count int
-	last  string
-}
-
-// permanent says that err has had its tries. One that recurs counts even after a recovery:
-// an index build can fail each time, with the stream committing all the while.
-func (s *strikes) permanent(err error, recovered bool) bool {
-	if recovered && err.Error() != s.last {
-		s.count = 0
-	}
-	s.count, s.last = (s.count+1)%permanentAfter, err.Error()
-	return s.count == 0
 }
 
 // endedBy judges the error with which the term's last pass ended.
