@@ -61,6 +61,12 @@ var collectionCases = map[string]schemaCase{
 		[]string{fillC, viewOfC, `{"create": "w", "viewOn": "c"}`, `{"create": "t", "timeseries": {"timeField": "at"}}`},
 		[]string{`{"dropDatabase": 1}`, `{"create": "c", "viewOn": "v"}`, `{"insert": "v", "documents": [{"_id": 1}]}`},
 	},
+	"old_style": {
+		[]string{`{"create": "c", "storageEngine": {"wiredTiger": {"configString": "block_compressor=zlib"}},
+			"indexOptionDefaults": {"storageEngine": {"wiredTiger": {"configString": "prefix_compression=false"}}}}`, fillC},
+		[]string{indexC(`{"name": "v1", "key": {"a": 2.5, "s": {"$numberLong": "-1"}}, "v": 1, "unique": 1, "background": true},
+			{"name": "geo", "key": {"g": "2dsphere"}, "2dsphereIndexVersion": 2}, {"name": "ttl", "key": {"t": 1.0}, "expireAfterSeconds": 1e3}`)},
+	},
 	"odd_names": {[]string{`{"insert": "a.b c/é*", "documents": [{"_id": 1}]}`}, []string{renameCommand("a.b c/é*", "tmp.agg_out."+strings.Repeat("n", 150))}},
 }
 
@@ -129,6 +135,18 @@ func TestADropOrARenameBehindABacklogOfInserts(t *testing.T) {
 		p.source.play("db", command)
 	}
 	p.source.play("db", fillC)
+
+	p.catchUp()
+	p.requireCopy()
+}
+
+func TestADatabaseThatComesBackInAnotherCaseArrives(t *testing.T) {
+	p := newPair(t)
+	p.source.play("Shop", fillC, viewOfC)
+	p.catchUp()
+
+	p.source.play("Shop", `{"dropDatabase": 1}`)
+	p.source.play("shop", fillC)
 
 	p.catchUp()
 	p.requireCopy()

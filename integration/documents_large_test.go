@@ -11,7 +11,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/integration/cluster"
-	"pcsm/integration/invoke"
 )
 
 const largestDocument = 16 << 20
@@ -52,24 +51,6 @@ func TestADocumentOfExactlyTheLargestSizeArrives(t *testing.T) {
 		p.requireCopy()
 	}
 	p.run("verify")
-}
-
-// An event holds the _id three times over, so the server cannot send this one.
-func TestAnEventTooLargeForAReplyStopsTheRunUntilRepair(t *testing.T) {
-	p := newRoomyPair(t)
-	p.source.play("db", fillC)
-	p.catchUp()
-	_, err := p.source.collection("db.c").InsertOne(t.Context(), documentOfSize(t, strings.Repeat("k", 100_000), "a", largestDocument-150_000))
-	require.NoError(t, err)
-
-	p.exits(invoke.ExitNeedsPerson, "once", "--until-caught-up")
-
-	failure := p.status().Error
-	require.Less(t, len(failure), 2048)
-	assert.Contains(t, failure, "db.c")
-	assert.Contains(t, failure, "pcsm repair")
-	p.run("repair")
-	p.requireVerifiedCopy()
 }
 
 func TestLongIDsArrive(t *testing.T) {

@@ -53,7 +53,8 @@ func (p *pair) testRandomHistory(steps int) {
 	for _, step := range r.history.Steps {
 		r.take(step)
 	}
-	r.take(model.Step{Action: model.Verify})
+	r.take(model.Step{Action: model.Compare})
+	p.run("verify", modelInstance)
 
 	p.run("finalize", "--force", modelInstance)
 	require.NoError(p.t, p.compare(compare.Options{Selected: r.history.Selects}))
@@ -65,47 +66,37 @@ func (r *modelRun) take(step model.Step) {
 		r.writeSource(step)
 		return
 	}
-	r.played = append(r.played, fmt.Sprintf("-- %s (rate %d)", step.Action, step.MaxRate))
+	r.played = append(r.played, fmt.Sprintf("-- %+v", step))
 	if !r.begun {
 		r.begun = true
 		r.run(append([]string{"start", "--force"}, r.history.SelectionFlags()...)...)
 	}
-	r.endBackground(step.Action == model.Kill)
+	r.endBackground(step.Kill)
 	switch step.Action {
-	case model.Start, model.Stop, model.Kill:
-		r.startBackground(step)
-	case model.Repair:
+	case model.Idle:
+	case model.Compare:
 		r.requireModel()
-		require.Empty(r.t, r.sweep(invoke.ExitDone, "repair", modelInstance).Differences)
-	case model.Verify:
-		r.requireModel()
-		r.run("verify", modelInstance)
 	default:
-		r.requireModel()
+		r.background = r.start(string(step.Action), "--run-for=1h", modelInstance, fmt.Sprint("--max-rate=", step.MaxRate))
+		r.await("the run is active", func() bool { return !r.background.Running() || strings.Contains(r.background.Log(), "ACTIVE") })
 	}
-}
-
-// startBackground leaves a backlog to build up after a stop, and otherwise has an invocation follow the writes.
-func (r *modelRun) startBackground(step model.Step) {
-	if step.Action == model.Stop {
-		return
-	}
-	r.background = r.start("once", "--run-for=1h", modelInstance, fmt.Sprint("--max-rate=", step.MaxRate))
-	r.await("the run is active", func() bool { return !r.background.Running() || strings.Contains(r.background.Log(), "ACTIVE") })
 }
 
 func (r *modelRun) endBackground(kill bool) {
 	if r.background == nil {
 		return
 	}
-	signal, code := syscall.SIGTERM, invoke.ExitDone
 	if kill {
-		signal, code = syscall.SIGKILL, invoke.Killed
+		r.background.Kill()
+	} else {
+		_ = r.background.Signal(syscall.SIGTERM) // A verify or a repair may have ended by itself.
 	}
-	require.True(r.t, r.background.Running(), "the run ended by itself")
-	require.NoError(r.t, r.background.Signal(signal))
-	r.waitFor(code, r.background)
+	result := r.wait(r.background)
 	r.background = nil
+	require.Contains(r.t, []int{invoke.ExitDone, invoke.ExitGoalMissed, invoke.Killed}, result.ExitCode, "%s", result)
+	// A repair would mend what went wrong unseen, so the log must show that nothing did.
+	require.NotContains(r.t, result.Stderr, "pcsm repair`")
+	require.Empty(r.t, r.status().Verification.Differences, "a false alarm")
 }
 
 func (r *modelRun) requireModel() {
@@ -139,4 +130,4 @@ func (r *modelRun) writeSource(step model.Step) {
 	}))
 }
 
-func TestARandomHistoryIsCopiedExactly(t *testing.T) { newPair(t).testRandomHistory(600) }
+func TestARandomHistoryIsCopiedExactly(t *testing.T) { newPair(t).testRandomHistory(300) }

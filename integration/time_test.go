@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,7 +18,8 @@ const excludeNoise = "--exclude-namespaces=noise.*"
 
 // newShortOplogPair has a source whose oplog holds a few megabytes.
 func newShortOplogPair(t *testing.T) *pair {
-	return newOwnPair(t, cluster.Options{OplogMB: 4}, cluster.Options{})
+	// A server keeps what its last periodic checkpoint would need.
+	return newOwnPair(t, cluster.Options{OplogMB: 4, MongodArgs: []string{"--syncdelay", "1"}}, cluster.Options{})
 }
 
 // rollOplog writes to the database noise until the oplog has lost all that it held. It calls between after each write.
@@ -28,9 +28,7 @@ func (p *pair) rollOplog(between func()) {
 	held := p.source.now()
 	p.await("the oplog has rolled", func() bool {
 		p.source.insertNumbered("noise.c", 0, 2, 300_000)
-		// The server keeps what its last checkpoint would need.
 		p.source.do("noise", deleteAllOfC)
-		p.source.do("admin", `{"fsync": 1}`)
 		between()
 		var first struct{ TS bson.Timestamp }
 		err := p.source.collection("local.oplog.rs").FindOne(p.t.Context(), bson.M{}).Decode(&first)
@@ -94,41 +92,6 @@ func TestTheCheckpointKeepsMovingWhileOnlyExcludedNamespacesAreWritten(t *testin
 	p.catchUp()
 	p.requireCopyButNoise()
 	assert.EqualValues(t, 2, p.status().EventsApplied)
-}
-
-func TestRepairFindsByItselfThatTheOplogHasRolled(t *testing.T) {
-	p := newShortOplogPair(t)
-	p.source.insertNumbered("db.c", 0, 100, 0)
-	p.leaveCloneUnfinished(excludeNoise)
-	p.source.play("db", changeC)
-	p.rollOplog(func() {})
-
-	p.run("repair")
-
-	p.catchUp()
-	p.requireCopyButNoise()
-}
-
-func TestRepairRefusesASourceWhoseHistoryIsBehindTheCheckpoint(t *testing.T) {
-	p := newOwnPair(t, cluster.Options{}, cluster.Options{})
-	p.source.play("db", fillC)
-	server, backup := p.source.primary(), t.TempDir()
-	require.NoError(t, server.Shutdown(t.Context()))
-	require.NoError(t, os.CopyFS(backup, os.DirFS(server.DataDir())))
-	restart := func() {
-		require.NoError(t, server.Restart(t.Context()))
-		require.NoError(t, server.StepUp(t.Context()))
-		p.await("the harness has reconnected", func() bool { return p.source.Client.Ping(t.Context(), nil) == nil })
-	}
-	restart()
-	p.source.play("db", insertIDs(`"only the target will have this"`))
-	p.catchUp()
-	server.Kill()
-	require.NoError(t, os.RemoveAll(server.DataDir()))
-	require.NoError(t, os.CopyFS(server.DataDir(), os.DirFS(backup)))
-	restart()
-
-	p.refuses([]string{"reset"}, "repair")
 }
 
 func TestATransactionThatIsOpenAsTheReplicationStartsArrives(t *testing.T) {

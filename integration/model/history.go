@@ -11,17 +11,20 @@ import (
 // Action is what a step does.
 type Action string
 
-// The first three run a step's commands on the source. The others are about pcsm.
+// These run a step's commands on the source.
 const (
-	Run     Action = "run"
-	Commit  Action = "commit"
-	Abort   Action = "abort"
-	Start   Action = "start"
-	Stop    Action = "stop"
-	Kill    Action = "kill"
-	Compare Action = "compare"
+	Run    Action = "run"
+	Commit Action = "commit"
+	Abort  Action = "abort"
+)
+
+// These end the invocation that is running. The first three then start the command of their name.
+const (
+	Once    Action = "once"
 	Verify  Action = "verify"
 	Repair  Action = "repair"
+	Idle    Action = "idle"
+	Compare Action = "compare"
 )
 
 // Command is one command for a database.
@@ -31,7 +34,9 @@ type Command struct{ Database, Text string }
 type Step struct {
 	Action   Action
 	Commands []Command
-	// MaxRate is that of the invocation that Start begins. Zero is no limit.
+	// Kill says that the running invocation gets no time to drain.
+	Kill bool
+	// MaxRate is that of the invocation that the step starts. Zero is no limit.
 	MaxRate int
 }
 
@@ -76,8 +81,8 @@ func Histories(o Options) *rapid.Generator[History] {
 		}
 		for n := range o.Steps {
 			if n > o.Steps/10 && pick(t, true, false, false, false) && pick(t, true, false, false, false, false, false) {
-				action := pick(t, Start, Start, Start, Start, Stop, Kill, Kill, Compare, Compare, Verify, Repair)
-				h.Steps = append(h.Steps, Step{Action: action, MaxRate: pick(t, 0, 0, 20, 200)})
+				action := pick(t, Once, Once, Once, Verify, Verify, Repair, Idle, Compare, Compare)
+				h.Steps = append(h.Steps, Step{Action: action, Kill: pick(t, false, true), MaxRate: pick(t, 0, 0, 20, 200)})
 			} else {
 				h.Steps = append(h.Steps, o.sourceStep(t))
 			}
@@ -130,7 +135,9 @@ func (o Options) schemaChange(t *rapid.T, db, name string) []Command {
 		{pick(t,
 			Command{db, `{"create": "view", "viewOn": "c"}`}, Command{db, `{"drop": "view"}`},
 			Command{db, fmt.Sprintf(`{"collMod": "view", "viewOn": %q, "pipeline": [{"$limit": 1}]}`, name)},
-			Command{db, `{"dropDatabase": 1}`}, on("drop", ""), on("convertToCapped", `, "size": 4096`))},
+			Command{db, `{"dropDatabase": 1}`}, on("drop", ""))},
+		// It is made afresh: from a clustered collection, convertToCapped makes what no server can create.
+		{on("drop", ""), {db, fmt.Sprintf(`{"aggregate": "c", "cursor": {}, "pipeline": [{"$out": %q}]}`, name)}, on("convertToCapped", `, "size": 4096`)},
 	}
 	if o.Sharded {
 		changes = append(changes, []Command{{"admin", fmt.Sprintf(`{"shardCollection": "%s.%s", "key": {"_id": "hashed"}}`, db, name)}})
