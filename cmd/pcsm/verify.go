@@ -40,10 +40,10 @@ func describeSweep(out page, label string, s *reconcile.Sweep) {
 		return
 	}
 	stage := fmt.Sprintf("%d%% done", percent(s.Bytes, s.EstimatedBytes))
+	found := "no differences so far"
 	if s.Completed {
-		stage = "completed " + timestamp(s.CompletedAt)
+		stage, found = "completed "+timestamp(s.CompletedAt), "no differences"
 	}
-	found := "no differences"
 	if s.Total() > 0 {
 		found = fmt.Sprintf("%s missing, %s different, %s extra, %s in the catalog",
 			humanize.Comma(s.Missing), humanize.Comma(s.Different), humanize.Comma(s.Extra), humanize.Comma(s.Catalog))

@@ -3,6 +3,7 @@ package compare
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -96,7 +97,7 @@ func (c collection) describe(suspended bool) map[string]string {
 		if index.Lookup("clustered").IsZero() {
 			parts["index "+name] = render(index, ttlAndUnique)
 		} else {
-			parts["index "+name] = render(index, ttl) // A clustered index is always unique.
+			parts["index "+name] = render(index, []string{"expireAfterSeconds"}) // It is always unique, and only some versions echo the collection's expiry.
 		}
 	}
 	return parts
@@ -121,5 +122,8 @@ func render(spec bson.Raw, omitted []string) string {
 		}
 	}
 	slices.Sort(fields)
-	return strings.Join(fields, ", ")
+	return icuVersion.ReplaceAllString(strings.Join(fields, ", "), "")
 }
+
+// icuVersion is that of a collation, of which a server accepts only its own.
+var icuVersion = regexp.MustCompile(`,"version": "[0-9.]+"`)

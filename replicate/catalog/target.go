@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -67,7 +68,12 @@ func (c *Catalog) Create(ctx context.Context, collection *Collection, toClone bo
 	if toClone && collection.Capped() {
 		options = options.Without("max").With("size", longValue(openCap))
 	}
-	if err := c.alter(ctx, collection.DB, cluster.Command("create", collection.Visible().Name).With(options.fields())); err != nil {
+	create := cluster.Command("create", collection.Visible().Name).With(options.fields())
+	err := c.alter(ctx, collection.DB, create)
+	if c.dropEmptyNamesake(ctx, err) {
+		err = c.alter(ctx, collection.DB, create)
+	}
+	if err != nil {
 		return err
 	}
 	created, err := Lookup(ctx, c.Target, collection.Namespace)
@@ -84,6 +90,23 @@ func (c *Catalog) Create(ctx context.Context, collection *Collection, toClone bo
 		return c.alter(ctx, collection.DB, cluster.Command("dropIndexes", collection.Name).With(bson.M{"index": "*"}))
 	}
 	return nil
+}
+
+var namesakeInError = regexp.MustCompile(`already have: \[([^ ]+)\]`)
+
+// dropEmptyNamesake says that err was about a database whose name differs only in case, and that it is now gone.
+// A server keeps a database after its last collection, and names it nowhere but in this error.
+func (c *Catalog) dropEmptyNamesake(ctx context.Context, err error) bool {
+	const databaseDifferCase = 13297
+	if !cluster.HasCode(err, databaseDifferCase) {
+		return false
+	}
+	match := namesakeInError.FindStringSubmatch(err.Error())
+	if match == nil {
+		return false
+	}
+	left, err := listDatabase(ctx, c.Target, match[1], bson.M{"name": bson.M{"$ne": "system.views"}})
+	return err == nil && len(left) == 0 && c.alter(ctx, match[1], cluster.Command("dropDatabase", 1)) == nil
 }
 
 // OpenCap keeps a capped twin from evicting anything until CloseCap.
