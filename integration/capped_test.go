@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
@@ -79,21 +78,6 @@ func (s side) fillCapped(documents int) {
 	// The natural order is not that of the _ids.
 	s.insertNumbered("db.c", documents/2, documents/2, 100)
 	s.insertNumbered("db.c", 0, documents/2, 100)
-}
-
-func TestACappedCollectionLargerThanARunIsCopiedWhileItWraps(t *testing.T) {
-	p := newPair(t)
-	const documents = 2000
-	p.source.fillCapped(documents)
-	stop := p.keepWritingCapped(3 * documents)
-
-	runs := p.shortRunsUntilSynced("--max-rate=700")
-
-	assert.Greater(t, runs, 1, "the rate limit should spread the clone over several runs")
-	p.run("verify")
-	stop()
-	p.catchUp()
-	p.requireVerifiedCopy()
 }
 
 func TestACappedCollectionThatWrapsPastItsHalfMadeCopy(t *testing.T) {

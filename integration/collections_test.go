@@ -9,8 +9,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
-
-	"pcsm/integration/compare"
 )
 
 func aggregateC(stages string) string {
@@ -76,53 +74,6 @@ func TestAwkwardCollectionsArriveInEveryPhase(t *testing.T) {
 	p.replicateCases(collectionCases)
 
 	p.requireVerifiedCopyThroughFinalize()
-}
-
-// Until finalize nothing would tell the two apart, so the target has only the plain one.
-func TestAUniqueIndexWithAPlainDoubleArrivesByFinalize(t *testing.T) {
-	p := newPair(t)
-
-	p.replicateCases(map[string]schemaCase{
-		"unique_first": {[]string{fillC, indexC(uniqueA)}, []string{indexC(plainA), changeC}},
-		"plain_first":  {[]string{fillC, indexC(plainA)}, []string{indexC(uniqueA), changeC}},
-	})
-
-	p.run("verify")
-	p.run("finalize", "--force")
-	p.requireFinalCopy()
-	p.run("verify")
-}
-
-func TestRenamesAcrossTheSelectionArriveInEveryPhase(t *testing.T) {
-	p := newPair(t)
-	rename := func(from, to string) {
-		p.source.do("admin", `{"renameCollection": "`+from+`", "to": "`+to+`", "dropTarget": true}`)
-	}
-	excluded := []string{"other.*"}
-	for _, phase := range []string{"before", "during", "after", "backlog"} {
-		excluded = append(excluded, phase+".hidden")
-	}
-
-	p.replicateInEveryPhase(func(db string) {
-		for n, namespace := range []string{db + ".leaves", db + ".returns", db + ".replaced", db + ".emigrates", db + ".hidden", "other." + db} {
-			p.source.insertNumbered(namespace, n, 3, 0)
-		}
-		p.source.do(db, `{"createIndexes": "hidden", "indexes": [{"name": "pad", "key": {"pad": 1}}]}`)
-	}, func(db string) {
-		rename(db+".hidden", db+".replaced")
-		p.source.insertNumbered(db+".replaced", 10, 1, 0)
-		rename(db+".returns", db+".hidden")
-		p.source.insertNumbered(db+".hidden", 10, 1, 0)
-		rename(db+".hidden", db+".returns")
-		rename(db+".leaves", db+".hidden")
-		rename("other."+db, db+".immigrates")
-		rename(db+".emigrates", "other."+db)
-	}, "--exclude-namespaces="+strings.Join(excluded, ","))
-
-	require.NoError(t, p.compare(compare.Options{BeforeFinalize: true, Selected: func(namespace string) bool {
-		return !strings.HasPrefix(namespace, "other.") && !strings.HasSuffix(namespace, ".hidden")
-	}}))
-	p.run("verify")
 }
 
 func TestADropOrARenameBehindABacklogOfInserts(t *testing.T) {

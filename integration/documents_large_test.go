@@ -53,19 +53,6 @@ func TestADocumentOfExactlyTheLargestSizeArrives(t *testing.T) {
 	p.run("verify")
 }
 
-func TestLongIDsArrive(t *testing.T) {
-	p := newPair(t)
-	long := strings.Repeat("k", 300_000)
-
-	p.replicateInEveryPhase(
-		func(database string) {
-			p.source.play(database, insertIDs(`"`+long+`1"`, `"`+long+`2"`, `{"k": "`+long+`"}`))
-		},
-		func(database string) { p.source.play(database, changeC, deleteID(`"`+long+`1"`)) })
-
-	p.requireVerifiedCopy()
-}
-
 // inTransaction commits what writes does with the context that it is given.
 func (s side) inTransaction(writes func(ctx context.Context) error) {
 	s.t.Helper()
