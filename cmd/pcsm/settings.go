@@ -40,11 +40,14 @@ func (p *program) withInstance(needs needs, command instanceAction) cli.ActionFu
 }
 
 func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Config, err error) {
-	source, err := connectionString(c, "source", needs == bothClusters)
-	if err != nil {
-		return config, err
+	// A source that is not needed is not even parsed: it may be gone, with its file or its DNS name.
+	var source string
+	if needs == bothClusters {
+		if source, err = connectionString(c, "source"); err != nil {
+			return config, err
+		}
 	}
-	target, err := connectionString(c, "target", true)
+	target, err := connectionString(c, "target")
 	if err != nil {
 		return config, err
 	}
@@ -83,9 +86,9 @@ func list(c *cli.Context, name string) []string {
 	return nil
 }
 
-func connectionString(c *cli.Context, name string, required bool) (string, error) {
+func connectionString(c *cli.Context, name string) (string, error) {
 	uri, err := secret(c, name)
-	if err == nil && uri == "" && required {
+	if err == nil && uri == "" {
 		err = usageErrorf("no %[1]s cluster: give --%[1]s URI or --%[1]s-file FILE, or set %[2]s; see %[3]s --help",
 			name, variable(name), c.Command.HelpName)
 	}

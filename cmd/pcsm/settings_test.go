@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -19,7 +20,7 @@ func configOf(t *testing.T, flags ...string) (config reconcile.Config, err error
 	p := &program{stdout: io.Discard, stderr: newConsole(io.Discard)}
 	app := p.app()
 	app.Command("once").Action = func(c *cli.Context) error {
-		config, err = p.readConfig(c, targetOnly)
+		config, err = p.readConfig(c, needs(slices.Contains(flags, "--source")))
 		return nil
 	}
 	dropBlankVariables(app)
@@ -60,6 +61,13 @@ func TestBlankVariablesCountAsUnset(t *testing.T) {
 	for _, name := range []string{"PCSM_INCLUDE_NAMESPACES", "PCSM_LEASE_TTL", "PCSM_PORT", "PCSM_TARGET_FILE"} {
 		t.Setenv(name, " ")
 	}
+	config, err := configOf(t, "--target", "x")
+	require.NoError(t, err)
+	assert.Equal(t, reconcile.Config{Target: "x"}, config)
+}
+
+func TestASourceThatIsNotNeededMayBeGone(t *testing.T) {
+	t.Setenv("PCSM_SOURCE_FILE", filepath.Join(t.TempDir(), "deleted"))
 	config, err := configOf(t, "--target", "x")
 	require.NoError(t, err)
 	assert.Equal(t, reconcile.Config{Target: "x"}, config)
