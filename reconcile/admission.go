@@ -45,6 +45,12 @@ func (run *invocation) examine(ctx context.Context, c *clusters) (need, error) {
 	if err == nil && d.Revision == 0 && !run.options.Resident {
 		d, err = run.beginFirst(ctx, c, d)
 	}
+	// An idle resident takes the lease, which must not be written to a cluster that is really the source.
+	if err == nil && d.State == Idle && run.options.Resident && !run.joined() {
+		if err = c.checkPair(ctx); err == nil {
+			err = c.checkDirection(ctx)
+		}
+	}
 	if err != nil {
 		return over, err
 	}

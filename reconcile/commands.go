@@ -33,6 +33,10 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) error {
 	if err != nil {
 		return misuse(err.Error())
 	}
+	// A script's unset variable must not widen the selection to everything.
+	if len(options.Include) > 0 && len(selected.Include) == 0 {
+		return misuse("the namespaces to include name nothing; leave them out to replicate everything")
+	}
 	return in.change(ctx, func(ctx context.Context, c *clusters, d *desired, _ replicate.Progress) error {
 		if d.State != Idle && d.State != Finalized {
 			return refusal{fmt.Sprintf("the target already has a replication, which is %s", d.State), "finalize it, or run `pcsm reset`"}
@@ -64,6 +68,17 @@ func (in *Instance) change(ctx context.Context, edit func(context.Context, *clus
 			}
 			return edit(ctx, c, d, progress)
 		})
+	})
+}
+
+// CheckSelection refuses a Config whose namespaces are not those of the target's replication.
+func (in *Instance) CheckSelection(ctx context.Context) error {
+	return in.command(ctx, func(ctx context.Context, c *clusters) error {
+		d, err := c.readDesired(ctx)
+		if err != nil || d.State == Idle {
+			return err
+		}
+		return checkSelection(d, in.selection)
 	})
 }
 
@@ -143,6 +158,10 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 		switch {
 		case d.State == Idle, d.State == Failed && !options.WithoutSource:
 			return cannot("finalize", d)
+		case d.State == Finalizing && milestones.Sealed && options.WithoutSource:
+			// The stream has ended, but restoring a sharded collection's layout would still read the source.
+			d.Finalize.WithoutSource = true
+			return nil
 		case d.State == Finalizing && (milestones.Sealed || !options.Force && !options.WithoutSource):
 			return errUnchanged
 		case d.State == Finalized:

@@ -42,7 +42,13 @@ func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invoc
 		return err
 	}
 	if how.request != nil {
-		if err := how.request(c.Context); err != nil {
+		// The invocation would refuse another selection too, but only after the request has taken effect.
+		if err = instance.CheckSelection(c.Context); err == nil {
+			err = how.request(c.Context)
+		}
+		if errors.Is(err, context.Canceled) && c.Context.Err() != nil {
+			return classifiedError{"stopped by a signal; pcsm status shows whether the request was recorded", reconcile.ErrGoalNotReached}
+		} else if err != nil {
 			return err
 		}
 	}
