@@ -100,6 +100,11 @@ var schemaOnShardsCases = map[string]shardedCase{
 			`{"collMod": "c", "validator": {"k": {"$exists": true}}}`,
 			`{"dropIndexes": "c", "index": "a"}`),
 	},
+	"unindexed": {
+		first: steps(`{"shardCollection": "$db.c", "key": {"k": "hashed"}}`, keyed("c", `"k": %d`),
+			`{"shardCollection": "$db.d", "key": {"k": "hashed"}}`, keyed("d", `"k": %d`), `{"dropIndexes": "d", "index": "k_hashed"}`),
+		then: around(`{"dropIndexes": "c", "index": "k_hashed"}`),
+	},
 	"renamed": {
 		first: append(slices.Clone(byK), keyed("d", `"k": %d`)),
 		then: slices.Concat(steps(`{"renameCollection": "$db.c", "to": "$db.d", "dropTarget": true}`), touch("d", 1, `"k": 1`),

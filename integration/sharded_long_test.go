@@ -64,6 +64,7 @@ func (r shardedRoute) runHistories() {
 	r.run("keys", func(p *pair) { p.replicateSharded(keyCases) })
 	r.run("schema", func(p *pair) { p.replicateSharded(schemaOnShardsCases) })
 	r.run("relocations", func(p *pair) { p.replicateSharded(relocationCases) })
+	r.run("wandering keys", func(p *pair) { p.replicateWanderers() })
 	r.run("resharding", func(p *pair) { p.replicateSharded(reshardingCases) })
 }
 
@@ -97,8 +98,12 @@ func TestShardedToSharded(t *testing.T) {
 	r.run("one id on two shards", copiesOneIDOnTwoShards)
 	r.run("zones", copiesZones)
 	r.run("another key", shardsByAnotherKey)
+	r.run("wandering on another key", func(p *pair) { p.replicateWanderers(`--shard-key=db.c={"other":1}`) })
+	r.run("short runs", arrangesAcrossShortRuns)
+	r.run("level", isLevelOnlyWhenQuiet)
 	r.run("advice", advisesOnSharding)
 	r.run("orphans", leavesOrphansAlone)
+	r.run("orphan in the way", waitsForAnOrphanOnTheTarget)
 	r.run("balancer", copiesWhileChunksMove)
 	r.run("target relocations", survivesRelocationsOnTheTarget)
 	r.run("repair", repairsThroughMongos)

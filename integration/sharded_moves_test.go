@@ -3,6 +3,8 @@
 package integration
 
 import (
+	"strings"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -71,6 +73,24 @@ func leavesOrphansAlone(p *pair) {
 	p.requireCopy()
 	p.target.leaveOrphans()
 	p.source.administer("db", around()...)
+	p.finishSharded()
+}
+
+// On the target alone, the document's new key belongs to the shard that has its orphan.
+func waitsForAnOrphanOnTheTarget(p *pair) {
+	p.source.administer("db", byK...)
+	p.settle()
+	p.target.do("admin", `{"split": "db.c", "middle": {"k": 20}}`)
+	p.target.leaveOrphans()
+	p.source.administer("db", `{"updateOne": "c", "q": {"_id": 0, "k": 0}, "u": {"$set": {"k": 25}}}`)
+
+	run := p.start("once", "--until-caught-up")
+	p.await("the run has met the orphan often", func() bool { return !run.Running() || strings.Count(run.Log(), "orphanCleanupDelaySecs") > 3 })
+	for _, set := range p.target.Shards {
+		p.target.shard(set).do("admin", `{"configureFailPoint": "suspendRangeDeletion", "mode": "off"}`)
+	}
+
+	assert.Contains(p.t, p.waitFor(invoke.ExitDone, run).Stderr, "orphanCleanupDelaySecs")
 	p.finishSharded()
 }
 

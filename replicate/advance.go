@@ -168,8 +168,11 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 		to.Trust = apply.Doubtful
 	case unsettled && e.Source.Info().Sharded:
 		to.Trust = apply.Unsettled
-	case cloning:
+	case cloning, e.mayBeMidMove(collection, event):
 		to.Trust = apply.Partial
+	}
+	if !collection.SettlesAt.After(event.Time) {
+		to.SourceKey = collection.ShardKey
 	}
 	to.Filling = cloning && collection.Capped()
 	return to, nil

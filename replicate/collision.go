@@ -13,12 +13,18 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/sharding"
 	"pcsm/replicate/stream"
 	"pcsm/replicate/sweep"
 )
 
 // commitSpread is how many seconds apart the shards of one transaction are expected to commit, at most.
 const commitSpread = 60
+
+// mayBeMidMove says that an unsettled insert may have replaced a document whose last events on its old shard are still to come.
+func (e *Engine) mayBeMidMove(collection *catalog.Collection, event *change.Event) bool {
+	return collection.ShardKey != nil && !collection.Follows() && event.Time.T <= e.checkpoint.Unsettled.T+commitSpread
+}
 
 // awaitDeparture handles a batch that ended inside a move between shards, after its insert and
 // before its delete. It has the next attempt reach the delete, which then goes first.
@@ -66,17 +72,42 @@ func (e *Engine) awaitDeparture(ctx context.Context, batch stream.Batch, failure
 func (e *Engine) diagnose(ctx context.Context, failure error) error {
 	collision, collided := errors.AsType[*apply.Collision](failure)
 	switch {
-	case collided && e.Source.Info().Sharded && collision.Collection.ShardKey != nil:
-		if err := e.catalog.Mirror(ctx, collision.Collection); err != nil {
-			return err
-		}
-		return fmt.Errorf("%s has one _id on two shards of the source, and the target would hold both in one place (%s); "+
-			"give each document its own _id, then run `pcsm repair`, as you should if something else wrote to the target",
-			collision.Collection.Visible(), collision.Detail)
+	case collided:
+		return e.explainCollision(ctx, collision, failure)
 	case errors.Is(failure, catalog.ErrTwinGone) && e.Target.Info().Sharded:
 		if moved, err := e.adoptMovedTwins(ctx); err != nil || moved {
 			return errors.Join(err, fmt.Errorf("a collection has moved on the target: %w", cluster.ErrUnavailable))
 		}
+	}
+	return failure
+}
+
+func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collision, failure error) error {
+	collection := collision.Collection
+	if collection.TwinKey != nil {
+		// A transaction that is still open would hold up a chunk's move, and with it all that follows.
+		if err := e.Held.Fence(ctx); err != nil {
+			return err
+		}
+		orphans, err := sharding.Orphans(ctx, e.Target, collection.Namespace)
+		if err != nil {
+			return err
+		}
+		if orphans > 0 {
+			return fmt.Errorf("an insert into %s waits for the target to delete what a chunk's move left behind, "+
+				"which takes orphanCleanupDelaySecs (%s): %w", collection.Visible(), collision.Detail, cluster.ErrUnavailable)
+		}
+	}
+	switch {
+	case collection.ShardKey != nil:
+		if err := e.catalog.Mirror(ctx, collection); err != nil {
+			return err
+		}
+		return fmt.Errorf("%s has one _id on two shards of the source, and the target would hold both in one place (%s); "+
+			"give each document its own _id, then run `pcsm repair`, as you should if something else wrote to the target",
+			collection.Visible(), collision.Detail)
+	case collection.TwinKey != nil:
+		return errors.New(failure.Error()) // Unlike drift, this is tried again: an orphan may have gone just now.
 	}
 	return failure
 }

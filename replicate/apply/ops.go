@@ -34,6 +34,8 @@ type Destination struct {
 	Trust Trust
 	// Filling says that a capped twin is being cloned. The clone brings its new documents, in order.
 	Filling bool
+	// SourceKey is the source's shard key, if it is known to be the one that the events were written under.
+	SourceKey []byte
 
 	// These are asked for every event.
 	follows, collated, capped bool
@@ -71,7 +73,7 @@ func (d *Destination) write(ctx context.Context, target *cluster.Cluster, ops []
 		case op.Document != nil && !d.Filling:
 			inserts = append(inserts, op.Document)
 			if len(op.Diffs) > 0 {
-				after = schedule(after, d.filter(change.KeyOf(op.Document, op.Key)), nil, op.Diffs)
+				after = schedule(after, Locate(op.Document, d.TwinKey), nil, op.Diffs)
 			}
 		}
 	}

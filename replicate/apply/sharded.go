@@ -33,20 +33,27 @@ func Filter(key bson.Raw, pattern []byte) bson.Raw {
 	return bson.Raw(filter.Build())
 }
 
+// Locate matches just doc, in a collection that is sharded by pattern or not at all.
+func Locate(doc bson.Raw, pattern []byte) bson.Raw {
+	return Filter(change.KeyOf(doc, pattern), pattern)
+}
+
 func onlyID(key bson.Raw) bool {
 	return len(key) == len(change.IDOf(key).Data)+len("size\x00_id\x00\x00")
 }
 
 func (d *Destination) filter(key bson.Raw) bson.Raw {
 	switch {
-	case d.follows && d.TimeSeries():
+	case d.TimeSeries():
 		return Filter(key, nil) // The update of a bucket can come without the key.
 	case d.follows:
 		return Filter(key, d.FirstKey)
-	case d.Trust == Exact && !onlyID(key):
+	case d.Trust != Exact:
+		return Filter(key, d.SourceKey) // The twin may have what the document became on another shard.
+	case !onlyID(key):
 		return change.KeyOf(key, nil) // The twin has one document with this _id, and it is the right one.
 	}
-	return Filter(key, nil)
+	return key
 }
 
 // inTheWay returns filters for whatever a twin of unknown contents may have in the place of a document to insert.
@@ -89,7 +96,7 @@ func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates
 		if err != nil {
 			return err
 		}
-		filters, docs = append(filters, Filter(change.KeyOf(found[0], d.TwinKey), d.TwinKey)), append(docs, doc)
+		filters, docs = append(filters, Locate(found[0], d.TwinKey)), append(docs, doc)
 	}
 	if _, err := Delete(ctx, target, d.Collection, filters); err != nil {
 		return err
@@ -103,10 +110,10 @@ func patch(ctx context.Context, target *cluster.Cluster, doc bson.Raw, diffs []b
 	if doc, diffs = change.Compact(doc, diffs); len(diffs) == 0 {
 		return doc, nil
 	}
-	pipeline := []bson.M{{"$limit": 1}, {"$replaceWith": bson.M{"$literal": doc}}}
-	for _, diff := range diffs {
-		entry := bson.D{{Key: "$v", Value: 2}, {Key: "diff", Value: diff}}
-		pipeline = append(pipeline, bson.M{"$_internalApplyOplogUpdate": bson.M{"oplogUpdate": entry}})
+	pipeline := bson.A{bson.M{"$limit": 1}, bson.M{"$replaceWith": bson.M{"$literal": doc}}}
+	start, stages := bsoncore.AppendDocumentStart(nil)
+	for _, stage := range change.Fields(change.EndDocument(appendDiffStages(stages, diffs, true), start)) {
+		pipeline = append(pipeline, bson.Raw(stage.Data))
 	}
 	patched, err := target.All(ctx, cluster.StateDatabase,
 		cluster.Command("aggregate", lease.SlotCollection).With(bson.M{"pipeline": pipeline, "cursor": bson.M{}}))

@@ -91,10 +91,13 @@ func (c *Catalog) Arrange(ctx context.Context, collection *Collection) error {
 	}
 	collection.TwinKey, collection.FirstKey = key, key
 	full, err := collection.twin().HoldsDocuments(ctx, c.Target)
-	if err != nil || full || zoned {
-		return err
+	if err == nil && !full && !zoned {
+		err = c.arranger().Spread(ctx, collection.Namespace, key, !wished)
 	}
-	return c.arranger().Spread(ctx, collection.Namespace, key, !wished)
+	if err == nil && !collection.needsKeyIndex() && len(collection.supporting(key)) == 0 {
+		err = c.dropIndex(ctx, collection, sharding.IndexName(key))
+	}
+	return err
 }
 
 // copyZones does nothing if the source has moved on to another key, whose ranges would not fit.
@@ -108,7 +111,23 @@ func (c *Catalog) copyZones(ctx context.Context, collection *Collection) (bool, 
 
 // supporting returns the indexes that can serve as a shard key's.
 func (c *Collection) supporting(key Spec) []Spec {
-	return slices.DeleteFunc(c.wantedIndexes(false), func(index Spec) bool { return !sharding.Leads(key, index.Sub("key")) })
+	return slices.DeleteFunc(c.wantedIndexes(false), func(index Spec) bool { return !supports(index, key) })
+}
+
+func supports(index, key Spec) bool {
+	index = comparableIndex(index)
+	return sharding.Leads(key, index.Sub("key")) && !index.Has("sparse") && !index.Has("partialFilterExpression") && !index.Has("collation")
+}
+
+// keyIndex is the index that a server makes for a shard key that has none.
+func keyIndex(key Spec) Spec {
+	return Spec(nil).With("v", longValue(2)).With("key", key.value()).With("name", textValue(sharding.IndexName(key)))
+}
+
+// needsKeyIndex says that the twin has to have an index for its key, whether or not the source has one.
+// A hashed key can do without, at the price of its balancing. That is the user's choice where it is the source's key.
+func (c *Collection) needsKeyIndex() bool {
+	return !sharding.Hashed(c.TwinKey) || !sharding.SameKey(c.TwinKey, c.ShardKey)
 }
 
 func (c *Catalog) shard(ctx context.Context, collection *Collection, key Spec, unique, already bool) error {
@@ -194,7 +213,7 @@ func (c *Catalog) Mirror(ctx context.Context, collection *Collection) error {
 
 // servesOnlyTwinKey says that the twin has an index that the source lacks, because its key needs one.
 func (c *Collection) servesOnlyTwinKey(index Spec) bool {
-	return sharding.Leads(c.TwinKey, index.Sub("key")) && len(c.supporting(c.TwinKey)) == 0
+	return supports(index, c.TwinKey) && len(c.supporting(c.TwinKey)) == 0 && c.needsKeyIndex()
 }
 
 var errOtherKey = errors.New("the shard key differs")

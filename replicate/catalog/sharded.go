@@ -89,6 +89,10 @@ func (c *Catalog) reshard(ctx context.Context, event *change.Event, collection *
 		collection.ShardKey = key
 	}
 	if !follows || !changesKey {
+		// The index for the new key is made under the name of a temporary collection.
+		if !unsure && len(collection.supporting(key)) == 0 {
+			collection.Indexes, collection.IndexesPending = append(slices.Clone(collection.Indexes), keyIndex(key)), collection.Created
+		}
 		edit.Changed = append(edit.Changed, collection)
 		return nil
 	}

@@ -46,3 +46,9 @@ func (t Token) Time() (bson.Timestamp, error) {
 	bits, err := strconv.ParseUint(string(t[2:18]), 16, 64)
 	return bson.Timestamp{T: uint32(bits >> 32), I: uint32(bits)}, err
 }
+
+// NamesEvent says that the token is that of one event, and not just of a time.
+func (t Token) NamesEvent() bool {
+	const timeAndVersion, eventTag = 22, "2C0100"
+	return len(t) > timeAndVersion && strings.HasPrefix(string(t[timeAndVersion:]), eventTag)
+}

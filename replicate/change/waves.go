@@ -2,59 +2,131 @@ package change
 
 import (
 	"bytes"
-	"strings"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
 
-// Waves splits a sharded collection's events into groups that can each be folded, and must be
-// written in order. An update can change a documentKey, and one _id can be on two shards;
-// so whenever an _id shows another key than before, it moves on to the next wave.
+// life is the events of one document on one shard, from its insert or the batch's start to its delete or the batch's end.
+// A move between shards ends one life and begins another. Each shard's events are in order,
+// but those of the old life can come after those of the new.
+type life struct {
+	events []*Event
+	of     *lives
+	// late says that it may be the rest of an earlier life, under a key that no event explains.
+	late bool
+}
+
+// lives are those of one _id.
+type lives struct {
+	open []*life
+	// arrivals are inserts that may be one half of a move.
+	arrivals []*Event
+	lastWave int
+}
+
+func (l *life) last() *Event { return l.events[len(l.events)-1] }
+
+// Waves splits a sharded collection's events into groups that can each be folded, and must be written in order.
+// An update can change a documentKey, and one _id can be on two shards.
 func Waves(events []*Event, collated bool) [][]*Event {
-	type history struct {
-		last *Event
-		wave int
-		// arrival is an insert that may be one half of a move between shards.
-		arrival     *Event
-		arrivalWave int
-	}
 	var waves [][]*Event
-	histories := make(map[string]history, len(events))
 	deletedIn := map[uint64]int{}
-	for _, event := range events {
-		id := event.ID()
-		h := histories[view(id.Data)]
-		wave := h.wave
-		departs := h.arrival != nil && event.CompletesMove(h.arrival)
-		switch {
-		case departs:
-			wave, h.arrival = h.arrivalWave, nil // Its delete goes before its insert.
-		case h.last != nil && !bytes.Equal(h.last.Key, event.Key) && (h.last.Kind != Delete || event.Kind != Insert):
-			wave++
+	for _, l := range livesOf(events) {
+		first, wave := l.events[0], 0
+		class, inserted, deleted := hash(first.ID(), collated), first.Kind == Insert, l.last().Kind == Delete
+		if inserted {
+			wave = max(l.of.lastWave, deletedIn[class]) // It waits for the delete of any id that the server holds equal.
+		} else if l.late {
+			wave = l.of.lastWave + 1
 		}
-		// An insert waits for the delete of any id that the server holds equal.
-		if class := hash(id, collated); event.Kind == Delete {
-			deletedIn[class] = max(deletedIn[class], wave)
-		} else if event.Kind == Insert {
-			wave = max(wave, deletedIn[class])
-		}
-		if !departs {
-			h.last, h.wave = event, wave
+		for n, event := range l.events {
 			switch {
-			case event.Kind == Insert && event.Session != nil:
-				h.arrival, h.arrivalWave = event, wave
-			case h.arrival != nil && event.sameTransaction(h.arrival) && (event.Kind != Update || Touches(event.Body, event.Key)):
-				h.arrival = nil
+			case n == 0 || bytes.Equal(event.Key, l.events[n-1].Key) && bytes.Equal(event.Key, first.Key):
+			case inserted || deleted:
+				// The target never needs the keys in between.
+				rekeyed := *event
+				rekeyed.Key, event = first.Key, &rekeyed
+			case !bytes.Equal(event.Key, l.events[n-1].Key):
+				wave++
 			}
+			if wave == len(waves) {
+				waves = append(waves, nil)
+			}
+			waves[wave] = append(waves[wave], event)
 		}
-		histories[view(id.Data)], histories[view(IDOf(event.KeyAfter()).Data)] = h, h
-		if wave == len(waves) {
-			waves = append(waves, nil)
+		l.of.lastWave = max(l.of.lastWave, wave)
+		if deleted {
+			deletedIn[class] = max(deletedIn[class], wave)
 		}
-		waves[wave] = append(waves[wave], event)
 	}
 	return waves
+}
+
+// livesOf returns the lives in the order of their first events.
+func livesOf(events []*Event) []*life {
+	var all []*life
+	byID := make(map[string]*lives, len(events))
+	for _, event := range events {
+		id := idText(event.Key)
+		of, known := byID[id]
+		if !known {
+			of = &lives{}
+			byID[id] = of
+		}
+		at := -1
+		if event.Kind != Insert {
+			at = of.find(event)
+		}
+		if at < 0 {
+			begun := &life{of: of}
+			if event.Kind == Insert && event.Session != nil {
+				of.arrivals = append(of.arrivals, event)
+			} else if known && event.Kind != Insert && !slices.ContainsFunc(of.arrivals, event.sameTransaction) {
+				begun.late, of.open = true, nil
+			}
+			all, of.open = append(all, begun), append(of.open, begun)
+			at = len(of.open) - 1
+		}
+		of.open[at].events = append(of.open[at].events, event)
+		if retyped := idText(event.KeyAfter()); retyped != id {
+			byID[retyped], of.open, of.arrivals = of, nil, nil
+		} else if event.Kind == Delete {
+			of.open = slices.Delete(of.open, at, at+1)
+		}
+	}
+	return all
+}
+
+func idText(key bson.Raw) string { return view(IDOf(key).Data) }
+
+// find returns which open life an event goes on with, or -1.
+func (of *lives) find(event *Event) int {
+	if at := slices.IndexFunc(of.open, func(l *life) bool { return bytes.Equal(l.last().Key, event.Key) }); at >= 0 {
+		return at
+	}
+	return slices.IndexFunc(of.open, func(l *life) bool { return l.last().leadsTo(event.Key) })
+}
+
+// leadsTo says that the event may have given its document the key.
+func (e *Event) leadsTo(key bson.Raw) bool {
+	for _, paths := range []bson.Raw{e.Key, key} {
+		for path := range Fields(paths) {
+			value := bsoncore.Document(e.Key).Lookup(path)
+			if e.Kind == Replace {
+				value = lookup(e.Body, path)
+			} else if written, effect := effectOn(e.Body, path); e.Kind == Update && effect == patches {
+				continue
+			} else if e.Kind == Update && effect == replaces {
+				value = written
+			}
+			if !value.Equal(bsoncore.Document(key).Lookup(path)) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (e *Event) sameTransaction(other *Event) bool {
@@ -64,43 +136,4 @@ func (e *Event) sameTransaction(other *Event) bool {
 // CompletesMove says that the event deletes from one shard what an earlier event, of the same _id, inserted on another.
 func (e *Event) CompletesMove(insert *Event) bool {
 	return e.Kind == Delete && e.sameTransaction(insert) && !bytes.Equal(e.Key, insert.Key)
-}
-
-// Touches says that a diff may change one of the dotted paths that name the fields of key.
-func Touches(diff, key []byte) bool {
-	for path := range Fields(key) {
-		if touchesPath(diff, path) {
-			return true
-		}
-	}
-	return false
-}
-
-func touchesPath(diff []byte, path string) bool {
-	field, rest, nested := strings.Cut(path, ".")
-	for section, value := range Fields(diff) {
-		if strings.HasPrefix(section, "s") {
-			if section[1:] == field && (!nested || touchesPath(document(value), rest)) {
-				return true
-			}
-			continue
-		}
-		for name := range Fields(document(value)) {
-			if name == field {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// KeyOf is the documentKey that doc has under the dotted paths that name the fields of pattern.
-func KeyOf(doc bson.Raw, pattern []byte) bson.Raw {
-	key := bsoncore.NewDocumentBuilder()
-	for path := range Fields(pattern) {
-		if value := bsoncore.Document(doc).Lookup(strings.Split(path, ".")...); value.Type != 0 && path != "_id" {
-			key.AppendValue(path, value)
-		}
-	}
-	return bson.Raw(key.AppendValue("_id", IDOf(doc)).Build())
 }

@@ -79,3 +79,14 @@ func ZoneRanges(ctx context.Context, side *cluster.Cluster) ([]ZoneRange, error)
 func zoneRangesOf(ctx context.Context, side *cluster.Cluster, ns change.Namespace) ([]ZoneRange, error) {
 	return readConfig[ZoneRange](ctx, side, "tags", bson.M{"ns": ns.String()}, "min")
 }
+
+// Orphans counts the documents that shards hold outside their chunks: of a move under way, or left behind by one.
+func Orphans(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (int64, error) {
+	stats, err := side.Run(ctx, ns.DB, cluster.Command("collStats", ns.Name))
+	var total int64
+	for _, shard := range change.Fields(stats.Lookup("shards").Value) {
+		orphans, _ := bson.Raw(shard.Data).Lookup("numOrphanDocs").AsInt64OK()
+		total += orphans
+	}
+	return total, err
+}

@@ -88,7 +88,7 @@ func (a Arranger) sourceRuns(ctx context.Context, ns change.Namespace, sourceSha
 func (a Arranger) quantiles(ctx context.Context, ns change.Namespace, key []byte, shards []Shard) ([]Chunk, error) {
 	fields := parts(key)
 	ranged := len(fields)
-	if hashed := slices.IndexFunc(fields, func(p part) bool { return p.kind == "hashed" }); hashed >= 0 {
+	if hashed := hashedAt(fields); hashed >= 0 {
 		ranged = hashed
 	}
 	values, order := bson.M{"_id": 0}, bson.D{}

@@ -110,30 +110,3 @@ func (w Wishes) Allows(given Wishes) bool {
 	return (len(given.Zones) == 0 || slices.EqualFunc(w.Zones, given.Zones, sameZone)) &&
 		(len(given.Keys) == 0 || slices.EqualFunc(w.Keys, given.Keys, sameKey))
 }
-
-// Leads says that key is a prefix of pattern, which may be an index's.
-func Leads(key, pattern []byte) bool {
-	have, want := parts(pattern), parts(key)
-	return len(want) > 0 && len(want) <= len(have) && slices.Equal(want, have[:len(want)])
-}
-
-// SameKey says that two keys are one, or that there is neither.
-func SameKey(a, b []byte) bool { return slices.Equal(parts(a), parts(b)) }
-
-type part struct {
-	field string
-	// kind is "hashed" or another index type, or the direction.
-	kind string
-}
-
-func parts(key []byte) []part {
-	var all []part
-	for field, value := range change.Fields(key) {
-		kind, named := value.StringValueOK()
-		if direction, _ := value.AsFloat64OK(); !named {
-			kind = fmt.Sprint(direction)
-		}
-		all = append(all, part{field: field, kind: kind})
-	}
-	return all
-}

@@ -130,6 +130,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 	}
 	defer cursor.Close()
 	r.lastNote = time.Now()
+	opened := r.complete
 	for {
 		docs, err := cursor.Next(ctx)
 		if silence.Stop(); err != nil || ctx.Err() != nil {
@@ -157,8 +158,8 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 			if err != nil {
 				return err
 			}
-			// An open cursor hears of its shards' no-ops only once a second.
-			if nudged && next.end != nil && r.hurried() && r.source.Info().Sharded {
+			// An open cursor hears of its shards' no-ops only once a second. One that has not moved yet may just be slow to start.
+			if nudged && next.end != nil && r.complete != opened && r.hurried() && r.source.Info().Sharded {
 				return errReopen
 			}
 			if at, _ := token.Time(); r.unfiltered && at.After(r.lastEvent) && !r.lastEvent.IsZero() {
@@ -215,6 +216,8 @@ func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 		if !r.complete.Level {
 			return nil, nil // Resumed inside a transaction whose rest has not come yet.
 		}
+	case r.source.Info().Sharded && token.NamesEvent():
+		return nil, nil // It may be of a chunk's move, which mongos keeps to itself and cannot resume from.
 	case at.After(r.lastEvent):
 		r.complete = Position{Token: token, Through: cluster.Latest(cluster.JustBefore(at), r.complete.Through), Level: true}
 	case empty && !r.source.Info().Sharded:

@@ -230,7 +230,7 @@ func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error
 	id := change.IDOf(doc)
 	if twin != nil {
 		if id = change.IDOf(twin); s.task.Action != Verify {
-			s.remove = append(s.remove, apply.Filter(change.KeyOf(twin, s.collection.TwinKey), s.collection.TwinKey))
+			s.remove = append(s.remove, apply.Locate(twin, s.collection.TwinKey))
 		}
 	}
 	if excused, err := s.changedSince(ctx, id); err != nil || excused {

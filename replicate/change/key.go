@@ -1,0 +1,65 @@
+package change
+
+import (
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+)
+
+// effect is what a diff does to one path.
+type effect int
+
+const (
+	keeps effect = iota
+	replaces
+	// patches changes something inside the path's value.
+	patches
+)
+
+// Touches says that a diff may change one of the dotted paths that name the fields of key.
+func Touches(diff, key []byte) bool {
+	for path := range Fields(key) {
+		if _, effect := effectOn(diff, path); effect != keeps {
+			return true
+		}
+	}
+	return false
+}
+
+// effectOn also returns the value that is set, which is zero for one that is removed.
+func effectOn(diff []byte, path string) (bsoncore.Value, effect) {
+	field, rest, nested := strings.Cut(path, ".")
+	for section, value := range Fields(diff) {
+		switch {
+		case section == string(nestedDiff)+field && nested:
+			return effectOn(document(value), rest)
+		case section == string(nestedDiff)+field:
+			return bsoncore.Value{}, patches
+		case len(section) != 1 || section[0] == nestedDiff || lookup(document(value), field).Type == 0:
+		case section[0] == deleteField:
+			return bsoncore.Value{}, replaces
+		default:
+			return lookup(document(value), path), replaces
+		}
+	}
+	return bsoncore.Value{}, keeps
+}
+
+func lookup(doc bson.Raw, path string) bsoncore.Value {
+	if len(doc) == 0 {
+		return bsoncore.Value{}
+	}
+	return bsoncore.Document(doc).Lookup(strings.Split(path, ".")...)
+}
+
+// KeyOf is the documentKey that doc has under the dotted paths that name the fields of pattern.
+func KeyOf(doc bson.Raw, pattern []byte) bson.Raw {
+	key := bsoncore.NewDocumentBuilder()
+	for path := range Fields(pattern) {
+		if value := lookup(doc, path); value.Type != 0 && path != "_id" {
+			key.AppendValue(path, value)
+		}
+	}
+	return bson.Raw(key.AppendValue("_id", IDOf(doc)).Build())
+}
