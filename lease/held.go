@@ -19,6 +19,9 @@ var (
 	ErrDeadline = errors.New("the lease's deadline has passed")
 )
 
+// observationLasts lets parallel schema changes share one Check. It is about as long as a write is under way anyhow.
+const observationLasts = 10 * time.Millisecond
+
 // Held is one term of the lease.
 type Held struct {
 	Term int64
@@ -30,8 +33,10 @@ type Held struct {
 	// confirmed is when the request behind the latest confirmed expiry was sent.
 	confirmed  atomic.Pointer[time.Time]
 	lastCommit atomic.Pointer[time.Time]
-	committed  atomic.Bool
-	sessions   [Slots]*mongo.Session
+	// observed is when the latest read that found this term was sent.
+	observed  atomic.Pointer[time.Time]
+	committed atomic.Bool
+	sessions  [Slots]*mongo.Session
 	// noted is closed when the history has all of this term's notes so far.
 	noted atomic.Pointer[chan struct{}]
 }
@@ -63,8 +68,10 @@ func (h *Held) depose() error {
 // Check asks the server whether the lease is still this term's. It is the
 // guard before a write that cannot go through Commit.
 func (h *Held) Check(ctx context.Context) error {
-	if _, err := h.Observe(ctx); err != nil {
-		return err
+	if seen := h.observed.Load(); seen == nil || time.Since(*seen) > observationLasts {
+		if _, err := h.Observe(ctx); err != nil {
+			return err
+		}
 	}
 	// The answer may have waited in a buffer while this process was frozen.
 	if time.Since(*h.confirmed.Load()) >= h.election.TTL {
@@ -75,9 +82,12 @@ func (h *Held) Check(ctx context.Context) error {
 
 // Observe reads the lease, and ends the context if it has passed to another.
 func (h *Held) Observe(ctx context.Context) (State, error) {
+	sent := time.Now()
 	state, err := h.election.Read(ctx)
 	if err == nil && state.Term > h.Term {
 		err = h.depose()
+	} else if err == nil {
+		h.observed.Store(&sent)
 	}
 	return state, err
 }

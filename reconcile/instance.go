@@ -112,7 +112,9 @@ func Open(config Config) (*Instance, error) {
 	if err == nil {
 		err = in.connect()
 	}
-	if err != nil {
+	if errors.Is(err, cluster.ErrUnavailable) {
+		return nil, err
+	} else if err != nil {
 		return nil, misuse(err.Error())
 	}
 	return in, nil

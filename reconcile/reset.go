@@ -29,6 +29,16 @@ const (
 // Reset clears state, never user data. Only with force does it depose a live holder.
 func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) error {
 	return in.command(ctx, func(ctx context.Context, c *clusters) error {
+		// Where the source is given too, it shows whether the two have been swapped.
+		if c.source != nil {
+			err := c.checkPair(ctx)
+			if err == nil {
+				err = c.checkDirection(ctx)
+			}
+			if errors.Is(err, ErrNeedsPerson) {
+				return err
+			}
+		}
 		state, err := c.election.Read(ctx)
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -35,6 +36,9 @@ type invocation struct {
 	describe func(page, reconcile.Result, reconcile.Status)
 }
 
+// requestTime is what even the shortest --run-for leaves for recording a request.
+const requestTime = 5 * time.Second
+
 // invoke runs reconcile.Once with progress and metrics around it, and prints the result.
 func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invocation) error {
 	metrics, err := p.newPublisher(c)
@@ -43,8 +47,10 @@ func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invoc
 	}
 	if how.request != nil {
 		// The invocation would refuse another selection too, but only after the request has taken effect.
-		if err = instance.CheckSelection(c.Context); err == nil {
-			err = how.request(c.Context)
+		ctx, cancel := context.WithTimeout(c.Context, cmp.Or(c.Duration("run-for"), time.Hour)+requestTime)
+		defer cancel()
+		if err = instance.CheckSelection(ctx); err == nil {
+			err = how.request(ctx)
 		}
 		if errors.Is(err, context.Canceled) && c.Context.Err() != nil {
 			return classifiedError{"stopped by a signal; pcsm status shows whether the request was recorded", reconcile.ErrGoalNotReached}

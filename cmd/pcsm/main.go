@@ -14,10 +14,10 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// Batches are bounded in bytes, so the heap may grow freely up to what they need, and no further.
+// Batches are bounded in bytes and hold few pointers, so collecting often is cheap. Only the largest documents reach the limit.
 const (
-	heapGrowthPercent = 400
-	softMemoryLimit   = 96 << 20
+	heapGrowthPercent = 70
+	softMemoryLimit   = 176 << 20
 )
 
 func main() {

@@ -23,7 +23,7 @@ Example:
 			case holder == "":
 				return p.confirm("No instance holds the lease.")
 			}
-			return p.confirm(holder + " has given up the lease.")
+			return p.confirm(holder + " no longer holds the lease.")
 		}),
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -20,6 +21,8 @@ import (
 const (
 	commandBytes      = 8 << 20
 	commandStatements = 50_000
+	statementRoom     = 256
+	largeWrite        = 8 << 10
 )
 
 var statementsField = map[string]string{"insert": "documents", "update": "updates", "delete": "deletes"}
@@ -31,6 +34,17 @@ var buffers = sync.Pool{New: func() any { return new([]byte) }}
 func send(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, verb string,
 	count int, size func(n int) int, appendStatement func(dst []byte, n int) []byte,
 ) (affected int, err error) {
+	total := 0
+	for n := range count {
+		total += size(n)
+	}
+	if total >= largeWrite {
+		release, err := target.AcquireWriter(ctx)
+		if err != nil {
+			return 0, err
+		}
+		defer release()
+	}
 	buffer, _ := buffers.Get().(*[]byte)
 	defer func() {
 		if cap(*buffer) <= commandBytes {
@@ -41,6 +55,7 @@ func send(ctx context.Context, target *cluster.Cluster, collection *catalog.Coll
 		start, command := appendHeader((*buffer)[:0], target, collection, verb)
 		array, command := bsoncore.AppendArrayElementStart(command, statementsField[verb])
 		for n := 0; next < count && (n == 0 || n < commandStatements && len(command)+size(next) < commandBytes); n++ {
+			command = slices.Grow(command, size(next)+statementRoom)
 			command = append(strconv.AppendInt(append(command, byte(bsoncore.TypeEmbeddedDocument)), int64(n), 10), 0)
 			command = appendStatement(command, next)
 			next++

@@ -162,7 +162,7 @@ func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into
 	indexes, _, err := listIndexes(ctx, c.Source, ns)
 	var stats bson.Raw
 	if err == nil {
-		stats, err = c.Source.Run(ctx, ns.DB, cluster.Command("collStats", ns.Name))
+		stats, err = c.Source.Run(ctx, ns.DB, cluster.Command("dataSize", ns.String()).With(bson.M{"estimate": true}))
 	}
 	if cluster.HasCode(err, cluster.NamespaceNotFound, notOnViews) {
 		return nil // The lookup that follows finds where it went.
@@ -173,10 +173,7 @@ func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into
 	sharded, err := sharding.Read(ctx, c.Source, ns)
 	into.Indexes, into.ShardKey, into.UniqueKey = indexes, Spec(sharded.Key), sharded.Unique
 	into.Size, _ = stats.Lookup("size").AsInt64OK()
-	var counted bool
-	if into.Count, counted = stats.Lookup("count").AsInt64OK(); !counted {
-		into.Count, _ = stats.Lookup("timeseries", "bucketCount").AsInt64OK()
-	}
+	into.Count, _ = stats.Lookup("numObjects").AsInt64OK()
 	return err
 }
 

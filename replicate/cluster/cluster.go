@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +35,8 @@ type Cluster struct {
 
 	info         atomic.Pointer[Info]
 	notesRefused atomic.Bool
+	sizeWriters  sync.Once
+	writers      chan struct{}
 }
 
 // Connect checks uri and returns a client that dials in the background.
@@ -41,7 +44,10 @@ type Cluster struct {
 func Connect(side, uri string) (*Cluster, error) {
 	uri = strings.TrimSpace(uri)
 	opts := options.Client().SetAppName("pcsm").SetServerSelectionTimeout(selectionTimeout).ApplyURI(uri)
-	if opts.Validate() != nil {
+	if err := opts.Validate(); err != nil && strings.Contains(err.Error(), "lookup _") {
+		// The driver resolves a mongodb+srv name as it parses, and keeps only the text of a failure.
+		return nil, fmt.Errorf("the DNS lookup of the %s's SRV record failed: %w", side, ErrUnavailable)
+	} else if err != nil {
 		return nil, fmt.Errorf("the %s is not a valid connection string: %w", side, explainBadURI(uri))
 	}
 	// The URI may not weaken these. A client timeout would become maxTimeMS, which aborts index builds.

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -30,6 +31,8 @@ type Info struct {
 	Version    Version
 	Sharded    bool
 	Standalone bool
+	// RoundTrip is the time of the quickest question.
+	RoundTrip time.Duration
 }
 
 // SameAs tells one cluster reached twice from two that began as one disk snapshot.
@@ -70,9 +73,11 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 	if err == nil {
 		err = bson.Unmarshal(reply, &hello)
 	}
+	asked := time.Now()
 	if err == nil {
 		reply, err = c.Run(ctx, "admin", Command("buildInfo", 1))
 	}
+	roundTrip := time.Since(asked)
 	if err == nil {
 		err = bson.Unmarshal(reply, &build)
 	}
@@ -85,7 +90,9 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 	info := Info{Name: hello.SetName, Hosts: hello.Hosts, Sharded: hello.Msg == "isdbgrid"}
 	info.Standalone = !info.Sharded && info.Name == ""
 	copy(info.Version[:], build.Version)
+	asked = time.Now()
 	uuid, err := c.foundingUUID(ctx)
+	info.RoundTrip = min(roundTrip, time.Since(asked))
 	if err != nil {
 		return Info{}, err
 	}

@@ -18,6 +18,7 @@ const (
 	rangeBytes      = 4 << 20
 	mostRanges      = 4 * workers
 	samplesPerRange = 8
+	fewestPerRange  = 4
 	// $sample reads the whole collection unless it is asked for less than a twentieth.
 	documentsPerSample = 25
 )
@@ -83,7 +84,9 @@ func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *ca
 			return nil, err
 		}
 	}
+	var emptyAt bson.Timestamp
 	if !usable {
+		emptyAt = p.at
 		if err := p.create(ctx, slot, collection); err != nil {
 			return nil, err
 		}
@@ -107,7 +110,7 @@ func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *ca
 	}
 	ranges := make([]*Task, len(bounds)+1)
 	for n := range ranges {
-		ranges[n] = &Task{ID: task.ID + ":" + strconv.Itoa(n), Collection: collection.Key, Action: action, Planned: true}
+		ranges[n] = &Task{ID: task.ID + ":" + strconv.Itoa(n), Collection: collection.Key, Action: action, Planned: true, emptyAt: emptyAt}
 		if n > 0 {
 			ranges[n-1].Max, ranges[n].Min = bounds[n-1], bounds[n-1]
 		}
@@ -174,17 +177,18 @@ func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collect
 
 // split returns ascending bounds that cut the collection into ranges of about equal size.
 func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]byte, error) {
-	count := min(collection.Size/rangeBytes, mostRanges, collection.Count/documentsPerSample)
+	count := min(collection.Size/rangeBytes, mostRanges, collection.Count/fewestPerRange)
 	if count < 2 || collection.Capped() {
 		return nil, nil
 	}
+	// Of few documents all ids are read, which takes only the index.
+	first := bson.M{"$sample": bson.M{"size": count * samplesPerRange}}
+	pipeline := []bson.M{first, {"$group": bson.M{"_id": "$_id"}}, {"$sort": bson.M{"_id": 1}}}
+	if count*samplesPerRange > collection.Count/documentsPerSample {
+		pipeline = append([]bson.M{{"$sort": bson.M{"_id": 1}}, {"$limit": 2 * collection.Count}}, pipeline[1:]...)
+	}
 	samples, err := p.source.All(ctx, collection.DB, cluster.Command("aggregate", collection.Name).With(bson.M{
-		"collectionUUID": collection.Readable.Binary(), "cursor": bson.M{},
-		"pipeline": []bson.M{
-			{"$sample": bson.M{"size": min(count*samplesPerRange, collection.Count/documentsPerSample)}},
-			{"$group": bson.M{"_id": "$_id"}},
-			{"$sort": bson.M{"_id": 1}},
-		},
+		"collectionUUID": collection.Readable.Binary(), "cursor": bson.M{}, "pipeline": pipeline,
 	}))
 	const tooManyRepeats = 28799
 	if cluster.HasCode(err, tooManyRepeats) {

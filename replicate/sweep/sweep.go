@@ -190,8 +190,8 @@ func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *cat
 			return nil
 		})
 	}
-	// A reply may hold a whole step, the document that follows it, and a copy of each on its way out.
-	weight := int64(max(p.stepBytes(), min(p.Pace.Bytes(), int(collection.Size/max(1, collection.Count)))))
+	// Fewer workers run on large documents: two on the largest, and one if the target has found that too much.
+	weight := int64(max(p.stepBytes(), min(p.Pace.Bytes(), int(collection.Size/max(1, collection.Count)/2))))
 	if p.memory.Acquire(p.pause, weight) != nil {
 		return nil //nolint:nilerr // The pass is over.
 	}

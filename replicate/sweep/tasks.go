@@ -37,6 +37,9 @@ type Task struct {
 	// Min is inclusive and Max exclusive. Each is the document {_id: …}, or empty for no bound.
 	Min []byte `bson:"min,omitempty"`
 	Max []byte `bson:"max,omitempty"`
+
+	// emptyAt is a cluster time at which the twin is known to have nothing in the range.
+	emptyAt bson.Timestamp
 }
 
 // NewTask returns the task for a whole collection.

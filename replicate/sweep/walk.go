@@ -181,6 +181,10 @@ func (s *step) write(ctx context.Context) error {
 }
 
 func (s *step) compare(ctx context.Context) error {
+	if s.task.Action == Clone && s.task.emptyAt.Equal(s.at) {
+		s.insert = s.docs
+		return nil
+	}
 	find := findRange(s.collection, s.collection.Target, s.task.Min, s.end(), len(s.docs)+1)
 	cursor, err := s.target.Open(ctx, s.collection.DB, find)
 	if err != nil {
