@@ -8,6 +8,7 @@ import (
 
 	"pcsm/replicate"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/sharding"
 )
 
 // StartOptions shape a new replication.
@@ -49,11 +50,15 @@ func (c *clusters) start(ctx context.Context, d *desired, selected selection.Sel
 	if err := c.checkNew(ctx, selected, options); err != nil {
 		return err
 	}
-	source := c.source.Info()
+	sourceShards, targetShards, err := sharding.BothShards(ctx, c.source, c.target)
+	if err != nil {
+		return err
+	}
+	source, wishes := c.source.Info(), c.wishes.NotingNamesakes(sourceShards, targetShards)
 	*d = desired{
 		State: Running, SourceID: source.ID, SourceName: source.Name, SourceSharded: source.Sharded,
 		PauseOnInitialSync: options.PauseOnInitialSync,
-		Plan:               replicate.Plan{Generation: rand.Text(), Selection: selected, Wishes: c.wishes, DropExisting: options.DropExisting},
+		Plan:               replicate.Plan{Generation: rand.Text(), Selection: selected, Wishes: wishes, DropExisting: options.DropExisting},
 	}
 	return nil
 }

@@ -43,11 +43,7 @@ func (c *clusters) checkZones(ctx context.Context, selected selection.Selection)
 	if err != nil || len(ranges)+len(c.wishes.Zones) == 0 {
 		return err
 	}
-	sourceShards, err := sharding.Shards(ctx, c.source)
-	if err != nil {
-		return err
-	}
-	targetShards, err := sharding.Shards(ctx, c.target)
+	sourceShards, targetShards, err := sharding.BothShards(ctx, c.source, c.target)
 	if err != nil {
 		return err
 	}

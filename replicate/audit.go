@@ -2,6 +2,7 @@ package replicate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -32,6 +33,12 @@ func (e *Engine) relist(s survey, streamGoesOn bool) (listed, lost []*catalog.Co
 	for _, entry := range s.source {
 		collection := entry.Collection(s.after)
 		known := e.catalog.WithUUID(entry.Namespace, entry.UUID)
+		if known == nil && streamGoesOn && e.catalog.MayBeMoved(entry) {
+			continue
+		}
+		if known == nil && streamGoesOn && e.catalog.AwaitsRebinding(entry) {
+			continue
+		}
 		if known != nil && (streamGoesOn || known.Namespace == collection.Namespace) {
 			collection = known
 		} else if known != nil {
@@ -91,7 +98,7 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 		if collection.Created {
 			tally.NoteCatalog(collection.Visible().String(), "the source has dropped or renamed it")
 		}
-		if err := e.catalog.Drop(ctx, collection); err != nil {
+		if err := e.catalog.Drop(ctx, collection); err != nil && !errors.Is(err, catalog.ErrTwinGone) {
 			return fmt.Errorf("drop %s: %w", collection.Visible(), err)
 		}
 		if twin, ok := s.target[collection.Visible()]; ok && twin.UUID == collection.Target {

@@ -49,20 +49,28 @@ func (e *Engine) awaitDeparture(ctx context.Context, batch stream.Batch, failure
 	if limit := (bson.Timestamp{T: batch.End.Through.T + commitSpread}); until.After(limit) {
 		until = limit
 	}
-	var reach change.Token
+	var departure change.Event
 	deletes := bson.M{"operationType": "delete", "ns.db": collision.Collection.DB, "ns.coll": collision.Collection.Name}
 	err = stream.Scan(ctx, e.Source, e.plan.Selection, deletes, batch.End.Through, until, func(event *change.Event) bool {
 		for _, arrival := range arrivals[string(event.ID().Data)] {
 			if event.Token > batch.End.Token && event.CompletesMove(arrival) {
-				reach = event.Token
+				departure = *event
 			}
 		}
 		return true
 	})
-	if err != nil || reach <= e.checkpoint.Reach {
-		return errors.Join(err, failure)
+	update := lease.Update{Set: bson.M{"reach": departure.Token}}
+	if departure.Token <= e.checkpoint.Reach {
+		// A schema event lies between the two, so the insert must take the old document's place.
+		update = lease.Update{Max: bson.M{"unsettled": departure.Time}}
+		if err == nil && !departure.Time.After(e.checkpoint.Unsettled) {
+			err = failure
+		}
 	}
-	if err := e.Held.Commit(ctx, checkpoint.Control, lease.Update{Set: bson.M{"reach": reach}}, nil); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := e.Held.Commit(ctx, checkpoint.Control, update, nil); err != nil {
 		return err
 	}
 	return fmt.Errorf("a document of %s is between two shards: %w", collision.Collection.Visible(), cluster.ErrUnavailable)
@@ -75,7 +83,7 @@ func (e *Engine) diagnose(ctx context.Context, failure error) error {
 	case collided:
 		return e.explainCollision(ctx, collision, failure)
 	case errors.Is(failure, catalog.ErrTwinGone) && e.Target.Info().Sharded:
-		if moved, err := e.adoptMovedTwins(ctx); err != nil || moved {
+		if moved, err := e.AdoptMovedTwins(ctx); err != nil || moved {
 			return errors.Join(err, fmt.Errorf("a collection has moved on the target: %w", cluster.ErrUnavailable))
 		}
 	}
@@ -112,9 +120,9 @@ func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collisio
 	return failure
 }
 
-// adoptMovedTwins follows movePrimary and resharding on the target, which change a UUID.
+// AdoptMovedTwins follows movePrimary and resharding on the target, which change a UUID.
 // So would a drop and a create, which is why each such twin is swept again.
-func (e *Engine) adoptMovedTwins(ctx context.Context) (bool, error) {
+func (e *Engine) AdoptMovedTwins(ctx context.Context) (bool, error) {
 	if err := e.Held.Fence(ctx); err != nil {
 		return false, err
 	}

@@ -111,7 +111,7 @@ func (a *Applier) route(batch stream.Batch) (map[change.UUID]*Destination, error
 				return nil, err
 			}
 			if to != nil {
-				to.follows, to.collated, to.capped = to.Follows(), to.Collated(), to.Capped()
+				to.follows, to.collated, to.capped = to.Follows() && !to.Resharded, to.Collated(), to.Capped()
 			}
 			routes[event.UUID] = to
 		}

@@ -36,6 +36,8 @@ type Destination struct {
 	Filling bool
 	// SourceKey is the source's shard key, if it is known to be the one that the events were written under.
 	SourceKey []byte
+	// Resharded says that the events come from after a resharding whose own event is still to come.
+	Resharded bool
 
 	// These are asked for every event.
 	follows, collated, capped bool
@@ -66,6 +68,9 @@ func (d *Destination) write(ctx context.Context, target *cluster.Cluster, ops []
 			deletes = append(deletes, d.inTheWay(op)...)
 		} else if op.Existed && op.Removed || inserted && d.Trust == Unsettled && op.InTransaction {
 			deletes = append(deletes, d.filter(op.Key))
+		}
+		for n := 0; inserted && d.Trust >= Unsettled && n < len(op.Also); n++ {
+			deletes = append(deletes, d.filter(op.Also[n]))
 		}
 		switch {
 		case !inserted:

@@ -48,7 +48,7 @@ func (d *Destination) filter(key bson.Raw) bson.Raw {
 		return Filter(key, nil) // The update of a bucket can come without the key.
 	case d.follows:
 		return Filter(key, d.FirstKey)
-	case d.Trust != Exact:
+	case d.Trust != Exact || d.TwinKey != nil:
 		return Filter(key, d.SourceKey) // The twin may have what the document became on another shard.
 	case !onlyID(key):
 		return change.KeyOf(key, nil) // The twin has one document with this _id, and it is the right one.

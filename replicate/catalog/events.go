@@ -35,7 +35,7 @@ func (c *Catalog) Apply(ctx context.Context, event *change.Event) (Edit, error) 
 	case collection == nil:
 		// It was dropped before the first listing, or it is the view of a time series.
 	case operation == "drop":
-		if err = c.remove(ctx, collection, &edit); err == nil && sharded && len(collection.Former) == 0 {
+		if err = c.remove(ctx, collection, &edit); err == nil && sharded {
 			err = c.recheck(ctx, ns, &edit)
 		}
 	case collection.Skipped != "":

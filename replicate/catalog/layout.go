@@ -100,13 +100,13 @@ func (c *Catalog) Arrange(ctx context.Context, collection *Collection) error {
 	return err
 }
 
-// copyZones does nothing if the source has moved on to another key, whose ranges would not fit.
+// copyZones does nothing if the source has since dropped the collection or resharded it, as the stream will say.
 func (c *Catalog) copyZones(ctx context.Context, collection *Collection) (bool, error) {
-	now, err := sharding.Read(ctx, c.Source, collection.Namespace)
-	if err != nil || !sharding.SameKey(now.Key, collection.ShardKey) {
+	now, err := sharding.Find(ctx, c.Source, collection.Namespace, collection.Source)
+	if err != nil || !sharding.Leads(collection.ShardKey, now.Key) {
 		return false, err
 	}
-	return c.arranger().CopyZones(ctx, collection.Namespace)
+	return c.arranger().CopyZones(ctx, now, collection.Namespace, collection.ShardKey)
 }
 
 // supporting returns the indexes that can serve as a shard key's.
@@ -140,8 +140,9 @@ func (c *Catalog) shard(ctx context.Context, collection *Collection, key Spec, u
 		}
 		return c.modifyIndex(ctx, collection, indexes[exact].Name(), bson.M{"prepareUnique": on})
 	}
-	if already {
-		return prepare(false)
+	// An earlier attempt may have been cut short with the index still prepared.
+	if err := prepare(false); already || err != nil && !cluster.HasCode(err, cluster.IndexNotFound) {
+		return err
 	}
 	fields := bson.M{"key": translateKey(key, collection.Options, true).Raw(), "unique": unique}
 	if exact >= 0 {

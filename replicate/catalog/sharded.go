@@ -23,6 +23,17 @@ func (c *Catalog) named(ns change.Namespace, view bool) *Collection {
 	return nil
 }
 
+// MayBeMoved says that what is listed may be a known collection under a new UUID. If it is not, its own event will come.
+func (c *Catalog) MayBeMoved(listed Listed) bool {
+	return c.Source.Info().Sharded && listed.UUID != NoUUID && c.named(listed.Namespace, false) != nil
+}
+
+// AwaitsRebinding says that a sharded source lists, under a new UUID, a name that the catalog has.
+// The stream will say whether it is the same collection.
+func (c *Catalog) AwaitsRebinding(listed Listed) bool {
+	return c.Source.Info().Sharded && listed.UUID != NoUUID && c.named(listed.Namespace, false) != nil
+}
+
 // rebind notes a new UUID. The source is read by it only once a description has confirmed it.
 func (c *Collection) rebind(uuid change.UUID) {
 	if uuid != c.Source && uuid != NoUUID {
@@ -45,6 +56,8 @@ func (c *Catalog) applySharded(ctx context.Context, event *change.Event, collect
 		if collection.Created && event.UUID != collection.Source && !slices.Contains(collection.Former, event.UUID) {
 			collection.rebind(event.UUID)
 			edit.Changed = append(edit.Changed, collection)
+		} else if !collection.Created && event.UUID == collection.Source {
+			edit.rebirth(collection) // A verify may have listed it ahead of the stream, and would not clone it.
 		}
 		return true, nil
 	case operation == "drop":
@@ -102,12 +115,15 @@ func (c *Catalog) reshard(ctx context.Context, event *change.Event, collection *
 }
 
 // recheck schedules a clone of whatever the source now has under the name of something just dropped.
-// If that was created later, its event comes first and cancels the clone. If not, the drop was
-// only that of a copy that movePrimary left behind.
+// If that was created later, the clone waits for its event. If not, the drop was
+// only that of a copy that a movePrimary, finished or aborted, left behind.
 func (c *Catalog) recheck(ctx context.Context, ns change.Namespace, edit *Edit) error {
 	listed, err := Lookup(ctx, c.Source, ns)
-	if err != nil || listed == nil || c.WithUUID(listed.Namespace, listed.UUID) != nil && listed.UUID != NoUUID {
+	if err != nil || listed == nil {
 		return err
+	}
+	if known := c.WithUUID(listed.Namespace, listed.UUID); known != nil && !slices.Contains(edit.Removed, known) {
+		return nil
 	}
 	now, err := c.Source.Now(ctx)
 	edit.rebirth(listed.Collection(now))

@@ -174,7 +174,7 @@ func (c *Catalog) Drop(ctx context.Context, collection *Collection) error {
 
 // standsFor says that what has the collection's name on the target is its twin, or is what the twin was to replace.
 func (c *Catalog) standsFor(ctx context.Context, occupant Listed, collection *Collection) (bool, error) {
-	if collection.Created {
+	if collection.Created && (occupant.UUID == collection.Target || occupant.UUID == NoUUID || !c.Target.Info().Sharded) {
 		return occupant.UUID == collection.Target, nil
 	}
 	isOthers := func(other *Collection) bool {
@@ -182,6 +182,9 @@ func (c *Catalog) standsFor(ctx context.Context, occupant Listed, collection *Co
 	}
 	if slices.ContainsFunc(c.All(), isOthers) {
 		return false, nil
+	}
+	if collection.Created {
+		return false, ErrTwinGone // It may have been moved, which gives it a new UUID.
 	}
 	full, err := occupant.HoldsDocuments(ctx, c.Target)
 	return err == nil && (!full || collection.Replaces), err

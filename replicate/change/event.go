@@ -53,6 +53,8 @@ type Event struct {
 	// Session and Transaction name the source's transaction. Outside one, Session is nil.
 	Session     bson.Raw
 	Transaction int64
+	// Was is the event's own documentKey, where Waves has put another in Key.
+	Was bson.Raw
 }
 
 // Parse reads an event of a stream opened with showRawUpdateDescription.

@@ -12,6 +12,8 @@ import (
 // inserts (1 may give way to 1.0) and all inserts before all diffs.
 type Op struct {
 	Key bson.Raw
+	// Also are other keys that the document had during the batch.
+	Also []bson.Raw
 	// Existed says that the document was there before the batch.
 	Existed bool
 	// Removed says that it was deleted at some point in the batch.
@@ -47,6 +49,9 @@ func Fold(events []*Event) []Op {
 			index[view(key)] = at
 		}
 		op := &ops[at]
+		if event.Was != nil {
+			op.Also = append(op.Also, event.Was)
+		}
 		op.InTransaction = op.InTransaction || event.Session != nil
 		switch event.Kind {
 		case Insert, Replace:

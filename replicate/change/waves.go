@@ -47,7 +47,8 @@ func Waves(events []*Event, collated bool) [][]*Event {
 			case inserted || deleted:
 				// The target never needs the keys in between.
 				rekeyed := *event
-				rekeyed.Key, event = first.Key, &rekeyed
+				rekeyed.Key, rekeyed.Was = first.Key, event.Key
+				event = &rekeyed
 			case !bytes.Equal(event.Key, l.events[n-1].Key):
 				wave++
 			}

@@ -126,7 +126,7 @@ func (a *adviser) judgeChunks(ctx context.Context) error {
 }
 
 func (a *adviser) judgeSpread(ctx context.Context) error {
-	zoned, err := zoneRangesOf(ctx, a.source, a.ns)
+	zoned, err := zoneRangesOf(ctx, a.source, a.ns.String())
 	if err != nil || len(zoned) > 0 {
 		return err // Zones are uneven by intent.
 	}

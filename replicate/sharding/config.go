@@ -55,8 +55,22 @@ func readConfig[T Sharded | Chunk | ZoneRange | Shard | Settings](ctx context.Co
 
 // Read says how a collection is sharded.
 func Read(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (Sharded, error) {
+	return readSharded(ctx, side, bson.M{"_id": ns.String()})
+}
+
+// Find is Read for a collection that may have been renamed since, or given a new UUID.
+func Find(ctx context.Context, side *cluster.Cluster, ns change.Namespace, uuid change.UUID) (Sharded, error) {
+	found, err := readSharded(ctx, side, bson.M{"uuid": uuid.Binary()})
+	if err != nil || found.Key != nil {
+		return found, err
+	}
+	return Read(ctx, side, ns)
+}
+
+func readSharded(ctx context.Context, side *cluster.Cluster, filter bson.M) (Sharded, error) {
 	// A collection that has only been moved is listed too, as unsplittable.
-	found, err := readConfig[Sharded](ctx, side, "collections", bson.M{"_id": ns.String(), "unsplittable": bson.M{"$ne": true}}, "_id")
+	filter["unsplittable"] = bson.M{"$ne": true}
+	found, err := readConfig[Sharded](ctx, side, "collections", filter, "_id")
 	if err != nil || len(found) == 0 {
 		return Sharded{}, err
 	}
@@ -76,8 +90,8 @@ func ZoneRanges(ctx context.Context, side *cluster.Cluster) ([]ZoneRange, error)
 	return readConfig[ZoneRange](ctx, side, "tags", bson.M{}, "ns")
 }
 
-func zoneRangesOf(ctx context.Context, side *cluster.Cluster, ns change.Namespace) ([]ZoneRange, error) {
-	return readConfig[ZoneRange](ctx, side, "tags", bson.M{"ns": ns.String()}, "min")
+func zoneRangesOf(ctx context.Context, side *cluster.Cluster, ns string) ([]ZoneRange, error) {
+	return readConfig[ZoneRange](ctx, side, "tags", bson.M{"ns": ns}, "min")
 }
 
 // Orphans counts the documents that shards hold outside their chunks: of a move under way, or left behind by one.

@@ -24,7 +24,7 @@ func (a Arranger) Spread(ctx context.Context, ns change.Namespace, key []byte, f
 	if parts(key)[0].kind == "hashed" {
 		return nil // The server has spread it.
 	}
-	sourceShards, shards, err := a.shards(ctx)
+	sourceShards, shards, err := BothShards(ctx, a.Source, a.Target)
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (a Arranger) Spread(ctx context.Context, ns change.Namespace, key []byte, f
 
 // Mirror puts on different shards what the source has on different shards, as far as there are enough.
 func (a Arranger) Mirror(ctx context.Context, ns change.Namespace) error {
-	sourceShards, shards, err := a.shards(ctx)
+	sourceShards, shards, err := BothShards(ctx, a.Source, a.Target)
 	if err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func (a Arranger) Mirror(ctx context.Context, ns change.Namespace) error {
 	if err != nil {
 		return err
 	}
-	if zoned, err := zoneRangesOf(ctx, a.Target, ns); err != nil || len(zoned) > 0 {
+	if zoned, err := zoneRangesOf(ctx, a.Target, ns.String()); err != nil || len(zoned) > 0 {
 		return err // A move by hand could break a zone's rule.
 	}
 	return a.arrange(ctx, ns, runs)

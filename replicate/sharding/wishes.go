@@ -16,6 +16,8 @@ import (
 type Wishes struct {
 	Zones []ZoneWish `bson:"zones,omitempty"`
 	Keys  []KeyWish  `bson:"keys,omitempty"`
+	// ByName are the zones that follow the names of their shards on the source, because nothing else placed them at the start.
+	ByName []string `bson:"byName,omitempty"`
 }
 
 // ZoneWish places a zone on shards of the target.

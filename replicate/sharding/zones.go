@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
@@ -30,13 +31,21 @@ func (w Wishes) Place(zone string, source, target []Shard) ([]string, error) {
 		if at := slices.IndexFunc(wished, func(name string) bool { return !has(name) }); at >= 0 {
 			return nil, fmt.Errorf("the zone %q cannot be placed: the target has no shard %q", zone, wished[at])
 		}
+		for _, name := range inZone(zone, target) {
+			if !slices.Contains(wished, name) {
+				return nil, fmt.Errorf("the zone %q cannot be placed on just %q: the target's shard %q is in it too", zone, wished, name)
+			}
+		}
 		return wished, nil
 	}
-	if placed := inZone(zone, target); len(placed) > 0 {
+	if placed := inZone(zone, target); len(placed) > 0 && !slices.Contains(w.ByName, zone) {
 		return placed, nil
 	}
 	namesakes := inZone(zone, source)
 	if len(namesakes) == 0 || slices.ContainsFunc(namesakes, func(name string) bool { return !has(name) }) {
+		if placed := inZone(zone, target); len(placed) > 0 {
+			return placed, nil // A person has placed it since.
+		}
 		names := make([]string, len(target))
 		for n, shard := range target {
 			names[n] = shard.Name
@@ -45,6 +54,18 @@ func (w Wishes) Place(zone string, source, target []Shard) ([]string, error) {
 			"and they are not named as its shards on the source, %q", zone, names, namesakes)
 	}
 	return namesakes, nil
+}
+
+// NotingNamesakes returns the wishes with ByName set, for a replication that is about to begin.
+func (w Wishes) NotingNamesakes(source, target []Shard) Wishes {
+	for _, shard := range source {
+		for _, zone := range shard.Zones {
+			if w.shardsOf(zone) == nil && len(inZone(zone, target)) == 0 && !slices.Contains(w.ByName, zone) {
+				w.ByName = append(w.ByName, zone)
+			}
+		}
+	}
+	return w
 }
 
 func inZone(zone string, shards []Shard) []string {
@@ -58,12 +79,17 @@ func inZone(zone string, shards []Shard) []string {
 }
 
 // CopyZones gives the twin the source's zone ranges and no others. It says whether there are any.
-func (a Arranger) CopyZones(ctx context.Context, ns change.Namespace) (bool, error) {
-	wanted, err := zoneRangesOf(ctx, a.Source, ns)
-	if err != nil || !a.Source.Info().Sharded {
+func (a Arranger) CopyZones(ctx context.Context, from Sharded, ns change.Namespace, key []byte) (bool, error) {
+	wanted, err := zoneRangesOf(ctx, a.Source, from.Name)
+	if err != nil {
 		return false, err
 	}
-	have, err := zoneRangesOf(ctx, a.Target, ns)
+	// The source's key may already be refined.
+	for n := range wanted {
+		wanted[n].Min, wanted[n].Max = boundUnder(key, wanted[n].Min), boundUnder(key, wanted[n].Max)
+	}
+	wanted = slices.DeleteFunc(wanted, func(r ZoneRange) bool { return bytes.Equal(r.Min, r.Max) })
+	have, err := zoneRangesOf(ctx, a.Target, ns.String())
 	if err != nil {
 		return false, err
 	}
@@ -96,15 +122,25 @@ func (a Arranger) CopyZones(ctx context.Context, ns change.Namespace) (bool, err
 	return len(wanted) > 0, err
 }
 
-func (a Arranger) shards(ctx context.Context) (source, target []Shard, err error) {
-	if source, err = Shards(ctx, a.Source); err == nil {
-		target, err = Shards(ctx, a.Target)
+// boundUnder cuts a bound down to the fields of key.
+func boundUnder(key []byte, bound bson.Raw) bson.Raw {
+	cut := bsoncore.NewDocumentBuilder()
+	for field := range change.Fields(key) {
+		cut.AppendValue(field, bsoncore.Document(bound).Lookup(field))
 	}
-	return source, target, err
+	return bson.Raw(cut.Build())
+}
+
+// BothShards lists the shards of both sides.
+func BothShards(ctx context.Context, source, target *cluster.Cluster) (ofSource, ofTarget []Shard, err error) {
+	if ofSource, err = Shards(ctx, source); err == nil {
+		ofTarget, err = Shards(ctx, target)
+	}
+	return ofSource, ofTarget, err
 }
 
 func (a Arranger) placeZone(ctx context.Context, zone string) error {
-	source, target, err := a.shards(ctx)
+	source, target, err := BothShards(ctx, a.Source, a.Target)
 	if err != nil {
 		return err
 	}
@@ -115,6 +151,12 @@ func (a Arranger) placeZone(ctx context.Context, zone string) error {
 	for _, name := range names {
 		if err == nil && !slices.Contains(inZone(zone, target), name) {
 			err = a.Admin(ctx, cluster.Command("addShardToZone", name).With(bson.M{"zone": zone}))
+		}
+	}
+	// Only a zone that goes by name can have shards that it should no longer have.
+	for _, name := range inZone(zone, target) {
+		if err == nil && !slices.Contains(names, name) {
+			err = a.Admin(ctx, cluster.Command("removeShardFromZone", name).With(bson.M{"zone": zone}))
 		}
 	}
 	return err

@@ -139,6 +139,9 @@ func (p *pass) inspect(ctx context.Context, action Action, collection *catalog.C
 	if err != nil {
 		return false, err
 	}
+	if p.target.Info().Sharded {
+		collection.Target = twin.UUID // movePrimary and resharding change it. The documents will show any loss.
+	}
 	if twin.UUID != collection.Target && !p.Final {
 		found = append(found, "it was dropped and created again on the target")
 	}
