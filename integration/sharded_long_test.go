@@ -110,8 +110,9 @@ func TestShardedToSharded(t *testing.T) {
 	r.runRandomHistories(3)
 	r.run("frozen holder", fencesAHolderOfAnotherMongos)
 	r.run("lost mongos", survivesTheLossOfAMongos)
-	r.run("added shard", followsAnAddedShard)
+	r.run("added source shard", func(p *pair) { p.followAnAddedShard(p.source) })
 	r.run("three shards to two", spreadsTheClone)
+	r.run("added target shard", func(p *pair) { p.followAnAddedShard(p.target) })
 }
 
 func TestShardedToReplicaSet(t *testing.T) {

@@ -172,16 +172,17 @@ func survivesRelocationsOnTheTarget(p *pair) {
 	p.finishSharded()
 }
 
-func followsAnAddedShard(p *pair) {
-	w := p.load(workload.Workload{Rate: 40})
+// followAnAddedShard adds it under one run, whose clone is held back by its rate and whose stream is open.
+func (p *pair) followAnAddedShard(s side) {
+	w := p.load(workload.Workload{Rate: 10})
 	p.source.shardWorkload("shop")
 	stop := p.keepWriting(w)
-	p.settle()
-	run := p.start("once", "--run-for=1h")
+	run := p.start("once", "--run-for=1h", "--max-rate=60")
+	p.await("the clone has begun", func() bool { return !run.Running() || p.target.count("shop.items", `{}`) > 0 })
 
-	added, err := p.source.AddShard(p.t.Context())
+	added, err := s.AddShard(p.t.Context())
 	require.NoError(p.t, err)
-	p.source.administer("shop", moveChunk("items", `{"_id": 0}`, added.Name))
+	s.administer("shop", moveChunk("items", `{"_id": -1}`, added.Name))
 	p.source.insert("shop.items", `{"_id": -1}`)
 
 	p.await("the new shard's write arrives", func() bool { return !run.Running() || p.target.count("shop.items", `{"_id": -1}`) > 0 })
