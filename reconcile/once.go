@@ -51,7 +51,7 @@ type Result struct {
 // Once is one invocation. When ctx ends, it drains and releases. The Result is meaningful with an error too.
 func Once(ctx context.Context, in *Instance, options Options) (Result, error) {
 	run := newInvocation(ctx, in, options)
-	return run.finish(run.persist(func() (done bool, err error) {
+	err := run.persist(func() (done bool, err error) {
 		// Check that this source and selection belong to this target. If not, refuse and write nothing.
 		wanted, err := run.admit()
 		if err != nil || wanted == over {
@@ -72,5 +72,10 @@ func Once(ctx context.Context, in *Instance, options Options) (Result, error) {
 		term := run.lead(held)
 		done, err = term.work()
 		return done || !options.patient(), term.release(err)
-	}))
+	})
+	if err != nil && ctx.Err() != nil && passing(err) {
+		in.log.Warn("stopped before it could try again", "error", err)
+		err = nil
+	}
+	return run.finish(err)
 }

@@ -59,10 +59,10 @@ func (d *Destination) filter(key bson.Raw) bson.Raw {
 // inTheWay returns filters for whatever a twin of unknown contents may have in the place of a document to insert.
 func (d *Destination) inTheWay(op change.Op) []bson.Raw {
 	switch {
+	case op.Document == nil:
+		return []bson.Raw{d.filter(op.Key)} // The same _id may have arrived from another shard already.
 	case !d.follows:
 		return []bson.Raw{change.KeyOf(op.Key, nil)}
-	case op.Document == nil:
-		return []bson.Raw{d.filter(op.Key)}
 	}
 	return []bson.Raw{d.filter(op.Key), d.filter(change.KeyOf(op.Document, d.TwinKey))}
 }
