@@ -16,7 +16,7 @@ import (
 
 // Batches are bounded in bytes and hold few pointers, so collecting often is cheap. Only the largest documents reach the limit.
 const (
-	heapGrowthPercent = 70
+	heapGrowthPercent = 80
 	softMemoryLimit   = 176 << 20
 )
 

@@ -75,6 +75,9 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	together := lanes.Together()
 	if together {
 		count := laneCount(batch)
+		if count > 1 {
+			count = min(count, a.Target.Writers(ctx)+1) // One more commits while the others write.
+		}
 		lanes.Begin(lanes.Position(), count, count > 1 && len(routes) > count && scattered(batch, count))
 	}
 	perLane, capped := a.divide(batch, routes)

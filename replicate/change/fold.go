@@ -2,6 +2,7 @@ package change
 
 import (
 	"bytes"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -30,6 +31,13 @@ type Op struct {
 // Ops that insert come in the order of the source's inserts.
 func Fold(events []*Event) []Op {
 	ops := make([]Op, 0, len(events))
+	if !slices.ContainsFunc(events, func(event *Event) bool { return event.Kind != Insert }) {
+		// No document is inserted twice, so there is nothing to look up.
+		for _, event := range events {
+			ops = append(ops, Op{Key: event.Key, Document: event.Body, InTransaction: event.Session != nil})
+		}
+		return ops
+	}
 	index := make(map[string]int, len(events))
 	for _, event := range events {
 		at, seen := index[view(event.Key)]

@@ -13,10 +13,16 @@ const (
 	distant = 2 * time.Millisecond
 )
 
-// AcquireWriter waits until the cluster has room for one more large write. With more of those
-// at once than it has cores, a server spends its time spinning on their locks.
-func (c *Cluster) AcquireWriter(ctx context.Context) (release func(), err error) {
+// Writers is how many large writes the cluster can take at once. With more of those
+// than it has cores, a server spends its time spinning on their locks.
+func (c *Cluster) Writers(ctx context.Context) int {
 	c.sizeWriters.Do(func() { c.writers = make(chan struct{}, c.countWriters(ctx)) })
+	return cap(c.writers)
+}
+
+// AcquireWriter waits until the cluster has room for one more large write.
+func (c *Cluster) AcquireWriter(ctx context.Context) (release func(), err error) {
+	c.Writers(ctx)
 	select {
 	case c.writers <- struct{}{}:
 		return func() { <-c.writers }, nil
