@@ -39,6 +39,8 @@ type invocation struct {
 	admitted, polled time.Time
 	// generation is the replication for which the source was checked.
 	generation string
+	// failures counts the passes that have been tried again since work last went on.
+	failures int
 	// lastFine is when the servers last did what was asked of them.
 	lastFine time.Time
 	// admitPatience and stepPatience double whenever they run out, in case the work is slow and not stuck.

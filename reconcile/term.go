@@ -112,6 +112,7 @@ func (t *term) work() (done bool, err error) {
 		outcome, err := t.pass()
 		if t.setbacks.end(err, t.recovered()); t.setbacks.inARow <= 1 {
 			retry.Reset()
+			t.failures = 0
 		}
 		switch {
 		case errors.Is(err, replicate.ErrLate):
@@ -141,6 +142,7 @@ func (t *term) work() (done bool, err error) {
 		}
 		t.log.Warn("will try again from the checkpoint", "error", err)
 		t.admitted = time.Time{}
+		t.failures++
 		if sleep(t.ending, retry.NextBackOff()); t.ending.Err() != nil {
 			return t.reached, t.endedBy(err)
 		}

@@ -37,8 +37,8 @@ func TestAMoveBetweenShardsFoldsAlikeInEveryMerge(t *testing.T) {
 		waves := change.Waves(done, false)
 		require.Len(t, waves, 1)
 		assert.ElementsMatch(t, []change.Op{
-			{Key: left[0].Key, Existed: true, Removed: true, InTransaction: true},
-			{Key: reached[0].Key, Document: parse(`{"_id": 7, "k": 61, "n": 1}`), InTransaction: true},
+			{Key: left[0].Key, Also: []bson.Raw{left[1].Key}, Existed: true, Removed: true, InTransaction: true},
+			{Key: reached[0].Key, Also: []bson.Raw{reached[2].Key}, Document: parse(`{"_id": 7, "k": 61, "n": 1}`), InTransaction: true},
 		}, change.Fold(waves[0]))
 	}
 	merge(nil, left, reached)
