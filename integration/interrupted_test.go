@@ -132,3 +132,14 @@ func TestVerifyAndRepairGetThroughManyExtraDocumentsAndLongIDs(t *testing.T) {
 	p.run("repair")
 	p.requireCopy()
 }
+
+func TestACapThatIsNarrowedDuringItsCloneEvictsNothing(t *testing.T) {
+	p := newPair(t)
+	p.source.do("db", `{"create": "log", "capped": true, "size": 100000}`)
+	p.source.insertNumbered("db.log", 0, 500, 0)
+	p.interruptWhen("the clone has begun", func() bool { return p.target.count("db.log", `{}`) > 0 }, "once", "--until-caught-up", "--max-rate=20")
+
+	p.source.do("db", `{"collMod": "log", "cappedSize": 4096, "cappedMax": 3}`)
+	p.catchUp("--instance-id=interrupted")
+	p.requireCopy()
+}

@@ -18,6 +18,10 @@ import (
 // cloneCapped appends the source's documents in their order, up to the last that was there at
 // the pass's time. The twin's own end says how far it has got, so no step is ever done twice.
 func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
+	// The stream may have passed on a new cap since the last step, and the source can be over that.
+	if err := p.Catalog.OpenCap(ctx, collection); err != nil {
+		return catalog.AsDrift(err)
+	}
 	for p.pause.Err() == nil {
 		docs, finished, later, err := p.readCapped(ctx, collection)
 		if err == nil {
