@@ -130,6 +130,20 @@ var relocationCases = map[string]shardedCase{
 			`{"create": "view", "viewOn": "plain", "pipeline": []}`),
 		then: slices.Concat(touch("plain", 1, `"k": 1`), around(`{"movePrimary": "$db", "to": "$away"}`), touch("plain", 2, `"k": 2`)),
 	},
+	// In a backlog, the name's last holder is on the source under a UUID that the stream has yet to show.
+	"succession": {
+		first: steps(keyed("c", `"k": %d`), keyed("d", `"k": %d`), keyed("e", `"k": %d`), keyed("f", `"k": %d`)),
+		then: slices.Concat(
+			steps(`{"drop": "d"}`, `{"aggregate": "c", "pipeline": [{"$out": "d"}], "cursor": {}}`, `{"drop": "f"}`,
+				`{"renameCollection": "$db.c", "to": "$db.d", "dropTarget": true}`, `{"movePrimary": "$db", "to": "$away"}`,
+				`{"renameCollection": "$db.e", "to": "$db.f"}`, `{"create": "e", "viewOn": "f", "pipeline": []}`),
+			touch("d", 1, `"k": 1`), touch("f", 1, `"k": 1`)),
+	},
+	"remade": {
+		first: steps(keyed("c", `"k": %d`), keyed("d", `"k": %d`)),
+		then: slices.Concat(steps(`{"movePrimary": "$db", "to": "$away"}`), around(`{"movePrimary": "$db", "to": "$away"}`),
+			steps(`{"drop": "d"}`, `{"create": "d", "timeseries": {"timeField": "t"}}`, keyed("d", `"t": {"$date": "2024-01-01T00:00:00Z"}`))),
+	},
 	"refined": {
 		first: byK,
 		then: around(`{"createIndexes": "c", "indexes": [{"name": "kz", "key": {"k": 1, "z": 1}}]}`,

@@ -64,6 +64,9 @@ func (r shardedRoute) runHistories() {
 	r.run("keys", func(p *pair) { p.replicateSharded(keyCases) })
 	r.run("schema", func(p *pair) { p.replicateSharded(schemaOnShardsCases) })
 	r.run("relocations", func(p *pair) { p.replicateSharded(relocationCases) })
+	r.run("aborted movePrimary", followsAnAbortedMovePrimary)
+	r.run("half a move in the stream", func(p *pair) { p.settleAroundHalfAMove(false) })
+	r.run("half a move in the clone", func(p *pair) { p.settleAroundHalfAMove(true) })
 	r.run("wandering keys", func(p *pair) { p.replicateWanderers() })
 	r.run("resharding", func(p *pair) { p.replicateSharded(reshardingCases) })
 }

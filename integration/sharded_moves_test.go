@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 
 	"pcsm/integration/invoke"
 	"pcsm/integration/workload"
@@ -169,6 +170,63 @@ func survivesRelocationsOnTheTarget(p *pair) {
 			`{"reshardCollection": "$db.c", "key": {"k": 1}, "forceRedistribution": true, "numInitialChunks": 2}`)
 	}
 	p.source.administer("db", around(touch("plain", 2, `"k": 2`)...)...)
+	p.finishSharded()
+}
+
+// The recipient has made every collection under a new UUID by the time that it fails to read the first.
+func followsAnAbortedMovePrimary(p *pair) {
+	for _, name := range []string{"kept", "dropped", "again", "renamed"} {
+		p.source.administer("db", keyed(name, `"k": %d`))
+	}
+	p.settle()
+	kept := p.target.uuidOf("db.kept")
+	home, away := p.source.homeAndAway("db")
+	const badValue = 2
+	failpoint := p.source.shard(home).fail("failCommand", nil,
+		bson.M{"failCommands": bson.A{"find"}, "namespace": "db.kept", "errorCode": badValue, "failInternalCommands": true})
+	require.False(p.t, p.source.attempt(p.t.Context(), "admin", `{"movePrimary": "db", "to": "`+away.Name+`"}`))
+	require.NoError(p.t, failpoint.Clear(p.t.Context()))
+
+	for _, name := range []string{"kept", "dropped", "again", "renamed"} {
+		p.source.administer("db", touch(name, 1, `"k": 1`)...)
+	}
+	p.source.administer("db", `{"drop": "dropped"}`, `{"drop": "again"}`, `{"insert": "again", "documents": [{"_id": "new"}]}`)
+	if p.source.majorVersion() >= 7 { // 6.0 leaves the copy behind, and then refuses this.
+		p.source.administer("db", `{"renameCollection": "$db.renamed", "to": "$db.other"}`)
+	}
+	p.finishSharded()
+	assert.Equal(p.t, kept, p.target.uuidOf("db.kept"), "it was cloned again")
+}
+
+// settleAroundHalfAMove holds a document's move between its insert on one shard and its delete on the other.
+// There either a schema change falls, or the clone takes its snapshot.
+func (p *pair) settleAroundHalfAMove(cloning bool) {
+	p.source.administer("db", byK...)
+	p.source.administer("other", keyed("c", `"k": %d`))
+	if !cloning {
+		p.settle()
+	}
+	home, away := p.source.homeAndAway("db")
+	awaitHit, release := p.source.shard(home).hold("hangBeforeCommitingTxn", nil)
+	var mover errgroup.Group
+	mover.Go(func() error {
+		return p.source.collection("db.c").FindOneAndUpdate(p.t.Context(), bson.M{"_id": 0, "k": 0}, bson.M{"$set": bson.M{"k": 99}}).Err()
+	})
+	awaitHit()
+	p.await("the insert has committed", func() bool { return p.source.shard(away).count("db.c", `{"k": 99}`) == 1 })
+	p.source.administer("other", `{"createIndexes": "c", "indexes": [{"name": "k", "key": {"k": 1}}]}`)
+	var run *invoke.Invocation
+	if cloning {
+		run = p.start("once", "--run-for=1h")
+		p.await("the clone has begun", func() bool { return !run.Running() || p.target.count("other.c", `{}`) > 0 })
+	}
+	release()
+	require.NoError(p.t, mover.Wait())
+	if cloning {
+		p.await("the clone is complete", func() bool { return !run.Running() || p.status().InitialSync.CloneCompleted })
+		p.terminate(invoke.ExitDone, run)
+	}
+	p.source.administer("db", around()...)
 	p.finishSharded()
 }
 

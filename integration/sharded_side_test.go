@@ -157,3 +157,12 @@ func (p *pair) finishSharded() {
 		require.Equal(p.t, p.source.layout(), p.target.layout())
 	}
 }
+
+func (s side) uuidOf(namespace string) *bson.Binary {
+	s.t.Helper()
+	collection := s.collection(namespace)
+	listed, err := collection.Database().ListCollectionSpecifications(s.t.Context(), bson.M{"name": collection.Name()})
+	require.NoError(s.t, err)
+	require.Len(s.t, listed, 1)
+	return listed[0].UUID
+}

@@ -171,7 +171,7 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 	case cloning, e.mayBeMidMove(collection, event):
 		to.Trust = apply.Partial
 	}
-	to.Resharded = event.UUID != collection.Source && !slices.Contains(collection.Former, event.UUID)
+	to.Resharded = !collection.HasHad(event.UUID)
 	if !collection.SettlesAt.After(event.Time) && !to.Resharded {
 		to.SourceKey = collection.ShardKey
 	}

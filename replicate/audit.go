@@ -33,10 +33,7 @@ func (e *Engine) relist(s survey, streamGoesOn bool) (listed, lost []*catalog.Co
 	for _, entry := range s.source {
 		collection := entry.Collection(s.after)
 		known := e.catalog.WithUUID(entry.Namespace, entry.UUID)
-		if known == nil && streamGoesOn && e.catalog.MayBeMoved(entry) {
-			continue
-		}
-		if known == nil && streamGoesOn && e.catalog.AwaitsRebinding(entry) {
+		if known == nil && streamGoesOn && e.catalog.HoldsName(entry) {
 			continue
 		}
 		if known != nil && (streamGoesOn || known.Namespace == collection.Namespace) {

@@ -34,12 +34,14 @@ type Catalog struct {
 	byKey map[string]*Collection
 	// keys finds a collection by a UUID other than its first.
 	keys map[change.UUID]string
+	// names has the key of what last took each visible name.
+	names map[change.Namespace]string
 }
 
 // Load reads the store.
 func Load(ctx context.Context, source, target *cluster.Cluster, selected selection.Selection, wishes sharding.Wishes, held *lease.Held) (*Catalog, error) {
 	c := &Catalog{Source: source, Target: target, Selection: selected, Wishes: wishes, held: held}
-	c.builds, c.byKey, c.keys = newBuilds(), map[string]*Collection{}, map[change.UUID]string{}
+	c.builds, c.byKey, c.keys, c.names = newBuilds(), map[string]*Collection{}, map[change.UUID]string{}, map[change.Namespace]string{}
 	all, err := find(ctx, target.State(), bson.M{"foreign": nil})
 	for _, collection := range all {
 		c.remember(collection)
@@ -49,6 +51,10 @@ func Load(ctx context.Context, source, target *cluster.Cluster, selected selecti
 
 func (c *Catalog) remember(collection *Collection) {
 	c.byKey[collection.Key] = collection
+	// Of two with one name, the one with a twin is the one that the stream is about.
+	if holder := c.holder(collection.Visible()); holder == nil || !holder.Created || collection.Created {
+		c.names[collection.Visible()] = collection.Key
+	}
 	c.builds.track(collection)
 	for _, uuid := range collection.Former {
 		c.keys[uuid], c.keys[collection.Source] = collection.Key, collection.Key
@@ -76,15 +82,27 @@ func (c *Catalog) Get(key string) *Collection {
 
 // Of returns the collection or view that an event is about, or nil.
 func (c *Catalog) Of(event *change.Event) *Collection {
-	ns := event.Namespace()
-	collection := c.WithUUID(ns, event.UUID)
-	if collection == nil && c.Source.Info().Sharded && event.UUID != NoUUID && c.Selection.Has(ns.DB, ns.Name) {
-		// Its UUID may have changed just as it was listed. Until it has a twin, a namesake may also be an earlier collection.
-		if namesake := c.named(ns, false); namesake != nil && (namesake.Created || event.Operation() != "rename") {
-			return namesake
-		}
+	if !c.Source.Info().Sharded {
+		return c.WithUUID(event.Namespace(), event.UUID)
 	}
-	return collection
+	if collection := c.named(event.Namespace()); collection != nil && collection.IsView() == (event.UUID == NoUUID) {
+		return collection
+	}
+	return nil
+}
+
+// named returns whatever users know by a name, or nil.
+func (c *Catalog) named(ns change.Namespace) *Collection {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.holder(Visible(ns))
+}
+
+func (c *Catalog) holder(name change.Namespace) *Collection {
+	if collection := c.byKey[c.names[name]]; collection != nil && collection.Visible() == name {
+		return collection
+	}
+	return nil
 }
 
 // WithUUID returns the collection that has or had a UUID, or without one the view of a name; or nil.
@@ -123,6 +141,9 @@ func (c *Catalog) Save(ctx context.Context, edit Edit) error {
 	c.mutex.Lock()
 	for _, collection := range edit.Removed {
 		delete(c.byKey, collection.Key)
+		if c.names[collection.Visible()] == collection.Key {
+			delete(c.names, collection.Visible())
+		}
 		delete(c.builds.pending, collection.Key)
 		writes = append(writes, mongo.NewDeleteOneModel().SetFilter(bson.M{"_id": collection.Key}))
 	}

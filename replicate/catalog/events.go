@@ -20,8 +20,8 @@ func (c *Catalog) Apply(ctx context.Context, event *change.Event) (Edit, error) 
 	var edit Edit
 	var err error
 	ns, collection := event.Namespace(), c.Of(event)
-	sharded, handled := c.Source.Info().Sharded, false
-	if sharded {
+	handled := false
+	if c.Source.Info().Sharded {
 		handled, err = c.applySharded(ctx, event, collection, &edit)
 	}
 	switch operation := event.Operation(); {
@@ -35,9 +35,7 @@ func (c *Catalog) Apply(ctx context.Context, event *change.Event) (Edit, error) 
 	case collection == nil:
 		// It was dropped before the first listing, or it is the view of a time series.
 	case operation == "drop":
-		if err = c.remove(ctx, collection, &edit); err == nil && sharded {
-			err = c.recheck(ctx, ns, &edit)
-		}
+		err = c.remove(ctx, collection, &edit)
 	case collection.Skipped != "":
 	case operation == "modify":
 		err = c.modify(ctx, Spec(event.Description()), collection)
@@ -60,7 +58,7 @@ func (c *Catalog) create(ctx context.Context, event *change.Event, listed *Colle
 		return nil // The target makes a time series' view along with its buckets.
 	}
 	if listed != nil {
-		if err := c.Drop(ctx, listed); err != nil {
+		if err := c.remove(ctx, listed, edit); err != nil {
 			return err
 		}
 	}
@@ -101,12 +99,10 @@ func (c *Catalog) rename(ctx context.Context, event *change.Event, collection *C
 	to := event.RenamedTo()
 	selected := c.Selection.Has(to.DB, to.Name)
 	var displaced *Collection
-	if uuid := change.UUIDOf(event.Description().Lookup("dropTarget")); uuid != NoUUID {
+	if c.Source.Info().Sharded {
+		displaced = c.named(to)
+	} else if uuid := change.UUIDOf(event.Description().Lookup("dropTarget")); uuid != NoUUID {
 		displaced = c.WithUUID(to, uuid)
-	} else if c.Source.Info().Sharded {
-		if namesake := c.named(to, false); namesake != nil && namesake != collection && namesake.Created {
-			displaced = namesake
-		}
 	}
 	// Buckets cannot be renamed, so a time series is cloned again under its new name.
 	moves := selected && collection != nil && collection.Created && !collection.TimeSeries() && collection.DB == to.DB &&

@@ -94,6 +94,18 @@ func lookup(ctx context.Context, side *cluster.Cluster, db string, filter bson.M
 	return &listing[0], nil
 }
 
+// lookupUUIDs returns the source's collection that has one of the UUIDs, or nil.
+func (c *Catalog) lookupUUIDs(ctx context.Context, db string, uuids []change.UUID) (*Listed, error) {
+	if len(uuids) == 0 {
+		return nil, nil
+	}
+	wanted := make([]bson.Binary, len(uuids))
+	for n, uuid := range uuids {
+		wanted[n] = uuid.Binary()
+	}
+	return lookup(ctx, c.Source, db, bson.M{"info.uuid": bson.M{"$in": wanted}})
+}
+
 // HoldsDocuments says that replacing it would lose data.
 func (l Listed) HoldsDocuments(ctx context.Context, side *cluster.Cluster) (bool, error) {
 	if l.UUID == NoUUID {
@@ -115,11 +127,9 @@ func (c *Catalog) Describe(ctx context.Context, collection *Collection) error {
 			}
 		}
 		listed, err := Lookup(ctx, c.Source, ns)
-		isIt := func() bool {
-			return listed != nil && (listed.UUID == collection.Source || slices.Contains(collection.Former, listed.UUID))
-		}
+		isIt := func() bool { return listed != nil && collection.HasHad(listed.UUID) }
 		if err == nil && !collection.IsView() && !isIt() {
-			listed, err = lookup(ctx, c.Source, ns.DB, bson.M{"info.uuid": collection.Source.Binary()})
+			listed, err = c.lookupUUIDs(ctx, ns.DB, collection.uuidsBut(NoUUID))
 		}
 		switch {
 		case err != nil:
@@ -158,13 +168,12 @@ func (c *Catalog) FindAgain(ctx context.Context, collection *Collection) (bool, 
 }
 
 func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into *Collection) error {
-	const notOnViews = 166
 	indexes, _, err := listIndexes(ctx, c.Source, ns)
 	var stats bson.Raw
 	if err == nil {
 		stats, err = c.Source.Run(ctx, ns.DB, cluster.Command("dataSize", ns.String()).With(bson.M{"estimate": true}))
 	}
-	if cluster.HasCode(err, cluster.NamespaceNotFound, notOnViews) {
+	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
 		return nil // The lookup that follows finds where it went.
 	}
 	if err != nil {

@@ -10,36 +10,31 @@ import (
 
 // Through mongos, schema events repeat for each shard, a chunk's first move to a shard shows as
 // a create, and a collection keeps its name but not its UUID through movePrimary and resharding.
+//
+// So the catalog of a sharded source goes by name, and has one entry for each. An entry without a twin
+// stands for whatever has the name once the stream has passed its description. It gives way to any
+// event that takes the name, since what it was listed for then has an event of its own to come.
 
-// named returns the collection or view of a name, or nil.
-func (c *Catalog) named(ns change.Namespace, view bool) *Collection {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	for _, collection := range c.byKey {
-		if collection.Namespace == ns && collection.IsView() == view {
-			return collection
-		}
-	}
-	return nil
+// HoldsName says that only the stream can tell whether what a sharded source lists is new to the catalog.
+func (c *Catalog) HoldsName(listed Listed) bool {
+	return c.Source.Info().Sharded && c.named(listed.Namespace) != nil
 }
 
-// MayBeMoved says that what is listed may be a known collection under a new UUID. If it is not, its own event will come.
-func (c *Catalog) MayBeMoved(listed Listed) bool {
-	return c.Source.Info().Sharded && listed.UUID != NoUUID && c.named(listed.Namespace, false) != nil
-}
-
-// AwaitsRebinding says that a sharded source lists, under a new UUID, a name that the catalog has.
-// The stream will say whether it is the same collection.
-func (c *Catalog) AwaitsRebinding(listed Listed) bool {
-	return c.Source.Info().Sharded && listed.UUID != NoUUID && c.named(listed.Namespace, false) != nil
+// HasHad says that the collection has, or may have had, a UUID on the source.
+func (c *Collection) HasHad(uuid change.UUID) bool {
+	return uuid == c.Source || slices.Contains(c.Former, uuid)
 }
 
 // rebind notes a new UUID. The source is read by it only once a description has confirmed it.
 func (c *Collection) rebind(uuid change.UUID) {
 	if uuid != c.Source && uuid != NoUUID {
-		c.Former, c.Source = append(c.Former, c.Source), uuid
+		c.Former, c.Source = c.uuidsBut(uuid), uuid
 	}
 	c.Described = false
+}
+
+func (c *Collection) uuidsBut(uuid change.UUID) []change.UUID {
+	return slices.DeleteFunc(append(slices.Clone(c.Former), c.Source), func(own change.UUID) bool { return own == uuid })
 }
 
 // applySharded deals with what only a sharded source sends. It says whether the event was such.
@@ -50,19 +45,15 @@ func (c *Catalog) applySharded(ctx context.Context, event *change.Event, collect
 		operation == "reshardBlockingWrites", operation == "reshardDoneCatchUp",
 		event.Namespace().Name == "system.views": // movePrimary drops it; the views themselves have events.
 		return true, nil
+	case operation == "create":
+		return true, c.createSharded(ctx, event, collection, edit)
+	case operation == "rename":
+		renamed := c.named(event.RenamedTo())
+		return renamed != nil && renamed.Created && renamed.HasHad(event.UUID), nil
 	case collection == nil || collection.IsView():
 		return false, nil
-	case operation == "create":
-		if collection.Created && event.UUID != collection.Source && !slices.Contains(collection.Former, event.UUID) {
-			collection.rebind(event.UUID)
-			edit.Changed = append(edit.Changed, collection)
-		} else if !collection.Created && event.UUID == collection.Source {
-			edit.rebirth(collection) // A verify may have listed it ahead of the stream, and would not clone it.
-		}
-		return true, nil
 	case operation == "drop":
-		superseded := slices.Contains(collection.Former, event.UUID)
-		return superseded || event.UUID != collection.Source && !collection.Created, nil
+		return true, c.dropSharded(ctx, event, collection, edit)
 	case operation == "shardCollection":
 		if err := c.checkNoBuild(ctx, collection); err != nil {
 			return true, err
@@ -89,7 +80,7 @@ func (c *Catalog) applySharded(ctx context.Context, event *change.Event, collect
 // reshard also stands for moveCollection and unshardCollection.
 func (c *Catalog) reshard(ctx context.Context, event *change.Event, collection *Collection, edit *Edit) error {
 	uuid := change.UUIDOf(event.Description().Lookup("reshardUUID"))
-	if slices.Contains(collection.Former, event.UUID) {
+	if collection.HasHad(uuid) {
 		return nil // Each donor says so.
 	}
 	key := Spec(event.Description()).Sub("shardKey").Without()
@@ -114,18 +105,49 @@ func (c *Catalog) reshard(ctx context.Context, event *change.Event, collection *
 	return c.Drop(ctx, collection)
 }
 
-// recheck schedules a clone of whatever the source now has under the name of something just dropped.
-// If that was created later, the clone waits for its event. If not, the drop was
-// only that of a copy that a movePrimary, finished or aborted, left behind.
-func (c *Catalog) recheck(ctx context.Context, ns change.Namespace, edit *Edit) error {
-	listed, err := Lookup(ctx, c.Source, ns)
-	if err != nil || listed == nil {
+// createSharded makes an empty twin only of what is sure to be new: a movePrimary's create comes with no inserts.
+func (c *Catalog) createSharded(ctx context.Context, event *change.Event, collection *Collection, edit *Edit) error {
+	ns := event.Namespace()
+	switch namesake := c.named(ns); {
+	case event.UUID == NoUUID, collection == nil && c.WithUUID(ns, event.UUID) == nil:
+		return c.create(ctx, event, namesake, edit)
+	case collection == nil:
+		// It was listed under a name that it has yet to take.
+		edit.rebirth(newCollection(ns, event.UUID, nil))
+		if namesake != nil {
+			return c.remove(ctx, namesake, edit)
+		}
+	case !collection.Created:
+		collection.Namespace = ns
+		collection.rebind(event.UUID)
+		edit.rebirth(collection) // A verify may have listed it ahead of the stream, and would not clone it.
+	case !collection.HasHad(event.UUID):
+		collection.rebind(event.UUID)
+		edit.Changed = append(edit.Changed, collection)
+	}
+	return nil
+}
+
+// dropSharded cannot tell by the event whether the collection went, or only the copy that a movePrimary,
+// finished or aborted, left behind. So the twin stays only if the source still has the collection.
+func (c *Catalog) dropSharded(ctx context.Context, event *change.Event, collection *Collection, edit *Edit) error {
+	others := collection.uuidsBut(event.UUID)
+	survivor, err := c.lookupUUIDs(ctx, collection.DB, others)
+	if err != nil {
 		return err
 	}
-	if known := c.WithUUID(listed.Namespace, listed.UUID); known != nil && !slices.Contains(edit.Removed, known) {
+	if survivor != nil {
+		collection.rebind(survivor.UUID)
+		edit.Changed = append(edit.Changed, collection)
 		return nil
 	}
-	now, err := c.Source.Now(ctx)
-	edit.rebirth(listed.Collection(now))
+	if err := c.remove(ctx, collection, edit); err != nil {
+		return err
+	}
+	// It may live on under a UUID that is not known yet, or have further events before its true end.
+	successor, err := Lookup(ctx, c.Source, collection.Namespace)
+	if successor != nil || len(others) > 0 && collection.Skipped == "" {
+		edit.rebirth(newCollection(collection.Namespace, event.UUID, nil))
+	}
 	return err
 }

@@ -22,6 +22,7 @@ const (
 	IndexNotFound           = 27
 	NamespaceExists         = 48
 	CappedPositionLost      = 136
+	NotOnViews              = 166
 	QueryPlanKilled         = 175
 	KeyNotFound             = 211
 	SnapshotTooOld          = 239

@@ -219,10 +219,9 @@ func (p *pass) stepDocuments(collection *catalog.Collection) int {
 type needsLaterTime struct{ error }
 
 func fromSource(err error) error {
-	const notOnViews = 166
 	if cluster.HasCode(err, cluster.SnapshotTooOld, cluster.SnapshotUnavailable, cluster.StaleChunkHistory,
 		cluster.MigrationConflict, cluster.CollectionUUIDMismatch, cluster.QueryPlanKilled, cluster.NamespaceNotFound,
-		cluster.CappedPositionLost, cluster.KeyNotFound, notOnViews) {
+		cluster.CappedPositionLost, cluster.KeyNotFound, cluster.NotOnViews) {
 		return needsLaterTime{err}
 	}
 	return err
