@@ -15,6 +15,10 @@ func (s side) play(database string, commands ...string) {
 	for _, command := range commands {
 		command = strings.NewReplacer(`"$db`, `"`+database, "$pad", deltaPadding).Replace(command)
 		if strings.HasPrefix(command, `{"renameCollection"`) {
+			if s.Config != nil { // mongos renames only into a database that it knows.
+				to, _, _ := strings.Cut(document(s.t, command)[1].Value.(string), ".")
+				s.do("admin", `{"enableSharding": "`+to+`"}`)
+			}
 			s.do("admin", command)
 		} else {
 			s.do(database, command)
@@ -47,11 +51,11 @@ func (p *pair) replicateInEveryPhase(first, then func(phase string), args ...str
 	first("after")
 	p.leaveCloneUnfinished(args...)
 	then("during")
-	p.catchUp()
+	p.settle()
 	then("after")
 	first("backlog")
 	then("backlog")
-	p.catchUp()
+	p.settle()
 }
 
 // replicateCases is replicateInEveryPhase with a database for each case and phase.

@@ -105,8 +105,9 @@ func (c *Catalog) rename(ctx context.Context, event *change.Event, collection *C
 		displaced = c.WithUUID(to, uuid)
 	}
 	// Buckets cannot be renamed, so a time series is cloned again under its new name.
+	// So is a capped collection behind mongos, which convertToCapped may have filled unseen until now.
 	moves := selected && collection != nil && collection.Created && !collection.TimeSeries() && collection.DB == to.DB &&
-		slices.Equal(c.Wishes.KeyOf(collection.Namespace), c.Wishes.KeyOf(to))
+		(!collection.Capped() || !c.Source.Info().Sharded) && slices.Equal(c.Wishes.KeyOf(collection.Namespace), c.Wishes.KeyOf(to))
 	if moves {
 		if err := c.move(ctx, collection, to, displaced); err != nil {
 			return err

@@ -22,8 +22,17 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection
 	if err := p.Catalog.OpenCap(ctx, collection); err != nil {
 		return catalog.AsDrift(err)
 	}
-	for p.pause.Err() == nil {
-		docs, finished, later, err := p.readCapped(ctx, collection)
+	anchor, err := p.lastCopied(ctx, collection)
+	if err != nil {
+		return err
+	}
+	cursor, err := p.source.Open(ctx, collection.DB, p.findAfter(collection, anchor))
+	if err != nil {
+		return fromSource(err)
+	}
+	defer cursor.Close()
+	for ; ; anchor = nil {
+		docs, finished, later, err := p.readCapped(ctx, collection, cursor, anchor)
 		if err == nil {
 			err = p.Held.Check(ctx)
 		}
@@ -48,45 +57,42 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection
 		if err := p.commit(ctx, slot, p.record(Clone, &tally, later.through), finish); err != nil {
 			return err
 		}
-		if p.Copied.Add(tally.Documents); finished || p.Pace.Wait(p.pause, len(docs)) != nil {
-			break
+		if p.Copied.Add(tally.Documents); finished || p.Pace.Wait(p.pause, len(docs)) != nil || p.pause.Err() != nil {
+			return nil //nolint:nilerr // The pass is over.
 		}
 	}
-	return nil
 }
 
-func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection) (docs []bson.Raw, finished bool, later *sequel, err error) {
-	anchor, err := p.lastCopied(ctx, collection)
-	if err != nil {
-		return nil, false, nil, err
-	}
+// findAfter reads in natural order, from behind the anchor if there is one.
+func (p *pass) findAfter(collection *catalog.Collection, anchor bson.Raw) cluster.Doc {
+	batch := bson.M{"batchSize": min(p.Pace.Documents(), 4*p.stepDocuments(collection))}
 	fields := bson.M{
 		"collectionUUID": collection.Readable.Binary(), "readConcern": bson.M{"level": "majority", "afterClusterTime": p.at},
-		"hint": bson.M{"$natural": 1}, "batchSize": min(p.Pace.Documents(), 4*p.stepDocuments(collection)),
+		"hint": bson.M{"$natural": 1},
 	}
-	command := cluster.Command("find", collection.Name)
+	find := cluster.Command("find", collection.Name).With(fields).With(batch)
 	switch {
 	case anchor == nil:
-	case p.source.Info().Sharded:
-		// mongos cannot seek to a record, so the shard scans up to it.
-		command, fields["cursor"] = cluster.Command("aggregate", collection.Name), bson.M{"batchSize": fields["batchSize"]}
-		delete(fields, "batchSize")
-		fields["pipeline"] = []bson.M{
-			{"$replaceWith": bson.M{"record": bson.M{"$meta": "recordId"}, "doc": "$$ROOT"}},
-			{"$match": bson.M{"record": bson.M{"$gt": anchor.Lookup("$recordId")}}},
-			{"$replaceWith": "$doc"},
-		}
-	default:
-		fields["$_requestResumeToken"], fields["$_resumeAfter"] = true, bson.M{"$recordId": anchor.Lookup("$recordId")}
+		return find
+	case !p.source.Info().Sharded:
+		return find.With(bson.M{"$_requestResumeToken": true, "$_resumeAfter": bson.M{"$recordId": anchor.Lookup("$recordId")}})
 	}
-	cursor, err := p.source.Open(ctx, collection.DB, command.With(fields))
-	if err != nil {
-		return nil, false, nil, fromSource(err)
-	}
-	defer cursor.Close()
+	// mongos cannot seek to a record, so the shard scans up to it. Only $project can name a record, and
+	// should it ever not, $not lets all through: the insert then fails, where an empty reply would pass for the end.
+	return cluster.Command("aggregate", collection.Name).With(fields).With(bson.M{"cursor": batch, "pipeline": []bson.M{
+		{"$project": bson.M{"_id": 0, "record": bson.M{"$meta": "recordId"}, "doc": "$$ROOT"}},
+		{"$match": bson.M{"record": bson.M{"$not": bson.M{"$lte": anchor.Lookup("$recordId")}}}},
+		{"$replaceWith": "$doc"},
+	}})
+}
+
+// readCapped returns the cursor's next reply, without what the stream is yet to insert.
+func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection, cursor *cluster.Cursor, anchor bson.Raw,
+) (docs []bson.Raw, finished bool, later *sequel, err error) {
 	if docs, err = cursor.Next(ctx); err != nil {
 		return nil, false, nil, fromSource(err)
 	}
+	cursor.Fit(docs, 4*p.stepBytes(), p.Pace.Documents())
 	if later, err = p.readSequel(ctx, collection); err != nil {
 		return nil, false, nil, err
 	}
