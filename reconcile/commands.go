@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"pcsm/replicate"
+	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/sharding"
 )
@@ -132,7 +133,7 @@ func (in *Instance) Resume(ctx context.Context, fromFailure bool) error {
 // AwaitObserved returns when no holder is working by an earlier desired state.
 func (in *Instance) AwaitObserved(ctx context.Context) error {
 	return in.command(ctx, func(ctx context.Context, c *clusters) error {
-		for ; ; sleep(ctx, standbyPoll) {
+		for ; ; cluster.Sleep(ctx, standbyPoll) {
 			d, err := c.readDesired(ctx)
 			if err != nil || d.Observed == d.Revision {
 				return err
@@ -204,7 +205,7 @@ func (c *clusters) checkQuiet(ctx context.Context, d desired, progress replicate
 	if request.Force {
 		return nil
 	}
-	sleep(ctx, quietTime)
+	cluster.Sleep(ctx, quietTime)
 	return c.checkUnwritten(ctx, d, *request)
 }
 

@@ -179,10 +179,3 @@ func judge(err error) error {
 	}
 	return err
 }
-
-func sleep(ctx context.Context, wait time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(wait):
-	}
-}

@@ -10,6 +10,7 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate/apply"
+	"pcsm/replicate/cluster"
 )
 
 const (
@@ -77,7 +78,7 @@ func (run *invocation) acquire(wanted need) (*lease.Held, error) {
 // standBy waits a moment, and says whether the invocation goes on.
 func (run *invocation) standBy() bool {
 	if run.options.patient() {
-		sleep(run.stop, standbyPoll)
+		cluster.Sleep(run.stop, standbyPoll)
 	}
 	return run.options.patient()
 }

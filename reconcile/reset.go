@@ -10,6 +10,7 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate"
+	"pcsm/replicate/cluster"
 )
 
 // ResetScope is which of pcsm's own state to clear.
@@ -99,7 +100,7 @@ func (in *Instance) StepDown(ctx context.Context) (holder string, err error) {
 		if err := c.election.AskToStepDown(ctx, asked.Term); err != nil {
 			return err
 		}
-		for ; ; sleep(ctx, standbyPoll) {
+		for ; ; cluster.Sleep(ctx, standbyPoll) {
 			if state, err := c.election.Read(ctx); err != nil || !state.Live || state.Term != asked.Term {
 				return err
 			}

@@ -52,7 +52,7 @@ func (run *invocation) persist(attempt func() (done bool, err error)) (trouble e
 		}
 		run.log.Warn("will try again", "error", err)
 		trouble, run.admitted = err, time.Time{}
-		sleep(run.stop, retry.NextBackOff())
+		cluster.Sleep(run.stop, retry.NextBackOff())
 		if min(time.Since(run.lastFine), time.Since(rebuilt)) > rebuildAfter {
 			rebuilt = time.Now()
 			run.rebuildClients()

@@ -5,6 +5,8 @@ import (
 	"math"
 	"sync/atomic"
 	"time"
+
+	"pcsm/replicate/cluster"
 )
 
 const (
@@ -28,7 +30,7 @@ func (t *term) supervise(ctx context.Context, pause context.CancelFunc, abort co
 	s := &supervisor{term: t, started: time.Now(), raised: t.stepPatience}
 	s.loaded.Store(math.MaxInt64)
 	go func() {
-		for ; ctx.Err() == nil; sleep(ctx, supervisorPoll) {
+		for ; ctx.Err() == nil; cluster.Sleep(ctx, supervisorPoll) {
 			if t.revision.Load() > s.loaded.Load() {
 				pause()
 			}

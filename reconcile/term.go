@@ -87,7 +87,7 @@ func (t *term) drainLimit(cause error) time.Duration {
 
 // watch brings in what others write: a request to step down, a higher term, a new desired state.
 func (t *term) watch() {
-	for ; t.ending.Err() == nil; sleep(t.ending, watchPoll) {
+	for ; t.ending.Err() == nil; cluster.Sleep(t.ending, watchPoll) {
 		ctx, cancel := context.WithTimeout(t.abort, t.candidate.TTL)
 		if state, _ := t.held.Observe(ctx); state.StepDown && state.Term == t.held.Term {
 			t.end(errStepDown)
@@ -143,7 +143,7 @@ func (t *term) work() (done bool, err error) {
 		t.log.Warn("will try again from the checkpoint", "error", err)
 		t.admitted = time.Time{}
 		t.failures++
-		if sleep(t.ending, retry.NextBackOff()); t.ending.Err() != nil {
+		if cluster.Sleep(t.ending, retry.NextBackOff()); t.ending.Err() != nil {
 			return t.reached, t.endedBy(err)
 		}
 	}
@@ -215,7 +215,7 @@ func (t *term) release(trouble error) error {
 	}
 	t.log.Info("STANDBY", "term", t.held.Term, "instance", t.ID())
 	if (t.yielding || errors.Is(cause, errStepDown)) && t.options.patient() && !t.reached {
-		sleep(t.stop, handoverTime)
+		cluster.Sleep(t.stop, handoverTime)
 	}
 	return trouble
 }

@@ -14,6 +14,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
 	"pcsm/replicate/stream"
 	"pcsm/replicate/sweep"
 )
@@ -119,7 +120,7 @@ func (e *Engine) awaitBuild(ctx, stop context.Context) error {
 	if err := e.collectBuilds(ctx, buildPoll); err != nil {
 		return err
 	}
-	sleep(stop, buildPoll/5-time.Since(started))
+	cluster.Sleep(stop, buildPoll/5-time.Since(started))
 	if e.Held.Idle() < heartbeat {
 		return nil
 	}

@@ -76,11 +76,11 @@ func (e *Engine) begin(ctx context.Context) error {
 	if created := creations.Wait(); err == nil {
 		err = created
 	}
-	if err == nil {
-		err = Forget(ctx, e.Held, e.Target.State())
-	}
-	if err == nil {
-		err = e.load(ctx)
+	// An earlier replication, or an earlier attempt at this one, may have left something.
+	if err == nil && (e.checkpoint.Progress.Generation != "" || len(e.catalog.All()) > 0) {
+		if err = Forget(ctx, e.Held, e.Target.State()); err == nil {
+			err = e.load(ctx)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)

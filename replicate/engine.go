@@ -208,14 +208,14 @@ func (e *Engine) sweep(ctx, stop context.Context) error {
 		}
 		e.checkpoint.Unsettled, e.fresh = *e.sweeper.Unsettled.Load(), bson.Timestamp{}
 		if !worked {
-			sleep(stop, retrySlice)
+			cluster.Sleep(stop, retrySlice)
 		}
 	}
 	if err := e.recordMilestones(ctx, idle); err != nil {
 		return err
 	}
 	if progress.Sealed && idle {
-		sleep(stop, retrySlice)
+		cluster.Sleep(stop, retrySlice)
 		return nil
 	}
 	return e.tendBuilds(ctx)
@@ -280,11 +280,4 @@ func (e *Engine) Report(ctx context.Context) error {
 		update.Set = bson.M{"oldestOplogEntry": oldest}
 	}
 	return e.Held.Commit(ctx, checkpoint.Control, update, nil)
-}
-
-func sleep(ctx context.Context, wait time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(wait):
-	}
 }

@@ -26,6 +26,8 @@ type benchmark struct {
 	selected string
 	// sourceDelay and targetDelay are round trips added between the tool and that side.
 	sourceDelay, targetDelay time.Duration
+	// cacheGB is each server's cache, by default 2.
+	cacheGB float64
 	// beyondPeer marks what the peer does not copy.
 	beyondPeer bool
 }
@@ -65,6 +67,8 @@ func mainBenchmarks(n scaler) []benchmark {
 		{name: "deletes", title: "Backlog of deletes", data: full, backlog: deletes(backlog), peerGoal: 2.5, goal: memoryGoal},
 		{name: "updates", title: "One update to each document, in random order",
 			data: full, backlog: updates(backlog, full.documents), peerGoal: 2, goal: memoryGoal},
+		{name: "updates-cached", title: "The same, with a cache that holds all the changed pages",
+			data: full, backlog: updates(backlog, full.documents), cacheGB: 11, peerGoal: 2, goal: memoryGoal},
 		{name: "hot", title: "Updates to a few hot documents",
 			data: few, backlog: updates(backlog, few.documents), peerGoal: 4, goal: memoryGoal},
 		{name: "mixed", title: "40% inserts, 45% updates, 5% replaces, 10% deletes",

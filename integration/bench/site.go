@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,9 +23,9 @@ type site struct {
 	network *proxy.Proxy
 }
 
-func startSite(ctx context.Context, name string, shards int, roundTrip time.Duration) (*site, error) {
+func startSite(ctx context.Context, name string, b benchmark, roundTrip time.Duration) (*site, error) {
 	// The oplog's size is a limit, not an allocation. No backlog may fall off it.
-	c, err := cluster.Start(ctx, cluster.Options{Name: name, Version: "8.0", Shards: shards, CacheGB: 2, OplogMB: 50_000})
+	c, err := cluster.Start(ctx, cluster.Options{Name: name, Version: "8.0", Shards: b.data.shards, CacheGB: cmp.Or(b.cacheGB, 2), OplogMB: 50_000})
 	if err != nil {
 		return nil, err
 	}

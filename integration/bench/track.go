@@ -14,7 +14,7 @@ type track struct {
 }
 
 func (s *stage) newTrack(ctx context.Context) (*track, error) {
-	target, err := startSite(ctx, "target", s.data.shards, s.targetDelay)
+	target, err := startSite(ctx, "target", s.benchmark, s.targetDelay)
 	if err != nil {
 		return nil, err
 	}

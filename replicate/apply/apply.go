@@ -76,7 +76,7 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	if together {
 		count := laneCount(batch)
 		if count > 1 {
-			count = min(count, a.Target.Writers(ctx)+1) // One more commits while the others write.
+			count = min(count, a.Target.Transactions(ctx))
 		}
 		lanes.Begin(lanes.Position(), count, count > 1 && len(routes) > count && scattered(batch, count))
 	}

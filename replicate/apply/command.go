@@ -19,10 +19,9 @@ import (
 
 // A command is sent when it is this full. One larger statement goes alone.
 const (
-	commandBytes      = 8 << 20
+	commandBytes      = 2 << 20
 	commandStatements = 50_000
 	statementRoom     = 256
-	largeWrite        = 8 << 10
 )
 
 var statementsField = map[string]string{"insert": "documents", "update": "updates", "delete": "deletes"}
@@ -38,16 +37,14 @@ func send(ctx context.Context, target *cluster.Cluster, collection *catalog.Coll
 	for n := range count {
 		total += size(n)
 	}
-	if total >= largeWrite {
-		release, err := target.AcquireWriter(ctx)
-		if err != nil {
-			return 0, err
-		}
-		defer release()
+	release, err := target.AcquireWriter(ctx, total)
+	if err != nil {
+		return 0, err
 	}
+	defer release()
 	buffer, _ := buffers.Get().(*[]byte)
 	defer func() {
-		if cap(*buffer) <= commandBytes {
+		if cap(*buffer) <= 2*commandBytes {
 			buffers.Put(buffer)
 		}
 	}()

@@ -57,8 +57,8 @@ func (c *Catalog) StartBuilds(ctx context.Context, through bson.Timestamp, copyi
 			continue
 		}
 		c.builds.running[key] = true
-		started := *collection
-		go func() { c.builds.finished <- build{of: started, err: c.BuildIndexes(ctx, &started)} }()
+		started, share := *collection, max(1, mostBuilds/len(c.builds.pending))
+		go func() { c.builds.finished <- build{of: started, err: c.BuildIndexes(ctx, &started, share)} }()
 	}
 }
 

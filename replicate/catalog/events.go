@@ -191,7 +191,7 @@ func (c *Catalog) changeIndexes(ctx context.Context, event *change.Event, collec
 		return err
 	}
 	collection.IndexesPending = false
-	return c.BuildIndexes(ctx, collection)
+	return c.BuildIndexes(ctx, collection, 1)
 }
 
 // modify passes a collMod on, except for what is suspended.

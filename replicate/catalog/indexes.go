@@ -6,6 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/cluster"
 )
@@ -64,7 +65,8 @@ func (c *Collection) wantedIndexes(final bool) []Spec {
 }
 
 // BuildIndexes creates the indexes that the twin lacks, and waits for builds that are under way.
-func (c *Catalog) BuildIndexes(ctx context.Context, collection *Collection) error {
+// One build uses only one of the server's cores, so the indexes are dealt to at most count builds.
+func (c *Catalog) BuildIndexes(ctx context.Context, collection *Collection, count int) error {
 	have, _, err := listIndexes(ctx, c.Target, collection.Namespace)
 	if err != nil {
 		return err
@@ -85,7 +87,11 @@ func (c *Catalog) BuildIndexes(ctx context.Context, collection *Collection) erro
 			missing = append(missing, want)
 		}
 	}
-	return c.createIndexes(ctx, collection, missing)
+	var builds errgroup.Group
+	for some := range slices.Chunk(missing, 1+max(0, len(missing)-1)/count) {
+		builds.Go(func() error { return c.createIndexes(ctx, collection, some) })
+	}
+	return builds.Wait()
 }
 
 // BuildFirstIndexes indexes a twin that was just created, which takes no build.

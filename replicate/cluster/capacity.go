@@ -6,22 +6,42 @@ import (
 )
 
 const (
-	fewestWriters  = 2
-	unknownWriters = 4
-	mostWriters    = 8
-	// distant is a round trip at which writers spend more time on their way than in the server.
-	distant = 2 * time.Millisecond
+	fewestWriters = 2
+	unknownCores  = 4
+	mostWriters   = 8
+	// A large write keeps a core busy for about writeTime, at bytesPerMillisecond.
+	writeTime           = 40 * time.Millisecond
+	bytesPerMillisecond = 25 << 10
+	smallestLargeWrite  = 8 << 10
 )
 
-// Writers is how many large writes the cluster can take at once. With more of those
-// than it has cores, a server spends its time spinning on their locks.
+// Distant says that round trips take a good part of a transaction's time.
+func (i Info) Distant() bool { return i.RoundTrip > 2*time.Millisecond }
+
+// Writers is how many large writes the cluster can take at once. More of those
+// than keep its cores busy only cost it context switches.
 func (c *Cluster) Writers(ctx context.Context) int {
-	c.sizeWriters.Do(func() { c.writers = make(chan struct{}, c.countWriters(ctx)) })
+	c.sizeWriters.Do(func() {
+		cores := c.countCores(ctx)
+		onTheirWay := (time.Duration(cores)*c.Info().RoundTrip + writeTime/2) / writeTime
+		c.writers = make(chan struct{}, min(mostWriters, max(fewestWriters, cores+int(onTheirWay))))
+	})
 	return cap(c.writers)
 }
 
-// AcquireWriter waits until the cluster has room for one more large write.
-func (c *Cluster) AcquireWriter(ctx context.Context) (release func(), err error) {
+// Transactions is how many large ones keep the cluster busy: one more commits while the others write.
+func (c *Cluster) Transactions(ctx context.Context) int {
+	if c.Info().Distant() {
+		return mostWriters
+	}
+	return min(mostWriters, c.Writers(ctx)+1)
+}
+
+// AcquireWriter waits until the cluster has room for a write. One that spends more time on its way than in the server need not.
+func (c *Cluster) AcquireWriter(ctx context.Context, bytes int) (release func(), err error) {
+	if bytes < max(smallestLargeWrite, int(c.Info().RoundTrip.Milliseconds())*bytesPerMillisecond) {
+		return func() {}, nil
+	}
 	c.Writers(ctx)
 	select {
 	case c.writers <- struct{}{}:
@@ -31,17 +51,20 @@ func (c *Cluster) AcquireWriter(ctx context.Context) (release func(), err error)
 	}
 }
 
-func (c *Cluster) countWriters(ctx context.Context) int {
-	if info := c.Info(); info.Sharded || info.RoundTrip > distant {
-		return mostWriters
-	}
-	// The caller's transaction has no place for this command.
+func (c *Cluster) countCores(ctx context.Context) int {
+	// The caller's transaction has no place for these commands.
 	outside, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	reply, _ := c.Run(outside, "admin", Command("hostInfo", 1)) // It takes a monitoring role, which is optional.
-	if cores, known := reply.Lookup("system", "numCores").AsInt64OK(); known {
-		return max(fewestWriters, min(mostWriters, int(cores)))
+	cores, known := reply.Lookup("system", "numCores").AsInt64OK()
+	if !known {
+		cores = unknownCores
 	}
-	return unknownWriters
+	// A mongos tells only its own cores. They stand in for those of the shards, which have one each at least.
+	var shards int64
+	if c.Info().Sharded {
+		shards, _ = c.Client.Database("config").Collection("shards").EstimatedDocumentCount(outside)
+	}
+	return int(max(cores, shards))
 }

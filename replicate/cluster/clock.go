@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"math"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -108,4 +109,12 @@ func (c *Cluster) ConfirmPrimary(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// Sleep waits on this process's clock, and returns early if ctx ends.
+func Sleep(ctx context.Context, wait time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(wait):
+	}
 }

@@ -60,7 +60,9 @@ type pass struct {
 	group  *errgroup.Group
 	slots  chan int
 	memory *semaphore.Weighted
-	steps  atomic.Int64
+	// walkers is how many large collections or ranges are worked on at once. Fewer take larger steps.
+	walkers int
+	steps   atomic.Int64
 
 	// moved are the collections that a sharded source no longer has under the UUID that it last showed.
 	moved []*catalog.Collection
@@ -76,11 +78,14 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, pause: pause,
 		slots: make(chan int, workers), memory: semaphore.NewWeighted(int64(s.Pace.Bytes())),
 	}
+	if p.walkers = workers; !p.source.Info().Distant() {
+		p.walkers = min(workers, p.target.Transactions(ctx))
+	}
 	for slot := range workers {
 		p.slots <- slot
 	}
 	undescribed, buried := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
-	var ready []*Task
+	var ready, small []*Task
 	for _, task := range s.Tasks.all() {
 		collection := s.Catalog.Get(task.Collection)
 		switch {
@@ -88,8 +93,11 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 		case !collection.Described:
 			undescribed[collection] = true
 		case (s.Final || !collection.SettlesAt.After(at)) && !buried[collection]:
-			buried[collection] = collection.Gone
-			ready = append(ready, task)
+			if buried[collection] = collection.Gone; p.isSmall(task, collection) {
+				small = append(small, task)
+			} else {
+				ready = append(ready, task)
+			}
 		}
 	}
 	// The largest go first, so that the small ones fill the gaps at the end.
@@ -103,6 +111,14 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	}
 	for _, task := range ready {
 		p.start(func(slot int) error { return p.work(ctx, slot, task) })
+	}
+	queue := make(chan *Task, len(small))
+	for _, task := range small {
+		queue <- task
+	}
+	close(queue)
+	for range min(workers, len(small)) {
+		p.start(func(slot int) error { return p.cloneSmall(ctx, slot, queue) })
 	}
 	err := p.group.Wait()
 	for _, collection := range p.moved {
@@ -156,8 +172,15 @@ func (p *pass) save(ctx context.Context, slot int, collections ...*catalog.Colle
 }
 
 func (p *pass) work(ctx context.Context, slot int, task *Task) error {
+	return p.attempt(ctx, slot, task, func(ctx context.Context, collection *catalog.Collection) error {
+		return p.workOn(ctx, slot, task, collection)
+	})
+}
+
+// attempt runs a job for a task, and leaves the task for another pass if the job needs a later time.
+func (p *pass) attempt(ctx context.Context, slot int, task *Task, job func(context.Context, *catalog.Collection) error) error {
 	collection := p.Catalog.Get(task.Collection)
-	err := p.workOn(lease.OnSlot(ctx, slot), slot, task, collection)
+	err := job(lease.OnSlot(ctx, slot), collection)
 	if later, ok := err.(needsLaterTime); ok { //nolint:errorlint // Only an unwrapped one is known to have written nothing.
 		p.Log.Debug("will read again at a later time", "namespace", collection.String(), "reason", later.error)
 		if p.source.Info().Sharded && cluster.HasCode(later.error, cluster.CollectionUUIDMismatch) {
@@ -167,13 +190,17 @@ func (p *pass) work(ctx context.Context, slot int, task *Task) error {
 		}
 		return nil
 	}
-	if err != nil && task.Action == Verify {
-		return fmt.Errorf("%w %s: %w", ErrVerify, collection.Visible(), err)
-	}
 	if err != nil {
-		return fmt.Errorf("%s %s: %w", task.Action, collection.Visible(), err)
+		return failed(task.Action, collection, err)
 	}
 	return nil
+}
+
+func failed(action Action, collection *catalog.Collection, err error) error {
+	if action == Verify {
+		return fmt.Errorf("%w %s: %w", ErrVerify, collection.Visible(), err)
+	}
+	return fmt.Errorf("%s %s: %w", action, collection.Visible(), err)
 }
 
 func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
@@ -191,7 +218,8 @@ func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *cat
 		})
 	}
 	// Fewer workers run on large documents: two on the largest, and one if the target has found that too much.
-	weight := int64(max(p.stepBytes(), min(p.Pace.Bytes(), int(collection.Size/max(1, collection.Count)/2))))
+	share := min(p.Pace.Bytes()/p.walkers, max(p.bundleBytes(), int(collection.Size)))
+	weight := int64(max(share, min(p.Pace.Bytes(), int(collection.Size/max(1, collection.Count)/2))))
 	if p.memory.Acquire(p.pause, weight) != nil {
 		return nil //nolint:nilerr // The pass is over.
 	}
@@ -202,7 +230,8 @@ func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *cat
 	return p.walk(ctx, slot, task, collection)
 }
 
-func (p *pass) stepBytes() int { return p.Pace.Bytes() / workers / 2 }
+// stepBytes is half a walker's share, because replies are sized by a guess.
+func (p *pass) stepBytes() int { return p.Pace.Bytes() / p.walkers / 2 }
 
 // stepDocuments guesses how many documents make a step.
 func (p *pass) stepDocuments(collection *catalog.Collection) int {

@@ -179,7 +179,15 @@ func (t *Tasks) advance(ctx context.Context, task *Task, next []byte) error {
 		_, err := t.store.UpdateByID(ctx, task.ID, bson.M{"$set": bson.M{"min": next}})
 		return err
 	}
-	t.forget(task.Collection, func(other *Task) bool { return other == task })
-	_, err := t.store.DeleteOne(ctx, bson.M{"_id": task.ID})
+	return t.finish(ctx, task)
+}
+
+func (t *Tasks) finish(ctx context.Context, tasks ...*Task) error {
+	ids := make([]string, len(tasks))
+	for n, task := range tasks {
+		ids[n] = task.ID
+		t.forget(task.Collection, func(other *Task) bool { return other == task })
+	}
+	_, err := t.store.DeleteMany(ctx, bson.M{"_id": bson.M{"$in": ids}})
 	return err
 }

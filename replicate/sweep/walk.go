@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"pcsm/lease"
@@ -26,22 +25,6 @@ func boundAt(doc bson.Raw) []byte {
 	return bsoncore.NewDocumentBuilder().AppendValue("_id", change.IDOf(doc)).Build()
 }
 
-// findRange reads by index bounds, which unlike $gt cross BSON types and follow the collation.
-func findRange(collection *catalog.Collection, uuid change.UUID, from, to []byte, batch int) cluster.Doc {
-	byID := bson.M{"_id": 1}
-	fields := bson.M{"collectionUUID": uuid.Binary(), "hint": byID, "sort": byID, "batchSize": batch}
-	if from != nil && to == nil && !collection.Clustered() {
-		// A min without a max would stop short of MaxKey.
-		fields["filter"] = bson.M{"$expr": bson.M{"$gte": bson.A{"$_id", bson.M{"$literal": bson.Raw(from).Lookup("_id")}}}}
-	} else if from != nil {
-		fields["min"] = bson.Raw(from)
-	}
-	if to != nil {
-		fields["max"] = bson.Raw(to)
-	}
-	return cluster.Command("find", collection.Name).With(fields)
-}
-
 // exact says that the collection can be read just as the stream has left it.
 // Capped collections have no snapshots, and a transaction across shards shows in one before its events come.
 func (p *pass) exact(collection *catalog.Collection) bool {
@@ -50,22 +33,14 @@ func (p *pass) exact(collection *catalog.Collection) bool {
 
 // walk takes a range step by step. A step ends before a document that has been read, where the next begins.
 func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
-	find := findRange(collection, collection.Readable, task.Min, task.Max, p.stepDocuments(collection)+1)
-	if p.Final || collection.Capped() {
-		find = find.With(bson.M{"readConcern": bson.M{"level": "majority"}})
-	} else {
-		find = find.With(bson.M{"readConcern": bson.M{"level": "snapshot", "atClusterTime": p.at}})
+	if err := p.probe(ctx, task, collection); err != nil {
+		return err
 	}
-	session, err := p.source.Client.StartSession()
+	cursor, err := p.read(ctx, task, collection, p.stepDocuments(collection)+1)
 	if err != nil {
 		return err
 	}
-	defer session.EndSession(ctx)
-	cursor, err := p.source.Open(mongo.NewSessionContext(ctx, session), collection.DB, find)
-	if err != nil {
-		return fromSource(err)
-	}
-	defer cursor.Close()
+	defer cursor.close(ctx)
 	var docs []bson.Raw
 	for {
 		reply, err := cursor.Next(ctx)
@@ -75,10 +50,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 		cursor.Fit(reply, p.stepBytes(), p.Pace.Documents())
 		docs = append(docs, reply...)
 		for count := p.stepLength(docs, cursor.Exhausted()); count >= 0; count = p.stepLength(docs, cursor.Exhausted()) {
-			s := step{pass: p, slot: slot, task: task, collection: collection, docs: docs[:count]}
-			if p.source.Info().Sharded && !collection.Capped() {
-				s.unsettled = cluster.TimeOf(session.ClusterTime())
-			}
+			s := step{pass: p, slot: slot, task: task, collection: collection, docs: docs[:count], unsettled: cursor.unsettled()}
 			if count < len(docs) {
 				s.next = boundAt(docs[count])
 			}
@@ -89,6 +61,19 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 		}
 		docs = append([]bson.Raw(nil), docs...)
 	}
+}
+
+// probe finds whether the twin has nothing in a range to clone, which spares each step the question.
+func (p *pass) probe(ctx context.Context, task *Task, collection *catalog.Collection) error {
+	if task.Action != Clone || task.emptyAt.Equal(p.at) {
+		return nil
+	}
+	first := findRange(collection, collection.Target, task.Min, task.Max, 1).With(bson.M{"limit": 1, "projection": bson.M{"_id": 1}})
+	found, err := p.target.All(ctx, collection.DB, first)
+	if err == nil && len(found) == 0 {
+		task.emptyAt = p.at
+	}
+	return catalog.AsDrift(err)
 }
 
 // stepLength says how many of docs make the next step, or -1 if more must be read first.

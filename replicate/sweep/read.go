@@ -1,0 +1,68 @@
+package sweep
+
+import (
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+)
+
+// findRange reads by index bounds, which unlike $gt cross BSON types and follow the collation.
+func findRange(collection *catalog.Collection, uuid change.UUID, from, to []byte, batch int) cluster.Doc {
+	byID := bson.M{"_id": 1}
+	fields := bson.M{"collectionUUID": uuid.Binary(), "hint": byID, "sort": byID, "batchSize": batch}
+	if from != nil && to == nil && !collection.Clustered() {
+		// A min without a max would stop short of MaxKey.
+		fields["filter"] = bson.M{"$expr": bson.M{"$gte": bson.A{"$_id", bson.M{"$literal": bson.Raw(from).Lookup("_id")}}}}
+	} else if from != nil {
+		fields["min"] = bson.Raw(from)
+	}
+	if to != nil {
+		fields["max"] = bson.Raw(to)
+	}
+	return cluster.Command("find", collection.Name).With(fields)
+}
+
+// reading is a cursor over a range of the source.
+type reading struct {
+	*cluster.Cursor
+	session *mongo.Session
+	// mayLead says that a transaction across shards can show in it before its events come.
+	mayLead bool
+}
+
+// read opens a task's range as of the pass's time, where the collection has snapshots.
+func (p *pass) read(ctx context.Context, task *Task, collection *catalog.Collection, batch int) (*reading, error) {
+	concern := bson.M{"level": "snapshot", "atClusterTime": p.at}
+	if p.Final || collection.Capped() {
+		concern = bson.M{"level": "majority"}
+	}
+	session, err := p.source.Client.StartSession()
+	if err != nil {
+		return nil, err
+	}
+	find := findRange(collection, collection.Readable, task.Min, task.Max, batch).With(bson.M{"readConcern": concern})
+	cursor, err := p.source.Open(mongo.NewSessionContext(ctx, session), collection.DB, find)
+	if err != nil {
+		session.EndSession(ctx)
+		return nil, fromSource(err)
+	}
+	return &reading{Cursor: cursor, session: session, mayLead: p.source.Info().Sharded && !collection.Capped()}, nil
+}
+
+// unsettled is the time by which every transaction that the replies so far show has had its events.
+func (r *reading) unsettled() bson.Timestamp {
+	if !r.mayLead {
+		return bson.Timestamp{}
+	}
+	return cluster.TimeOf(r.session.ClusterTime())
+}
+
+func (r *reading) close(ctx context.Context) {
+	r.Close()
+	r.session.EndSession(ctx)
+}
