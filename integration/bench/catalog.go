@@ -84,7 +84,7 @@ func mainBenchmarks(n scaler) []benchmark {
 		{name: "clone-16mb", title: "Clone of 16 MB documents", data: dataset{documents: n(30), bytes: largestDocument}, goal: "256 MB"},
 		{name: "idle", title: "An invocation with nothing to do", data: few, method: (*stage).idle, goal: "150 ms"},
 		{name: "idle-10k", title: "The same, with a collection for each document",
-			data: dataset{collections: n(10_000), documents: n(10_000)}, method: (*stage).idle, goal: "500 ms"},
+			data: dataset{collections: n(10_000), documents: n(10_000), options: clustered}, method: (*stage).idle, goal: "500 ms"},
 		{name: "short-runs", title: "Two-second invocations back to back, on the mixed backlog",
 			data: third, backlog: mixed(2*backlog, third.documents), method: (*stage).shortRuns, goal: "0.8×"},
 		{name: "verify", title: "Verify against the clone", data: million, method: (*stage).verify, goal: "2×"},

@@ -44,7 +44,9 @@ var (
 	}
 	uniqueIndex = []mongo.IndexModel{{Keys: bson.M{"email": 1}, Options: options.Index().SetUnique(true)}}
 	capped      = bson.D{{Key: "capped", Value: true}, {Key: "size", Value: 1 << 30}}
-	timeSeries  = bson.D{{Key: "timeseries", Value: bson.M{"timeField": "created", "metaField": "region"}}}
+	// A server keeps one file open for a clustered collection, and two for any other.
+	clustered  = bson.D{{Key: "clusteredIndex", Value: bson.M{"key": bson.M{"_id": 1}, "unique": true}}}
+	timeSeries = bson.D{{Key: "timeseries", Value: bson.M{"timeField": "created", "metaField": "region"}}}
 )
 
 // prose is the filling of documents: words of a small vocabulary, which compress about as text does.
