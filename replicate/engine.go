@@ -29,7 +29,7 @@ import (
 
 // The stream stands still this long at a time for a sweep: longer while nobody can be using the target.
 const (
-	cloneSlice = 5 * time.Second
+	cloneSlice = 10 * time.Second
 	sweepSlice = time.Second
 	retrySlice = 50 * time.Millisecond
 )
