@@ -12,7 +12,7 @@ import (
 // shardedCase is the history of a database on a sharded source, in two parts.
 type shardedCase struct {
 	first, then []string
-	// since is the first major version that has its commands.
+	// since is the first major version that has its commands and their events.
 	since int32
 }
 
@@ -91,7 +91,17 @@ var keyCases = map[string]shardedCase{
 	},
 }
 
+var (
+	fillSeries    = keyed("series", `"t": {"$date": "2024-01-01T00:00:00Z"}, "m": {"a": %d, "b": %d}`)
+	shardedSeries = steps(`{"shardCollection": "$db.series", "key": {"m.a": 1}, "timeseries": {"timeField": "t", "metaField": "m"}}`, fillSeries)
+	uniqueKZ      = indexC(`{"name": "kz", "key": {"k": 1, "z": 1}, "unique": true}`)
+)
+
+const refineToKZ = `{"refineCollectionShardKey": "$db.c", "key": {"k": 1, "z": 1}}`
+
 var schemaOnShardsCases = map[string]shardedCase{
+	"series_dropped": {first: shardedSeries, then: steps(`{"drop": "series"}`)},
+	"views_dropped":  {first: steps(keyed("c", `"k": %d`), viewOfC), then: steps(`{"drop": "system.views"}`), since: 7},
 	"indexes": {
 		first: byK,
 		then: around(
@@ -144,18 +154,28 @@ var relocationCases = map[string]shardedCase{
 		then: slices.Concat(steps(`{"movePrimary": "$db", "to": "$away"}`), around(`{"movePrimary": "$db", "to": "$away"}`),
 			steps(`{"drop": "d"}`, `{"create": "d", "timeseries": {"timeField": "t"}}`, keyed("d", `"t": {"$date": "2024-01-01T00:00:00Z"}`))),
 	},
+	"refined_on_unique": {first: byK, then: around(uniqueKZ, refineToKZ)},
+	"unique_refined": {
+		first: append(splitAcross("c", `{"k": 1}`, `{"k": 50}`, `"unique": true`), keyed("c", `"k": %d, "z": %d`)),
+		then:  around(uniqueKZ, `{"dropIndexes": "c", "index": "k_1"}`, refineToKZ),
+	},
 	"refined": {
 		first: byK,
 		then: around(`{"createIndexes": "c", "indexes": [{"name": "kz", "key": {"k": 1, "z": 1}}]}`,
-			`{"refineCollectionShardKey": "$db.c", "key": {"k": 1, "z": 1}}`, `{"dropIndexes": "c", "index": "k_1"}`,
+			refineToKZ, `{"dropIndexes": "c", "index": "k_1"}`,
 			`{"updateOne": "c", "q": {"_id": 2, "k": 20, "z": 20}, "u": {"$set": {"z": 21}}}`),
 	},
 }
 
 var reshardingCases = map[string]shardedCase{
-	"resharded": {first: byK, then: around(`{"reshardCollection": "$db.c", "key": {"z": 1}, "numInitialChunks": 2}`)},
-	"unsharded": {since: 8, first: byK, then: around(`{"unshardCollection": "$db.c", "toShard": "$away"}`)},
-	"moved":     {since: 8, first: steps(keyed("c", `"k": %d`)), then: around(`{"moveCollection": "$db.c", "toShard": "$away"}`)},
+	"resharded":        {first: byK, then: around(`{"reshardCollection": "$db.c", "key": {"z": 1}, "numInitialChunks": 2}`)},
+	"unsharded":        {since: 8, first: byK, then: around(`{"unshardCollection": "$db.c", "toShard": "$away"}`)},
+	"series_resharded": {since: 8, first: shardedSeries, then: steps(`{"reshardCollection": "$db.series", "key": {"m.b": 1}, "numInitialChunks": 1}`, fillSeries)},
+	"series_moved": {
+		since: 8, first: steps(`{"create": "series", "timeseries": {"timeField": "t", "metaField": "m"}}`, fillSeries),
+		then: steps(`{"moveCollection": "$db.series", "toShard": "$away"}`, fillSeries),
+	},
+	"moved": {since: 8, first: steps(keyed("c", `"k": %d`)), then: around(`{"moveCollection": "$db.c", "toShard": "$away"}`)},
 }
 
 // replicateSharded has one replication meet each history in the clone, in the stream, and between the two.

@@ -65,6 +65,7 @@ func (r shardedRoute) runHistories() {
 	r.run("schema", func(p *pair) { p.replicateSharded(schemaOnShardsCases) })
 	r.run("relocations", func(p *pair) { p.replicateSharded(relocationCases) })
 	r.run("aborted movePrimary", followsAnAbortedMovePrimary)
+	r.run("begun inside a movePrimary", beginsInsideAMovePrimary)
 	r.run("half a move in the stream", func(p *pair) { p.settleAroundHalfAMove(false) })
 	r.run("half a move in the clone", func(p *pair) { p.settleAroundHalfAMove(true) })
 	r.run("wandering keys", func(p *pair) { p.replicateWanderers() })
@@ -131,6 +132,8 @@ func TestReplicaSetToSharded(t *testing.T) {
 	r := newShardedRoute(t, cluster.Options{}, cluster.Options{Shards: 3})
 	r.run("shard key", shardsOnTheWay)
 	r.run("spread", spreadsTheClone)
+	r.run("key's index", keepsAnIndexForAGivenKey)
+	r.run("unique index", refusesAKeyThatAUniqueIndexDoesNotBeginWith)
 }
 
 func TestShardElections(t *testing.T) {

@@ -198,6 +198,24 @@ func followsAnAbortedMovePrimary(p *pair) {
 	assert.Equal(p.t, kept, p.target.uuidOf("db.kept"), "it was cloned again")
 }
 
+// The stream then starts after the creates of the move, and so meets its drops without warning.
+func beginsInsideAMovePrimary(p *pair) {
+	p.source.administer("db", keyed("renamed", `"k": %d`), keyed("dropped", `"k": %d`))
+	home, away := p.source.homeAndAway("db")
+	copying := p.source.shard(home).fail("failCommand", bson.M{"times": 1},
+		bson.M{"failCommands": bson.A{"find"}, "namespace": "db.renamed", "blockConnection": true, "blockTimeMS": 5000, "failInternalCommands": true})
+	var mover errgroup.Group
+	move := document(p.t, `{"movePrimary": "db", "to": "`+away.Name+`"}`)
+	mover.Go(func() error { return p.source.Client.Database("admin").RunCommand(p.t.Context(), move).Err() })
+	require.NoError(p.t, copying.AwaitHit(p.t.Context()))
+	p.settle()
+	require.NoError(p.t, mover.Wait())
+
+	p.source.administer("db", `{"insert": "dropped", "documents": [{"_id": "last"}]}`, `{"drop": "dropped"}`,
+		`{"movePrimary": "$db", "to": "$away"}`, `{"renameCollection": "$db.renamed", "to": "$db.other"}`)
+	p.finishSharded()
+}
+
 // settleAroundHalfAMove holds a document's move between its insert on one shard and its delete on the other.
 // There either a schema change falls, or the clone takes its snapshot.
 func (p *pair) settleAroundHalfAMove(cloning bool) {

@@ -87,6 +87,7 @@ func mainBenchmarks(n scaler) []benchmark {
 			data: dataset{collections: n(10_000), documents: n(10_000), options: clustered}, method: (*stage).idle, goal: "500 ms"},
 		{name: "short-runs", title: "Two-second invocations back to back, on the mixed backlog",
 			data: third, backlog: mixed(2*backlog, third.documents), method: (*stage).shortRuns, goal: "0.8×"},
+		{name: "short-clone", title: "The same, on the clone", data: million, method: (*stage).shortRuns, goal: "0.8×"},
 		{name: "verify", title: "Verify against the clone", data: million, method: (*stage).verify, goal: "2×"},
 		{name: "handover", title: "From the old ACTIVE's stop to the new one's first commit", method: (*stage).handoverInStream},
 		{name: "handover-clone", title: "The same, during the clone", data: million, method: (*stage).handoverInClone},

@@ -57,7 +57,7 @@ func (t *track) command(ctx context.Context, m *meter, args ...string) error {
 var untilCaughtUp = []string{"once", "--until-caught-up"}
 
 func (p pcsmRunner) clone(ctx context.Context, m *meter) error {
-	return p.command(ctx, m, untilCaughtUp...)
+	return p.catchUp(ctx, m)
 }
 
 func (p pcsmRunner) catchUp(ctx context.Context, m *meter) error {

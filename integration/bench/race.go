@@ -97,7 +97,8 @@ func (s *stage) heats(ctx context.Context, contenders []contender) (rows []*row,
 	}
 	heats := make([]heat, s.rounds*len(contenders))
 	for i := range heats {
-		heats[i] = heat{contender: contenders[i%len(rows)], row: rows[i%len(rows)]}
+		turn := (i + i/len(rows)) % len(rows) // Another goes first in each round.
+		heats[i] = heat{contender: contenders[turn], row: rows[turn]}
 		defer func() { err = errors.Join(err, heats[i].track.close()) }()
 	}
 	if s.backlog.count > 0 {

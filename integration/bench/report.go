@@ -68,16 +68,25 @@ func (r *row) print(workload string) {
 	byElapsed := func(a, b sample) int { return cmp.Compare(a.elapsed, b.elapsed) }
 	spread := fmt.Sprintf("%.3f–%.3f s", slices.MinFunc(r.samples, byElapsed).elapsed.Seconds(), slices.MaxFunc(r.samples, byElapsed).elapsed.Seconds())
 	printCells(workload, r.name, r.result(r.elapsed()), spread, r.ratio, r.goal,
-		r.cell("%.2f s", func(s sample) float64 { return s.toolCPU.Seconds() }),
-		r.cell("%.2f s", func(s sample) float64 { return s.sourceCPU.Seconds() }),
-		r.cell("%.2f s", func(s sample) float64 { return s.targetCPU.Seconds() }),
-		r.cell("%.0f MB", func(s sample) float64 { return float64(s.peakBytes) / (1 << 20) }))
+		r.cpu(func(s sample) time.Duration { return s.toolCPU }),
+		r.cpu(func(s sample) time.Duration { return s.sourceCPU }),
+		r.cpu(func(s sample) time.Duration { return s.targetCPU }),
+		r.peak())
 }
 
-// cell is empty for what was not metered.
-func (r *row) cell(format string, figure func(sample) float64) string {
+// peak is the highest of any round, since its goal is a ceiling.
+func (r *row) peak() string {
+	most := slices.MaxFunc(r.samples, func(a, b sample) int { return cmp.Compare(a.peakBytes, b.peakBytes) })
+	if most.peakBytes == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d MB", most.peakBytes>>20)
+}
+
+// cpu is empty for what was not metered.
+func (r *row) cpu(figure func(sample) time.Duration) string {
 	if value := median(r.samples, figure); value > 0 {
-		return fmt.Sprintf(format, value)
+		return fmt.Sprintf("%.2f s", value.Seconds())
 	}
 	return ""
 }

@@ -12,8 +12,11 @@ import (
 	"pcsm/replicate/cluster"
 )
 
-// mostBuilds is as many as a server runs at once by default.
-const mostBuilds = 3
+const (
+	// A server runs three builds at once by default. With all taken, even the index of an empty collection would wait, and the stream with it.
+	mostBuilds = 2
+	buildPoll  = 50 * time.Millisecond
+)
 
 // ErrBuilding means that a schema change must wait for an index build.
 var ErrBuilding = errors.New("waiting for an index build")
@@ -21,8 +24,9 @@ var ErrBuilding = errors.New("waiting for an index build")
 // builds runs index builds beside the stream. Only the stream's goroutine starts and collects
 // them, so none can start between a schema change's check and the change itself.
 type builds struct {
-	pending  map[string]*Collection
-	running  map[string]bool
+	pending map[string]*Collection
+	// running is how many builds each collection has.
+	running  map[string]int
 	finished chan build
 }
 
@@ -33,7 +37,7 @@ type build struct {
 }
 
 func newBuilds() builds {
-	return builds{pending: map[string]*Collection{}, running: map[string]bool{}, finished: make(chan build, mostBuilds)}
+	return builds{pending: map[string]*Collection{}, running: map[string]int{}, finished: make(chan build, mostBuilds)}
 }
 
 func (b *builds) track(collection *Collection) {
@@ -49,15 +53,19 @@ func (c *Catalog) IndexesPending() int { return len(c.builds.pending) }
 
 // StartBuilds starts what it can. The stream stands at through, and copying says which collections still await documents.
 func (c *Catalog) StartBuilds(ctx context.Context, through bson.Timestamp, copying func(key string) bool) {
+	free := mostBuilds
+	for _, count := range c.builds.running {
+		free -= count
+	}
 	for key, collection := range c.builds.pending {
-		if len(c.builds.running) == mostBuilds {
+		if free == 0 {
 			return
 		}
-		if c.builds.running[key] || copying(key) || collection.SettlesAt.After(through) {
+		if c.builds.running[key] > 0 || copying(key) || collection.SettlesAt.After(through) {
 			continue
 		}
-		c.builds.running[key] = true
-		started, share := *collection, max(1, mostBuilds/len(c.builds.pending))
+		started, share := *collection, max(1, min(len(collection.Indexes), free/len(c.builds.pending)))
+		c.builds.running[key], free = share, free-share
 		go func() { c.builds.finished <- build{of: started, err: c.BuildIndexes(ctx, &started, share)} }()
 	}
 }
@@ -93,13 +101,13 @@ func (c *Catalog) CollectBuilds(patience time.Duration) (Edit, error) {
 
 // checkNoBuild returns ErrBuilding while this process, or an earlier one, has a build running on the twin.
 func (c *Catalog) checkNoBuild(ctx context.Context, collection *Collection) error {
-	if c.builds.running[collection.Key] {
+	if c.builds.running[collection.Key] > 0 {
 		return ErrBuilding
 	}
 	if !collection.Created || !collection.IndexesPending {
 		return nil
 	}
-	_, building, err := listIndexes(ctx, c.Target, collection.Namespace)
+	_, building, err := c.twinIndexes(ctx, collection)
 	if building {
 		return ErrBuilding
 	}
@@ -107,6 +115,30 @@ func (c *Catalog) checkNoBuild(ctx context.Context, collection *Collection) erro
 		return nil // Renamed by an attempt that was never committed.
 	}
 	return err
+}
+
+// twinIndexes is listIndexes, to which a build that waits for its turn does not show.
+func (c *Catalog) twinIndexes(ctx context.Context, collection *Collection) (finished []Spec, building bool, err error) {
+	// This goes first, so that a build that begins between the two is seen. It takes no privilege: all instances share a user.
+	waiting, err := c.Target.All(ctx, "admin", cluster.Command("aggregate", 1).With(bson.M{"cursor": bson.M{}, "pipeline": []bson.M{
+		{"$currentOp": bson.M{"localOps": true}},
+		{"$match": bson.M{"command.createIndexes": collection.Name, "ns": bson.M{"$in": bson.A{collection.String(), collection.DB + ".$cmd"}}}},
+	}}))
+	if err != nil && !cluster.Denied(err) {
+		return nil, false, err
+	}
+	finished, building, err = listIndexes(ctx, c.Target, collection.Namespace)
+	return finished, building || len(waiting) > 0, err
+}
+
+// awaitBuilds returns the twin's indexes once an earlier invocation's builds are over. To ask for
+// the same indexes would wait as well, but on the server, where each invocation would leave one more waiting.
+func (c *Catalog) awaitBuilds(ctx context.Context, collection *Collection) ([]Spec, error) {
+	for ; ; cluster.Sleep(ctx, buildPoll) {
+		if have, building, err := c.twinIndexes(ctx, collection); err != nil || !building {
+			return have, err
+		}
+	}
 }
 
 // AsDrift explains the errors that mean that the twin is no longer there.

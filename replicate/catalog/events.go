@@ -31,7 +31,7 @@ func (c *Catalog) Apply(ctx context.Context, event *change.Event) (Edit, error) 
 	case operation == "rename":
 		err = c.rename(ctx, event, collection, &edit)
 	case operation == "dropDatabase" || ns.Name == "system.views":
-		err = c.dropViews(ctx, ns.DB, &edit)
+		err = c.dropViews(ctx, ns.DB, nil, &edit)
 	case collection == nil:
 		// It was dropped before the first listing, or it is the view of a time series.
 	case operation == "drop":
@@ -84,9 +84,10 @@ func (c *Catalog) remove(ctx context.Context, collection *Collection, edit *Edit
 }
 
 // dropViews stands for the events that a dropped database does not send for its views.
-func (c *Catalog) dropViews(ctx context.Context, db string, edit *Edit) error {
+func (c *Catalog) dropViews(ctx context.Context, db string, kept []Listed, edit *Edit) error {
 	for _, collection := range c.All() {
-		if collection.DB == db && collection.IsView() {
+		isIt := func(view Listed) bool { return view.Namespace == collection.Namespace }
+		if collection.DB == db && collection.IsView() && !slices.ContainsFunc(kept, isIt) {
 			if err := c.remove(ctx, collection, edit); err != nil {
 				return err
 			}
@@ -177,7 +178,7 @@ func (c *Catalog) changeIndexes(ctx context.Context, event *change.Event, collec
 				continue
 			}
 			// Now, not with the next build: the source may next write what this index would refuse.
-			if err := c.dropIndex(ctx, collection, index.Name()); err != nil {
+			if err := c.removeIndex(ctx, collection, index); err != nil {
 				return err
 			}
 		}
@@ -233,7 +234,8 @@ func (c *Catalog) modifyIndexAs(ctx context.Context, changes Spec, collection *C
 	if at < 0 {
 		return nil // The description is ahead of the stream, and the index has been dropped since.
 	}
-	index := collection.Indexes[at]
+	before := collection.Indexes[at]
+	index := before
 	for name, value := range change.Fields(changes.Without("name", "keyPattern")) {
 		switch {
 		case name == "forceNonUnique":
@@ -249,6 +251,13 @@ func (c *Catalog) modifyIndexAs(ctx context.Context, changes Spec, collection *C
 	collection.Indexes = slices.Replace(slices.Clone(collection.Indexes), at, at+1, index)
 	if !collection.Created || !changes.Has("hidden") {
 		return nil
+	}
+	if changes.Flag("hidden") {
+		if err := c.relieve(ctx, collection, before); err != nil {
+			return err
+		}
+	} else if supports(index, collection.TwinKey) {
+		collection.IndexesPending = true // The next build drops the spare.
 	}
 	err := c.modifyIndex(ctx, collection, index.Name(), bson.M{"hidden": changes.Flag("hidden")})
 	if cluster.HasCode(err, cluster.IndexNotFound) {

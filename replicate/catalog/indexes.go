@@ -67,31 +67,40 @@ func (c *Collection) wantedIndexes(final bool) []Spec {
 // BuildIndexes creates the indexes that the twin lacks, and waits for builds that are under way.
 // One build uses only one of the server's cores, so the indexes are dealt to at most count builds.
 func (c *Catalog) BuildIndexes(ctx context.Context, collection *Collection, count int) error {
-	have, _, err := listIndexes(ctx, c.Target, collection.Namespace)
+	have, err := c.awaitBuilds(ctx, collection)
 	if err != nil {
 		return err
 	}
 	wanted := collection.wantedIndexes(false)
-	var missing []Spec
-	for _, index := range collection.Indexes {
-		existing, want := named(have, index.Name()), named(wanted, index.Name())
-		if existing != nil && want != nil && sameIndex(existing, want) {
-			continue
-		}
-		if existing != nil {
-			if err := c.dropIndex(ctx, collection, index.Name()); err != nil {
+	for _, index := range have {
+		if collection.obstructs(index, wanted) {
+			if err := c.removeIndex(ctx, collection, index); err != nil {
 				return err
 			}
 		}
-		if want != nil {
-			missing = append(missing, want)
-		}
 	}
-	var builds errgroup.Group
-	for some := range slices.Chunk(missing, 1+max(0, len(missing)-1)/count) {
-		builds.Go(func() error { return c.createIndexes(ctx, collection, some) })
+	missing := slices.DeleteFunc(wanted, func(want Spec) bool { return sameIndex(named(have, want.Name()), want) })
+	shares := make([][]Spec, count)
+	for n, index := range missing {
+		shares[n%count] = append(shares[n%count], index)
 	}
-	return builds.Wait()
+	builds, building := errgroup.WithContext(ctx)
+	for _, share := range shares {
+		builds.Go(func() error { return c.createIndexes(building, collection, share) })
+	}
+	if err := builds.Wait(); err != nil {
+		return err
+	}
+	return c.dropOwnKeyIndexes(ctx, collection)
+}
+
+// obstructs says that an index of the twin has the name of another of the source's, or is the key's own and has the fields of one.
+func (c *Collection) obstructs(index Spec, wanted []Spec) bool {
+	if named(c.Indexes, index.Name()) != nil {
+		return !sameIndex(index, named(wanted, index.Name()))
+	}
+	return supports(index, c.TwinKey) &&
+		slices.ContainsFunc(wanted, func(want Spec) bool { return sameIndex(index.Without("name"), want.Without("name", "hidden")) })
 }
 
 // BuildFirstIndexes indexes a twin that was just created, which takes no build.

@@ -94,8 +94,8 @@ func (c *Catalog) Arrange(ctx context.Context, collection *Collection) error {
 	if err == nil && !full && !zoned {
 		err = c.arranger().Spread(ctx, collection.Namespace, key, !wished)
 	}
-	if err == nil && !collection.needsKeyIndex() && len(collection.supporting(key)) == 0 {
-		err = c.dropIndex(ctx, collection, sharding.IndexName(key))
+	if err == nil {
+		err = c.dropOwnKeyIndexes(ctx, collection)
 	}
 	return err
 }
@@ -109,56 +109,43 @@ func (c *Catalog) copyZones(ctx context.Context, collection *Collection) (bool, 
 	return c.arranger().CopyZones(ctx, now, collection.Namespace, collection.ShardKey)
 }
 
-// supporting returns the indexes that can serve as a shard key's.
-func (c *Collection) supporting(key Spec) []Spec {
-	return slices.DeleteFunc(c.wantedIndexes(false), func(index Spec) bool { return !supports(index, key) })
-}
-
-func supports(index, key Spec) bool {
-	index = comparableIndex(index)
-	return sharding.Leads(key, index.Sub("key")) && !index.Has("sparse") && !index.Has("partialFilterExpression") && !index.Has("collation")
-}
-
-// keyIndex is the index that a server makes for a shard key that has none.
-func keyIndex(key Spec) Spec {
-	return Spec(nil).With("v", longValue(2)).With("key", key.value()).With("name", textValue(sharding.IndexName(key)))
-}
-
-// needsKeyIndex says that the twin has to have an index for its key, whether or not the source has one.
-// A hashed key can do without, at the price of its balancing. That is the user's choice where it is the source's key.
-func (c *Collection) needsKeyIndex() bool {
-	return !sharding.Hashed(c.TwinKey) || !sharding.SameKey(c.TwinKey, c.ShardKey)
-}
-
 func (c *Catalog) shard(ctx context.Context, collection *Collection, key Spec, unique, already bool) error {
-	indexes := collection.supporting(key)
-	// The server accepts a unique key whose index is only prepared to be unique.
-	exact := slices.IndexFunc(indexes, func(index Spec) bool { return unique && sharding.SameKey(key, index.Sub("key")) })
-	prepare := func(on bool) error {
-		if exact < 0 {
-			return nil
-		}
-		return c.modifyIndex(ctx, collection, indexes[exact].Name(), bson.M{"prepareUnique": on})
-	}
-	// An earlier attempt may have been cut short with the index still prepared.
-	if err := prepare(false); already || err != nil && !cluster.HasCode(err, cluster.IndexNotFound) {
-		return err
-	}
 	fields := bson.M{"key": translateKey(key, collection.Options, true).Raw(), "unique": unique}
-	if exact >= 0 {
-		fields["enforceUniquenessCheck"] = false
-	}
 	if collection.Collated() {
 		fields["collation"] = bson.M{"locale": "simple"}
 	}
-	err := c.createIndexes(ctx, collection, indexes)
-	if err == nil {
-		err = prepare(true)
-	}
-	if err == nil {
-		err = c.admin(ctx, cluster.Command("shardCollection", collection.Visible().String()).With(fields))
-	}
+	return c.withKeyIndex(ctx, collection, key, unique, func(more bson.M) error {
+		if already {
+			return nil // An earlier attempt may have been cut short with the index still prepared.
+		}
+		return c.admin(ctx, cluster.Command("shardCollection", collection.Visible().String()).With(fields).With(more))
+	})
+}
+
+// withKeyIndex runs a command that gives the twin a key, with the indexes and the further fields that the server wants for it.
+func (c *Catalog) withKeyIndex(ctx context.Context, collection *Collection, key Spec, unique bool, run func(more bson.M) error) error {
+	have, _, err := listIndexes(ctx, c.Target, collection.Namespace)
 	if err != nil {
+		return err
+	}
+	indexes := collection.keyIndexes(key)
+	// By name, since finalize may have made one unique again.
+	missing := slices.DeleteFunc(slices.Clone(indexes), func(index Spec) bool { return named(have, index.Name()) != nil })
+	if err := c.createIndexes(ctx, collection, missing); err != nil {
+		return err
+	}
+	exact := slices.IndexFunc(indexes, func(index Spec) bool { return sharding.SameKey(key, index.Sub("key")) })
+	if !unique || exact < 0 || named(have, indexes[exact].Name()).Flag("unique") {
+		return run(nil)
+	}
+	// The server accepts a unique key whose index is only prepared to be unique.
+	prepare := func(on bool) error {
+		return c.modifyIndex(ctx, collection, indexes[exact].Name(), bson.M{"prepareUnique": on})
+	}
+	if err := prepare(true); err != nil {
+		return err
+	}
+	if err := run(bson.M{"enforceUniquenessCheck": false}); err != nil {
 		return err
 	}
 	return prepare(false)
@@ -169,11 +156,10 @@ func (c *Catalog) refine(ctx context.Context, collection *Collection) error {
 	if !collection.Follows() || sharding.SameKey(collection.TwinKey, c.WantedKey(collection)) {
 		return nil
 	}
-	err := c.createIndexes(ctx, collection, collection.supporting(collection.ShardKey))
 	fields := bson.M{"key": collection.ShardKey.Raw()}
-	if err == nil {
-		err = c.admin(ctx, cluster.Command("refineCollectionShardKey", collection.String()).With(fields))
-	}
+	err := c.withKeyIndex(ctx, collection, collection.ShardKey, collection.UniqueKey, func(more bson.M) error {
+		return c.admin(ctx, cluster.Command("refineCollectionShardKey", collection.String()).With(fields).With(more))
+	})
 	if err == nil {
 		collection.TwinKey = collection.ShardKey
 	}
@@ -212,11 +198,6 @@ func (c *Catalog) Mirror(ctx context.Context, collection *Collection) error {
 	return c.arranger().Mirror(ctx, collection.Namespace)
 }
 
-// servesOnlyTwinKey says that the twin has an index that the source lacks, because its key needs one.
-func (c *Collection) servesOnlyTwinKey(index Spec) bool {
-	return supports(index, c.TwinKey) && len(c.supporting(c.TwinKey)) == 0 && c.needsKeyIndex()
-}
-
 var errOtherKey = errors.New("the shard key differs")
 
 // compareKey returns errOtherKey unless the twin has its wanted key, or one that finalize will refine to it.
@@ -247,10 +228,8 @@ func (l Listed) ObjectionToKey(ctx context.Context, source *cluster.Cluster, key
 		return "", err
 	}
 	for _, index := range indexes {
-		for field := range change.Fields(key) {
-			if index.Flag("unique") && !index.Sub("key").Has(field) {
-				return fmt.Sprintf("its unique index %s does not include the key, so finalize could not restore it", index.Name()), nil
-			}
+		if index.Flag("unique") && (!sharding.BeginsWithFields(index.Sub("key"), key) || comparableIndex(index).Has("collation")) {
+			return fmt.Sprintf("its unique index %s has a collation or does not begin with the key, so finalize could not restore it", index.Name()), nil
 		}
 	}
 	own, err := sharding.Read(ctx, source, l.Namespace)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -12,8 +11,6 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 )
-
-const buildPoll = 50 * time.Millisecond
 
 // NeedsRestoring says that finalize has work to do on the twin.
 func (c *Collection) NeedsRestoring() bool {
@@ -32,11 +29,7 @@ func (c *Catalog) Restore(ctx context.Context, collection *Collection, withSourc
 		collection.Unrestored = append(collection.Unrestored, IndexFault{Name: name, Keys: keys, Reason: err.Error()})
 		return nil
 	}
-	// A build may be an earlier invocation's, and must not be taken for a missing index.
-	have, building, listErr := listIndexes(ctx, c.Target, collection.Namespace)
-	for ; building && listErr == nil; have, building, listErr = listIndexes(ctx, c.Target, collection.Namespace) {
-		time.Sleep(buildPoll)
-	}
+	have, listErr := c.awaitBuilds(ctx, collection)
 	// Conversions go before builds: a suspended index stands in the way of its plain double.
 	indexes := slices.Clone(collection.Indexes)
 	slices.SortStableFunc(indexes, func(a, b Spec) int { return buildOrder(have, a) - buildOrder(have, b) })

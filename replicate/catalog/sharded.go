@@ -4,7 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
 	"pcsm/replicate/sharding"
 )
 
@@ -42,9 +45,10 @@ func (c *Catalog) applySharded(ctx context.Context, event *change.Event, collect
 	details := Spec(event.Description())
 	switch operation := event.Operation(); {
 	case operation == "migrateChunkToNewShard", operation == "migrateLastChunkFromShard", operation == "reshardBegin",
-		operation == "reshardBlockingWrites", operation == "reshardDoneCatchUp",
-		event.Namespace().Name == "system.views": // movePrimary drops it; the views themselves have events.
+		operation == "reshardBlockingWrites", operation == "reshardDoneCatchUp":
 		return true, nil
+	case event.Namespace().Name == "system.views":
+		return true, c.dropLostViews(ctx, event.Namespace().DB, edit)
 	case operation == "create":
 		return true, c.createSharded(ctx, event, collection, edit)
 	case operation == "rename":
@@ -93,16 +97,39 @@ func (c *Catalog) reshard(ctx context.Context, event *change.Event, collection *
 		collection.ShardKey = key
 	}
 	if !follows || !changesKey {
-		// The index for the new key is made under the name of a temporary collection.
-		if !unsure && len(collection.supporting(key)) == 0 {
-			collection.Indexes, collection.IndexesPending = append(slices.Clone(collection.Indexes), keyIndex(key)), collection.Created
-		}
 		edit.Changed = append(edit.Changed, collection)
-		return nil
+		if unsure || len(collection.supporting(key)) > 0 {
+			return nil
+		}
+		return c.learnKeyIndex(ctx, collection, key)
 	}
 	// A clone is resumable and fenced. Resharding the twin would be neither, and copies as much.
 	edit.rebirth(collection)
 	return c.Drop(ctx, collection)
+}
+
+// learnKeyIndex adds the index for a new key, whose event bore the name of a temporary collection.
+func (c *Catalog) learnKeyIndex(ctx context.Context, collection *Collection, key Spec) error {
+	index := plainIndex(sharding.IndexName(translateKey(key, collection.Options, true)), key)
+	// That of a time series can have other fields than the key.
+	now, _, err := listIndexes(ctx, c.Source, collection.Namespace)
+	if err != nil && !cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
+		return err
+	}
+	if listed := named(now, index.Name()); supports(listed, key) {
+		index = listed
+	}
+	collection.Indexes, collection.IndexesPending = append(slices.Clone(collection.Indexes), index), collection.Created
+	return nil
+}
+
+// dropLostViews follows a drop of the views' store, which a movePrimary also does to the copy that it leaves behind.
+func (c *Catalog) dropLostViews(ctx context.Context, db string, edit *Edit) error {
+	kept, err := listDatabase(ctx, c.Source, db, bson.M{"type": "view"})
+	if err != nil {
+		return err
+	}
+	return c.dropViews(ctx, db, kept, edit)
 }
 
 // createSharded makes an empty twin only of what is sure to be new: a movePrimary's create comes with no inserts.
@@ -131,8 +158,7 @@ func (c *Catalog) createSharded(ctx context.Context, event *change.Event, collec
 // dropSharded cannot tell by the event whether the collection went, or only the copy that a movePrimary,
 // finished or aborted, left behind. So the twin stays only if the source still has the collection.
 func (c *Catalog) dropSharded(ctx context.Context, event *change.Event, collection *Collection, edit *Edit) error {
-	others := collection.uuidsBut(event.UUID)
-	survivor, err := c.lookupUUIDs(ctx, collection.DB, others)
+	survivor, err := c.lookupUUIDs(ctx, collection.DB, collection.uuidsBut(event.UUID))
 	if err != nil {
 		return err
 	}
@@ -145,9 +171,8 @@ func (c *Catalog) dropSharded(ctx context.Context, event *change.Event, collecti
 		return err
 	}
 	// It may live on under a UUID that is not known yet, or have further events before its true end.
-	successor, err := Lookup(ctx, c.Source, collection.Namespace)
-	if successor != nil || len(others) > 0 && collection.Skipped == "" {
+	if collection.Skipped == "" {
 		edit.rebirth(newCollection(collection.Namespace, event.UUID, nil))
 	}
-	return err
+	return nil
 }

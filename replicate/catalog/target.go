@@ -50,12 +50,16 @@ func pinned(name string, ns change.Namespace, uuid change.UUID) cluster.Doc {
 	return command.With(bson.M{"collectionUUID": uuid.Binary()})
 }
 
-func (c *Catalog) collMod(ctx context.Context, collection *Collection, fields bson.M) error {
-	uuid := collection.Target
-	if collection.TimeSeries() {
-		uuid = NoUUID
+// pinnedVisible is for the commands that take a time series by its own name, and not by that of its buckets.
+func pinnedVisible(name string, ns change.Namespace, uuid change.UUID) cluster.Doc {
+	if Visible(ns) != ns {
+		return cluster.Command(name, Visible(ns).Name)
 	}
-	return c.alter(ctx, collection.DB, pinned("collMod", collection.Visible(), uuid).With(fields))
+	return pinned(name, ns, uuid)
+}
+
+func (c *Catalog) collMod(ctx context.Context, collection *Collection, fields bson.M) error {
+	return c.alter(ctx, collection.DB, pinnedVisible("collMod", collection.Namespace, collection.Target).With(fields))
 }
 
 // Create makes the collection on the target, empty and without secondary indexes.
@@ -149,7 +153,7 @@ func (c *Catalog) vacate(ctx context.Context, ns change.Namespace, evenDocuments
 
 // DropListed drops what was listed on the target, unless it is gone or another has taken its name.
 func (c *Catalog) DropListed(ctx context.Context, listed Listed) error {
-	err := c.alter(ctx, listed.DB, pinned("drop", listed.Namespace, listed.UUID))
+	err := c.alter(ctx, listed.DB, pinnedVisible("drop", listed.Namespace, listed.UUID))
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.CollectionUUIDMismatch) {
 		return nil
 	}
@@ -227,7 +231,8 @@ func (c *Catalog) Compare(ctx context.Context, collection *Collection, twin List
 		}
 	}
 	for _, index := range have {
-		if named(wanted, index.Name()) == nil && !collection.servesOnlyTwinKey(index) {
+		untilBuilt := collection.IndexesPending && supports(index, collection.TwinKey)
+		if named(wanted, index.Name()) == nil && !collection.servesOnlyTwinKey(index) && !untilBuilt {
 			found = append(found, "index "+index.Name()+" is extra")
 		}
 	}
@@ -273,7 +278,9 @@ func (c *Catalog) Mend(ctx context.Context, collection *Collection, twin Listed)
 	}
 	indexes := collection.wantedIndexes(false)
 	for _, index := range have {
-		if !collection.servesOnlyTwinKey(index) && !slices.ContainsFunc(indexes, func(want Spec) bool { return sameIndex(index, want) }) {
+		// Those that serve the key are left to the next build, which knows how to replace them.
+		kept := supports(index, collection.TwinKey) && (len(indexes) > 0 || collection.needsKeyIndex())
+		if !kept && !slices.ContainsFunc(indexes, func(want Spec) bool { return sameIndex(index, want) }) {
 			if err := c.dropIndex(ctx, collection, index.Name()); err != nil {
 				return false, err
 			}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -57,10 +58,9 @@ func (c *Cluster) countCores(ctx context.Context) int {
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	reply, _ := c.Run(outside, "admin", Command("hostInfo", 1)) // It takes a monitoring role, which is optional.
-	cores, known := reply.Lookup("system", "numCores").AsInt64OK()
-	if !known {
-		cores = unknownCores
-	}
+	allowed, _ := reply.Lookup("system", "numCoresAvailableToProcess").AsInt64OK()
+	installed, _ := reply.Lookup("system", "numCores").AsInt64OK()
+	cores := cmp.Or(max(allowed, 0), installed, unknownCores)
 	// A mongos tells only its own cores. They stand in for those of the shards, which have one each at least.
 	var shards int64
 	if c.Info().Sharded {

@@ -3,6 +3,7 @@ package selection
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -66,10 +67,16 @@ func Matches(pattern, db, collection string) bool {
 	return patternDB == db && (name == "*" || name == strings.TrimPrefix(collection, BucketsPrefix))
 }
 
+// reshardingBuckets is where a server builds the new buckets of a time series that it moves or reshards.
+var reshardingBuckets = regexp.MustCompile(`^system\.buckets\.resharding\.[0-9a-f-]{36}$`)
+
 // Has says whether a collection or view is selected. Of the server's own collections,
 // only the stores of time series and the stored functions can be.
 func (s Selection) Has(db, collection string) bool {
 	if strings.HasPrefix(collection, "system.") && !strings.HasPrefix(collection, BucketsPrefix) && collection != "system.js" {
+		return false
+	}
+	if reshardingBuckets.MatchString(collection) {
 		return false
 	}
 	matches := func(pattern string) bool { return Matches(pattern, db, collection) }

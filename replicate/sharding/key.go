@@ -14,6 +14,12 @@ func Leads(key, pattern []byte) bool {
 	return len(want) > 0 && len(want) <= len(have) && slices.Equal(want, have[:len(want)])
 }
 
+// BeginsWithFields is Leads by the names alone, which is what a server asks of a unique index.
+func BeginsWithFields(pattern, key []byte) bool {
+	have, want := parts(pattern), parts(key)
+	return len(want) <= len(have) && slices.EqualFunc(want, have[:len(want)], func(a, b part) bool { return a.field == b.field })
+}
+
 // SameKey says that two keys are one, or that there is neither.
 func SameKey(a, b []byte) bool { return slices.Equal(parts(a), parts(b)) }
 

@@ -30,7 +30,7 @@ func (a *adviser) sample(ctx context.Context, key []byte) ([]bson.Raw, error) {
 	chosen, err := a.source.All(ctx, a.ns.DB, cluster.Command("aggregate", a.ns.Name).With(bson.M{
 		"pipeline": []bson.M{{"$sample": bson.M{"size": keySamples}}, {"$project": bson.M{"_id": 1}}}, "cursor": bson.M{},
 	}))
-	if err != nil || len(chosen) < fewestSamples {
+	if err != nil || len(chosen) == 0 {
 		return nil, err
 	}
 	ids := make([]bson.RawValue, len(chosen))
@@ -66,6 +66,9 @@ func (a *adviser) judgeKey(ctx context.Context, role string, key []byte) error {
 		}
 		counts[text]++
 		commonest = max(commonest, counts[text])
+	}
+	if len(docs) < fewestSamples {
+		return nil
 	}
 	const finer = "documents with one value cannot be split over shards: add a field to the key, with --shard-key"
 	if share := float64(commonest) / float64(len(docs)); len(counts)*samplesPerValue < len(docs) {

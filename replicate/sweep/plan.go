@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Below this size, keeping indexes up while copying costs less than a build afterwards.
-	indexFirstBytes = 1 << 20
+	// Below this size, indexes are kept up while copying, whatever the documents: that costs less than a build afterwards.
+	indexFirstBytes = 64 << 10
 
 	rangeBytes      = 4 << 20
 	mostRanges      = 4 * workers
@@ -87,7 +87,7 @@ func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *ca
 	var emptyAt bson.Timestamp
 	if !usable {
 		emptyAt = p.at
-		if err := p.create(ctx, slot, collection); err != nil {
+		if err := p.create(ctx, slot, collection, collection.Size < indexFirstBytes); err != nil {
 			return nil, err
 		}
 		if collection.Capped() {
@@ -160,7 +160,7 @@ func (p *pass) inspect(ctx context.Context, action Action, collection *catalog.C
 	return mended, err
 }
 
-func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collection) error {
+func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collection, indexFirst bool) error {
 	if collection.Created {
 		// The old twin is disowned first, or after a kill the stream would take its absence for drift.
 		collection.Created, collection.IndexesPending = false, false
@@ -171,7 +171,7 @@ func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collect
 	if err := p.Catalog.Create(ctx, collection, true); err != nil {
 		return err
 	}
-	collection.IndexesPending = len(collection.Indexes) > 0 && collection.Size >= indexFirstBytes
+	collection.IndexesPending = len(collection.Indexes) > 0 && !indexFirst
 	if collection.IndexesPending {
 		return nil
 	}

@@ -1,13 +1,16 @@
 package sweep
 
 import (
+	"bytes"
 	"context"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
 )
@@ -18,11 +21,17 @@ const bundleTime = 250 * time.Millisecond
 // bundle is small collections that have been read whole and have empty twins.
 // One commit serves them all, since recording each would cost more than copying it.
 type bundle struct {
-	tasks       []*Task
-	collections []*catalog.Collection
-	docs        [][]bson.Raw
-	tally       checkpoint.Tally
-	unsettled   bson.Timestamp
+	members []member
+	tally   checkpoint.Tally
+	// weight is about what its transaction takes of the target's cache.
+	weight    int
+	unsettled bson.Timestamp
+}
+
+type member struct {
+	task       *Task
+	collection *catalog.Collection
+	docs       []bson.Raw
 }
 
 // bundleBytes lets every worker have a bundle, since it mostly waits for the target to create a collection.
@@ -57,6 +66,9 @@ func (p *pass) cloneBundle(ctx context.Context, slot int, queue <-chan *Task) (g
 	var b bundle
 	started := time.Now()
 	for task := range queue {
+		if p.Pace.Wait(p.pause, int(p.Catalog.Get(task.Collection).Count)) != nil {
+			break
+		}
 		err := p.attempt(ctx, slot, task, func(ctx context.Context, collection *catalog.Collection) error {
 			whole, err := p.add(ctx, slot, &b, task, collection)
 			if err == nil && !whole {
@@ -67,8 +79,7 @@ func (p *pass) cloneBundle(ctx context.Context, slot int, queue <-chan *Task) (g
 		if err != nil {
 			return nil, err
 		}
-		full := b.tally.Bytes >= int64(p.bundleBytes()) || b.tally.Documents >= int64(p.Pace.Documents())
-		if grown != nil || full || time.Since(started) > bundleTime || p.pause.Err() != nil {
+		if grown != nil || b.weight >= p.bundleBytes() || time.Since(started) > bundleTime || p.pause.Err() != nil {
 			break
 		}
 	}
@@ -83,38 +94,84 @@ func (p *pass) add(ctx context.Context, slot int, b *bundle, task *Task, collect
 	}
 	defer source.close(ctx)
 	docs, err := source.Next(ctx)
-	if err != nil || !source.Exhausted() || cluster.Size(docs) > 2*p.bundleBytes() {
+	if err != nil {
 		return false, fromSource(err)
 	}
-	if err := p.create(ctx, slot, collection); err != nil {
+	size := cluster.Size(docs)
+	if !source.Exhausted() || size > 2*p.bundleBytes() {
+		collection.Size, collection.Count = int64(size), int64(len(docs)) // Its walk is sized by these.
+		return false, nil
+	}
+	// Keeping indexes up costs less than a build afterwards, unless their keys would fill the cache.
+	keys := indexWeight(collection, docs)
+	indexFirst := keys <= 4*p.bundleBytes()
+	if err := p.create(ctx, slot, collection, indexFirst); err != nil {
 		return false, err
 	}
-	b.tasks, b.collections, b.docs = append(b.tasks, task), append(b.collections, collection), append(b.docs, docs)
+	if b.weight += size; indexFirst {
+		b.weight += keys
+	}
+	b.members = append(b.members, member{task, collection, docs})
 	b.tally.Documents += int64(len(docs))
-	b.tally.Bytes += int64(cluster.Size(docs))
+	b.tally.Bytes += int64(size)
 	b.unsettled = cluster.Latest(b.unsettled, source.unsettled())
 	return true, nil
 }
 
-func (p *pass) commitBundle(ctx context.Context, slot int, b *bundle) error {
-	if len(b.tasks) == 0 {
-		return nil
+// indexWeight estimates the cache that the documents' index keys take. An index can have a key for each
+// element of an array, a wildcard for each field, and a text index for each word.
+func indexWeight(collection *catalog.Collection, docs []bson.Raw) int {
+	const bytesPerKey, bytesPerWord = 64, 8
+	elements := 0
+	for _, doc := range docs {
+		elements += 1 + arrayElements(doc)
 	}
-	p.steps.Add(1)
-	err := apply.Commit(ctx, p.Held, slot, p.record(Clone, &b.tally, b.unsettled), func(ctx context.Context) error {
-		for n, collection := range b.collections {
-			if err := apply.Insert(ctx, p.target, collection, b.docs[n]); err != nil {
-				return failed(Clone, collection, err)
+	keys := 0
+	for _, index := range collection.Indexes {
+		if index.Has("weights") || bytes.Contains(index.Sub("key"), []byte("$**")) {
+			keys += cluster.Size(docs) / bytesPerWord
+		} else {
+			keys += elements
+		}
+	}
+	return keys * bytesPerKey
+}
+
+func arrayElements(doc []byte) (count int) {
+	for _, value := range change.Fields(doc) {
+		if value.Type == bsoncore.TypeArray {
+			for range change.Fields(value.Data) {
+				count++
 			}
 		}
-		if err := p.Catalog.Save(ctx, catalog.Edit{Changed: b.collections}); err != nil {
+		if value.Type == bsoncore.TypeArray || value.Type == bsoncore.TypeEmbeddedDocument {
+			count += arrayElements(value.Data)
+		}
+	}
+	return count
+}
+
+func (p *pass) commitBundle(ctx context.Context, slot int, b *bundle) error {
+	if len(b.members) == 0 {
+		return nil
+	}
+	at := b.members[0].collection
+	err := p.commitStep(ctx, slot, Clone, &b.tally, b.unsettled, func(ctx context.Context) error {
+		var edit catalog.Edit
+		var tasks []*Task
+		for _, m := range b.members {
+			at, edit.Changed, tasks = m.collection, append(edit.Changed, m.collection), append(tasks, m.task)
+			if err := apply.Insert(ctx, p.target, m.collection, m.docs); err != nil {
+				return err
+			}
+		}
+		if err := p.Catalog.Save(ctx, edit); err != nil {
 			return err
 		}
-		return p.Tasks.finish(ctx, b.tasks...)
+		return p.Tasks.finish(ctx, tasks...)
 	})
-	if err == nil {
-		p.Copied.Add(b.tally.Documents)
-		_ = p.Pace.Wait(p.pause, int(b.tally.Documents)) // It fails only when the pass is over.
+	if err != nil {
+		return failed(Clone, at, err)
 	}
-	return err
+	return nil
 }

@@ -92,12 +92,12 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 		case task.Action == Verify && s.Tasks.Writing(task.Collection):
 		case !collection.Described:
 			undescribed[collection] = true
-		case (s.Final || !collection.SettlesAt.After(at)) && !buried[collection]:
-			if buried[collection] = collection.Gone; p.isSmall(task, collection) {
-				small = append(small, task)
-			} else {
-				ready = append(ready, task)
-			}
+		case !s.Final && collection.SettlesAt.After(at), buried[collection]:
+		case p.isSmall(task, collection):
+			small = append(small, task)
+		default:
+			buried[collection] = collection.Gone
+			ready = append(ready, task)
 		}
 	}
 	// The largest go first, so that the small ones fill the gaps at the end.
@@ -145,6 +145,18 @@ func (p *pass) start(job func(slot int) error) {
 func (p *pass) commit(ctx context.Context, slot int, update lease.Update, writes func(context.Context) error) error {
 	p.steps.Add(1)
 	return p.Held.Commit(ctx, slot, update, writes)
+}
+
+// commitStep is commit for documents. Its writes may run more than once.
+func (p *pass) commitStep(ctx context.Context, slot int, action Action, tally *checkpoint.Tally, unsettled bson.Timestamp,
+	writes func(context.Context) error,
+) error {
+	p.steps.Add(1)
+	err := apply.Commit(ctx, p.Held, slot, p.record(action, tally, unsettled), writes)
+	if err == nil && action == Clone {
+		p.Copied.Add(tally.Documents)
+	}
+	return err
 }
 
 func (p *pass) describe(ctx context.Context, slot int, collections []*catalog.Collection) error {

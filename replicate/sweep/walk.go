@@ -142,16 +142,12 @@ func (s *step) run(ctx context.Context) (bool, error) {
 		}
 	}
 	s.tally.Documents, s.tally.Bytes = int64(len(s.docs)), int64(cluster.Size(s.docs))
-	s.steps.Add(1)
-	err := apply.Commit(ctx, s.Held, s.slot, s.record(s.task.Action, &s.tally, s.unsettled), func(ctx context.Context) error {
+	err := s.commitStep(ctx, s.slot, s.task.Action, &s.tally, s.unsettled, func(ctx context.Context) error {
 		if err := s.write(ctx); err != nil {
 			return err
 		}
 		return s.Tasks.advance(ctx, s.task, s.next)
 	})
-	if err == nil && s.task.Action == Clone {
-		s.Copied.Add(s.tally.Documents)
-	}
 	return s.next == nil, err
 }
 
