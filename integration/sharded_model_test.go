@@ -78,6 +78,11 @@ func (s side) shardedHistory(steps int) model.History {
 			}
 		}
 		if n%200 == 150 {
+			// A shard aborts when movePrimary brings it a capped collection that is over its cap.
+			for _, name := range []string{"c", "d", "e"} {
+				widen := model.Command{Database: "one", Text: fmt.Sprintf(`{"collMod": %q, "cappedSize": 1048576, "cappedMax": 0}`, name)}
+				all = append(all, model.Step{Action: model.Run, Commands: []model.Command{widen}})
+			}
 			admin(`{"movePrimary": %q, "to": %q}`, "one", s.Shards[random.IntN(len(s.Shards))].Name)
 		}
 		// mongos 8.0 aborts on a replacement that has a field with no name.
