@@ -188,7 +188,7 @@ func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane w
 				waves = change.Waves(lane.events[to], to.collated)
 			}
 			for _, wave := range waves {
-				if err := to.write(ctx, a.Target, change.Fold(wave)); err != nil {
+				if err := to.write(ctx, a.Target, change.InIDOrder(change.Fold(wave))); err != nil {
 					return err
 				}
 			}

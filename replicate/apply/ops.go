@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 
@@ -55,10 +56,10 @@ type update struct {
 }
 
 // write sends the net effect of a batch on one collection.
-func (d *Destination) write(ctx context.Context, target *cluster.Cluster, ops []change.Op) error {
+func (d *Destination) write(ctx context.Context, target *cluster.Cluster, ops iter.Seq[change.Op]) error {
 	var deletes, inserts []bson.Raw
 	var before, after [][]update // Rounds, in each of which a document has at most one statement.
-	for _, op := range ops {
+	for op := range ops {
 		inserted := !op.Existed || op.Removed
 		// A replacement may belong on another shard.
 		if d.TwinKey != nil && op.Document != nil && !inserted {
