@@ -46,13 +46,19 @@ type reply struct {
 	err        error
 }
 
+// goal is a time that the caller has been waiting for the stream to pass.
+type goal struct {
+	at    bson.Timestamp
+	since time.Time
+}
+
 // reader fetches and parses a few replies ahead of the batches.
 type reader struct {
 	source    *cluster.Cluster
 	selection selection.Selection
 	match     bson.M
 	replies   chan reply
-	goal      atomic.Pointer[bson.Timestamp]
+	goal      atomic.Pointer[goal]
 
 	// complete is the latest position that a reply ended on.
 	complete Position
@@ -230,10 +236,7 @@ func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 	return &end, nil
 }
 
-func (r *reader) hurried() bool {
-	goal := r.goal.Load()
-	return goal != nil && goal.After(r.complete.Through)
-}
+func (r *reader) hurried() bool { return r.goal.Load().at.After(r.complete.Through) }
 
 // patience is short when the server has something to say that would not wake it: that it has nothing more.
 func (r *reader) patience(unconfirmed bool) time.Duration {
@@ -243,15 +246,26 @@ func (r *reader) patience(unconfirmed bool) time.Duration {
 	if unconfirmed && !r.lastEvent.IsZero() || r.hurried() && r.source.WritesNotes() {
 		return briefWait
 	}
+	if time.Since(r.goal.Load().since) < idleWait {
+		return idleWait / 10 // A short sweep soon sets the next goal.
+	}
 	return idleWait
+}
+
+func (r *reader) noteGap() time.Duration {
+	// mongos holds one shard's events back until every other has written something later.
+	switch sharded := r.source.Info().Sharded; {
+	case sharded && r.hurried():
+		return min(hurriedNoteGap, time.Since(r.goal.Load().since)/2)
+	case sharded, r.hurried():
+		return hurriedNoteGap
+	}
+	return idleNoteGap
 }
 
 // nudge writes a no-op, without which an idle stream cannot be proved complete.
 func (r *reader) nudge(ctx context.Context) (bool, error) {
-	waited := time.Since(r.lastNote)
-	// mongos holds one shard's events back until every other has written something later.
-	due := (r.hurried() || r.source.Info().Sharded) && waited > hurriedNoteGap || waited > idleNoteGap
-	if !due || !r.source.WritesNotes() {
+	if time.Since(r.lastNote) <= r.noteGap() || !r.source.WritesNotes() {
 		return false, nil
 	}
 	r.lastNote = time.Now()

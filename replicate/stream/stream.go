@@ -67,6 +67,7 @@ type Stream struct {
 func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, match bson.M) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
 	r := &reader{source: source, selection: selected, match: match, complete: from, replies: make(chan reply, repliesAhead)}
+	r.goal.Store(&goal{})
 	go r.run(ctx)
 	return &Stream{reader: r, close: cancel}
 }
@@ -74,10 +75,10 @@ func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selec
 // Close ends the stream.
 func (s *Stream) Close() { s.close() }
 
-// Hurry says that the caller is waiting for the stream to pass goal.
-func (s *Stream) Hurry(goal bson.Timestamp) {
-	if current := s.reader.goal.Load(); current == nil || goal.After(*current) {
-		s.reader.goal.Store(&goal)
+// Hurry says that the caller is waiting for the stream to pass a time.
+func (s *Stream) Hurry(at bson.Timestamp) {
+	if at.After(s.reader.goal.Load().at) {
+		s.reader.goal.Store(&goal{at: at, since: time.Now()})
 	}
 }
 
