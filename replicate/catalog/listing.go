@@ -169,9 +169,8 @@ func (c *Catalog) FindAgain(ctx context.Context, collection *Collection) (bool, 
 
 func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into *Collection) error {
 	indexes, _, err := listIndexes(ctx, c.Source, ns)
-	var stats bson.Raw
 	if err == nil {
-		stats, err = c.Source.Run(ctx, ns.DB, cluster.Command("dataSize", ns.String()).With(bson.M{"estimate": true}))
+		into.Size, into.Count, err = c.measure(ctx, ns)
 	}
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
 		return nil // The lookup that follows finds where it went.
@@ -181,8 +180,24 @@ func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into
 	}
 	sharded, err := sharding.Read(ctx, c.Source, ns)
 	into.Indexes, into.ShardKey, into.UniqueKey = indexes, Spec(sharded.Key), sharded.Unique
-	into.Size, _ = stats.Lookup("size").AsInt64OK()
-	into.Count, _ = stats.Lookup("numObjects").AsInt64OK()
+	return err
+}
+
+func (c *Catalog) measure(ctx context.Context, ns change.Namespace) (size, count int64, err error) {
+	stats, err := c.Source.Run(ctx, ns.DB, cluster.Command("dataSize", ns.String()).With(bson.M{"estimate": true}))
+	size, _ = stats.Lookup("size").AsInt64OK()
+	count, _ = stats.Lookup("numObjects").AsInt64OK()
+	return size, count, err
+}
+
+// MeasureAgain is for a collection of which more has been read than it was described with.
+func (c *Catalog) MeasureAgain(ctx context.Context, collection *Collection, read []bson.Raw) error {
+	size, count, err := c.measure(ctx, collection.Namespace)
+	// A server's figures can be far too low after a crash.
+	collection.Size, collection.Count = max(size, int64(cluster.Size(read))), max(count, int64(len(read)))
+	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
+		return nil // The next read finds that out too.
+	}
 	return err
 }
 

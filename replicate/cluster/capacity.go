@@ -10,8 +10,8 @@ const (
 	fewestWriters = 2
 	unknownCores  = 4
 	mostWriters   = 8
-	// A large write keeps a core busy for about writeTime, at bytesPerMillisecond.
-	writeTime           = 40 * time.Millisecond
+	// A large write keeps a core busy for about writeTime, and any for a millisecond with bytesPerMillisecond.
+	writeTime           = 20 * time.Millisecond
 	bytesPerMillisecond = 25 << 10
 	smallestLargeWrite  = 8 << 10
 )

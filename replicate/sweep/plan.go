@@ -16,8 +16,8 @@ const (
 	indexFirstBytes = 64 << 10
 
 	rangeBytes      = 4 << 20
-	mostRanges      = 4 * workers
-	samplesPerRange = 8
+	mostRanges      = 3 * workers
+	samplesPerRange = 16
 	fewestPerRange  = 4
 	// $sample reads the whole collection unless it is asked for less than a twentieth.
 	documentsPerSample = 25
@@ -178,7 +178,7 @@ func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collect
 	return p.Catalog.BuildFirstIndexes(ctx, collection)
 }
 
-// split returns ascending bounds that cut the collection into ranges of about equal size.
+// split returns ascending bounds that cut the collection into ever smaller ranges, so that the workers finish together.
 func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]byte, error) {
 	count := min(collection.Size/rangeBytes, mostRanges, collection.Count/fewestPerRange)
 	if count < 2 || collection.Capped() {
@@ -191,17 +191,21 @@ func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]b
 		pipeline = append([]bson.M{{"$sort": bson.M{"_id": 1}}, {"$limit": 2 * collection.Count}}, pipeline[1:]...)
 	}
 	samples, err := p.source.All(ctx, collection.DB, cluster.Command("aggregate", collection.Name).With(bson.M{
-		"collectionUUID": collection.Readable.Binary(), "cursor": bson.M{}, "pipeline": pipeline,
+		"collectionUUID": collection.Readable.Binary(), "cursor": bson.M{"batchSize": mostRanges * samplesPerRange * 2}, "pipeline": pipeline,
 	}))
 	const tooManyRepeats = 28799
 	if cluster.HasCode(err, tooManyRepeats) {
 		return nil, nil // The server's random cursor can fail so. One range is only slower.
 	}
 	var bounds [][]byte
-	for n, step := 1, max(1, len(samples)/int(count)); (n+1)*step <= len(samples); n++ {
+	for left, last := int(count)-1, 0; left > 0; left-- {
+		at := len(samples) - len(samples)*left*(left+1)/int(count*(count+1))
+		if at == last || at == len(samples) {
+			continue
+		}
 		// The lowest and highest values make ranges that a server refuses as empty.
-		if kind := samples[n*step].Lookup("_id").Type; kind != bson.TypeMinKey && kind != bson.TypeMaxKey {
-			bounds = append(bounds, boundAt(samples[n*step]))
+		if kind := samples[at].Lookup("_id").Type; kind != bson.TypeMinKey && kind != bson.TypeMaxKey {
+			bounds, last = append(bounds, boundAt(samples[at])), at
 		}
 	}
 	return bounds, fromSource(err)

@@ -85,7 +85,8 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 		p.slots <- slot
 	}
 	undescribed, buried := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
-	var ready, small []*Task
+	var ready []*Task
+	small := map[Action][]*Task{}
 	for _, task := range s.Tasks.all() {
 		collection := s.Catalog.Get(task.Collection)
 		switch {
@@ -94,7 +95,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 			undescribed[collection] = true
 		case !s.Final && collection.SettlesAt.After(at), buried[collection]:
 		case p.isSmall(task, collection):
-			small = append(small, task)
+			small[task.Action] = append(small[task.Action], task)
 		default:
 			buried[collection] = collection.Gone
 			ready = append(ready, task)
@@ -102,7 +103,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	}
 	// The largest go first, so that the small ones fill the gaps at the end.
 	slices.SortFunc(ready, func(a, b *Task) int {
-		return cmp.Or(cmp.Compare(s.Catalog.Get(b.Collection).Size, s.Catalog.Get(a.Collection).Size), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(s.Catalog.Get(b.Collection).Size, s.Catalog.Get(a.Collection).Size), cmp.Compare(len(a.ID), len(b.ID)), cmp.Compare(a.ID, b.ID))
 	})
 	p.group, ctx = errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, stop)
@@ -112,13 +113,8 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	for _, task := range ready {
 		p.start(func(slot int) error { return p.work(ctx, slot, task) })
 	}
-	queue := make(chan *Task, len(small))
-	for _, task := range small {
-		queue <- task
-	}
-	close(queue)
-	for range min(workers, len(small)) {
-		p.start(func(slot int) error { return p.cloneSmall(ctx, slot, queue) })
+	for _, action := range []Action{Clone, Repair, Verify} {
+		p.startBundles(ctx, small[action])
 	}
 	err := p.group.Wait()
 	for _, collection := range p.moved {
@@ -230,7 +226,7 @@ func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *cat
 		})
 	}
 	// Fewer workers run on large documents: two on the largest, and one if the target has found that too much.
-	share := min(p.Pace.Bytes()/p.walkers, max(p.bundleBytes(), int(collection.Size)))
+	share := min(p.share(), max(p.bundleBytes(), int(collection.Size)))
 	weight := int64(max(share, min(p.Pace.Bytes(), int(collection.Size/max(1, collection.Count)/2))))
 	if p.memory.Acquire(p.pause, weight) != nil {
 		return nil //nolint:nilerr // The pass is over.
@@ -242,8 +238,17 @@ func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *cat
 	return p.walk(ctx, slot, task, collection)
 }
 
-// stepBytes is half a walker's share, because replies are sized by a guess.
-func (p *pass) stepBytes() int { return p.Pace.Bytes() / p.walkers / 2 }
+// share is the most that a walker has in a transaction, but for one larger document.
+func (p *pass) share() int { return p.Pace.Bytes() / p.walkers }
+
+// stepBytes is less than the share, because replies are sized by a guess. It is larger where
+// a commit takes long, or two phases, and smaller elsewhere, for a quick handover.
+func (p *pass) stepBytes() int {
+	if target := p.target.Info(); target.Distant() || target.Sharded {
+		return p.share() * 3 / 4
+	}
+	return p.share() / 2
+}
 
 // stepDocuments guesses how many documents make a step.
 func (p *pass) stepDocuments(collection *catalog.Collection) int {

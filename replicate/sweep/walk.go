@@ -60,6 +60,9 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 			docs = docs[count:]
 		}
 		docs = append([]bson.Raw(nil), docs...)
+		if len(docs) == 1 && len(reply) > 1 {
+			docs[0] = bytes.Clone(docs[0]) // It would keep the whole reply in memory.
+		}
 	}
 }
 
@@ -82,7 +85,7 @@ func (p *pass) stepLength(docs []bson.Raw, last bool) int {
 	parts := func(n int) bool { return n > 0 && !change.IDOf(docs[n]).Equal(change.IDOf(docs[n-1])) }
 	size := 0
 	for n, doc := range docs {
-		if size += len(doc); size > 2*p.stepBytes() && parts(n) {
+		if size += len(doc); size > p.share() && parts(n) {
 			return n
 		}
 	}
