@@ -1,10 +1,15 @@
 package integration
 
 import (
+	"fmt"
+	"regexp"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/workload"
 )
@@ -72,4 +77,29 @@ func TestAnIndexBuildOutlivesTheRunsThatWaitForIt(t *testing.T) {
 			p.requireCopy()
 		})
 	}
+}
+
+func TestAReadThatIsPutOffIsWarnedOfAndFindsItsCollectionGrown(t *testing.T) {
+	const snapshotTooOld = 239
+	p := newPair(t)
+	fill := func(from, to int) {
+		p.source.do("shop", fmt.Sprintf(`{"aggregate": 1, "cursor": {}, "pipeline": [{"$documents": [{"_id": {"$range": [%d, %d]}}]},
+			{"$unwind": "$_id"}, {"$set": {"pad": "%s"}}, {"$merge": "items"}]}`, from, to, strings.Repeat("x", 1000)))
+	}
+	fill(0, 100)
+	_, release := p.source.failCommands(victimApp, bson.M{"skip": 0}, bson.M{"errorCode": snapshotTooOld, "namespace": "shop.items"}, "find")
+	invocation := p.named(victimApp).start("once", "--until-caught-up")
+	warning := regexp.MustCompile(`WARN.*will read again.*shop\.items`)
+	p.await("it warns", func() bool { return warning.MatchString(invocation.Log()) })
+	p.signal(instance{invocation, "the first run"}, syscall.SIGTERM)
+	p.wait(invocation)
+	release()
+	fill(100, 10_000)
+
+	p.catchUp()
+
+	p.requireCopy()
+	done := p.status().InitialSync
+	assert.EqualValues(t, 10_000, done.ClonedDocuments)
+	assert.Equal(t, done.ClonedSizeBytes, done.EstimatedCloneSizeBytes, "it was not measured again")
 }

@@ -19,9 +19,9 @@ const (
 // Distant says that round trips take a good part of a transaction's time.
 func (i Info) Distant() bool { return i.RoundTrip > 2*time.Millisecond }
 
-// Writers is how many large writes the cluster can take at once. More of those
+// countWriters says how many large writes the cluster can take at once. More of those
 // than keep its cores busy only cost it context switches.
-func (c *Cluster) Writers(ctx context.Context) int {
+func (c *Cluster) countWriters(ctx context.Context) int {
 	c.sizeWriters.Do(func() {
 		cores := c.countCores(ctx)
 		onTheirWay := (time.Duration(cores)*c.Info().RoundTrip + writeTime/2) / writeTime
@@ -35,7 +35,7 @@ func (c *Cluster) Transactions(ctx context.Context) int {
 	if c.Info().Distant() {
 		return mostWriters
 	}
-	return min(mostWriters, c.Writers(ctx)+1)
+	return min(mostWriters, c.countWriters(ctx)+1)
 }
 
 // AcquireWriter waits until the cluster has room for a write. One that spends more time on its way than in the server need not.
@@ -43,7 +43,7 @@ func (c *Cluster) AcquireWriter(ctx context.Context, bytes int) (release func(),
 	if bytes < max(smallestLargeWrite, int(c.Info().RoundTrip.Milliseconds())*bytesPerMillisecond) {
 		return func() {}, nil
 	}
-	c.Writers(ctx)
+	c.countWriters(ctx)
 	select {
 	case c.writers <- struct{}{}:
 		return func() { <-c.writers }, nil

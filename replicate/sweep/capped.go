@@ -63,9 +63,12 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection
 	}
 }
 
+// cappedStepBytes is large: such a step is no transaction, and each costs a look at the stream.
+func (p *pass) cappedStepBytes() int { return 2 * p.share() }
+
 // findAfter reads in natural order, from behind the anchor if there is one.
 func (p *pass) findAfter(collection *catalog.Collection, anchor bson.Raw) cluster.Doc {
-	batch := bson.M{"batchSize": min(p.Pace.Documents(), 4*p.stepDocuments(collection))}
+	batch := bson.M{"batchSize": p.documentsIn(p.cappedStepBytes(), collection)}
 	fields := bson.M{
 		"collectionUUID": collection.Readable.Binary(), "readConcern": bson.M{"level": "majority", "afterClusterTime": p.at},
 		"hint": bson.M{"$natural": 1},
@@ -92,7 +95,7 @@ func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection, c
 	if docs, err = cursor.Next(ctx); err != nil {
 		return nil, false, nil, fromSource(err)
 	}
-	cursor.Fit(docs, 4*p.stepBytes(), p.Pace.Documents())
+	cursor.Fit(docs, p.cappedStepBytes(), p.Pace.Documents())
 	if later, err = p.readSequel(ctx, collection); err != nil {
 		return nil, false, nil, err
 	}

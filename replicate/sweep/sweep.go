@@ -30,6 +30,8 @@ import (
 const (
 	workers          = checkpoint.MostLanes
 	describedPerStep = 32
+	// A schema change puts a read off once or twice. So many times, it is more likely the source's settings.
+	putOffsPerWarning = 20
 )
 
 // ErrVerify marks the errors of a verify, which need not stop the replication.
@@ -190,7 +192,11 @@ func (p *pass) attempt(ctx context.Context, slot int, task *Task, job func(conte
 	collection := p.Catalog.Get(task.Collection)
 	err := job(lease.OnSlot(ctx, slot), collection)
 	if later, ok := err.(needsLaterTime); ok { //nolint:errorlint // Only an unwrapped one is known to have written nothing.
-		p.Log.Debug("will read again at a later time", "namespace", collection.String(), "reason", later.error)
+		level := slog.LevelDebug
+		if task.putOff++; task.putOff%putOffsPerWarning == 0 {
+			level = slog.LevelWarn
+		}
+		p.Log.Log(ctx, level, "will read again at a later time", "namespace", collection.String(), "reason", later.error, "tries", task.putOff)
 		if p.source.Info().Sharded && cluster.HasCode(later.error, cluster.CollectionUUIDMismatch) {
 			p.mutex.Lock()
 			defer p.mutex.Unlock()
@@ -250,14 +256,14 @@ func (p *pass) stepBytes() int {
 	return p.share() / 2
 }
 
-// stepDocuments guesses how many documents make a step.
-func (p *pass) stepDocuments(collection *catalog.Collection) int {
+// documentsIn guesses how many documents make a step of so many bytes.
+func (p *pass) documentsIn(bytes int, collection *catalog.Collection) int {
 	const unknownSize = 4 << 10
 	size := unknownSize
 	if collection.Count > 0 {
 		size = max(1, int(collection.Size/collection.Count))
 	}
-	return max(1, min(p.Pace.Documents(), p.stepBytes()/size))
+	return max(1, min(p.Pace.Documents(), bytes/size))
 }
 
 // needsLaterTime is a read of the source that cannot be served at this cluster time,

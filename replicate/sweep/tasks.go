@@ -40,6 +40,8 @@ type Task struct {
 
 	// emptyAt is a cluster time at which the twin is known to have nothing in the range.
 	emptyAt bson.Timestamp
+	// putOff counts the reads that needed a later time since the last step.
+	putOff int
 }
 
 // NewTask returns the task for a whole collection.
@@ -175,7 +177,7 @@ func (t *Tasks) CancelAll(ctx context.Context, actions ...Action) error {
 // advance stores that the task has reached next, or is finished if that is nil.
 func (t *Tasks) advance(ctx context.Context, task *Task, next []byte) error {
 	if next != nil {
-		task.Min = next
+		task.Min, task.putOff = next, 0
 		_, err := t.store.UpdateByID(ctx, task.ID, bson.M{"$set": bson.M{"min": next}})
 		return err
 	}

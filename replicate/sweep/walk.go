@@ -36,7 +36,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 	if err := p.probe(ctx, task, collection); err != nil {
 		return err
 	}
-	cursor, err := p.read(ctx, task, collection, p.stepDocuments(collection)+1)
+	cursor, err := p.read(ctx, task, collection, p.documentsIn(p.stepBytes(), collection)+1)
 	if err != nil {
 		return err
 	}
