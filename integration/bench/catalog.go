@@ -18,19 +18,20 @@ type benchmark struct {
 	method func(*stage, context.Context) ([]*row, error)
 	// peerGoal is the wanted speed, in multiples of the peer's.
 	peerGoal float64
-	// goal is any other aim, in words.
-	goal string
+	goal     goal
 	// perCollection gives a clone's rate in collections.
 	perCollection bool
 	// selected, if set, is the one collection that is replicated.
 	selected string
 	// sourceDelay and targetDelay are round trips added between the tool and that side.
 	sourceDelay, targetDelay time.Duration
-	// cacheGB is each server's cache, by default 2.
+	// cacheGB is each server's cache, by default the server's own choice.
 	cacheGB float64
 	// beyondPeer marks what the peer does not copy.
 	beyondPeer bool
 }
+
+var memoryGoal = goal{peakMB: 128}
 
 // scaler applies --scale to a size.
 type scaler func(size int) int
@@ -40,7 +41,7 @@ func catalog(n scaler) []benchmark {
 	for _, group := range []struct {
 		name       string
 		benchmarks []benchmark
-	}{{"main", mainBenchmarks(n)}, {"wide", wideBenchmarks(n)}} {
+	}{{"main", mainBenchmarks(n)}, {"wide", wideBenchmarks(n)}, {"tenfold", tenfoldBenchmarks(n)}} {
 		for _, b := range group.benchmarks {
 			b.group = group.name
 			if b.backlog.count > 0 {
@@ -59,7 +60,6 @@ func catalog(n scaler) []benchmark {
 }
 
 func mainBenchmarks(n scaler) []benchmark {
-	const memoryGoal = "128 MB"
 	backlog, million := n(300_000), dataset{documents: n(1_000_000)}
 	full, third, few := dataset{documents: backlog}, dataset{documents: n(100_000)}, dataset{documents: 1000}
 	return []benchmark{
@@ -67,8 +67,6 @@ func mainBenchmarks(n scaler) []benchmark {
 		{name: "deletes", title: "Backlog of deletes", data: full, backlog: deletes(backlog), peerGoal: 2.5, goal: memoryGoal},
 		{name: "updates", title: "One update to each document, in random order",
 			data: full, backlog: updates(backlog, full.documents), peerGoal: 2, goal: memoryGoal},
-		{name: "updates-cached", title: "The same, with a cache that holds all the changed pages",
-			data: full, backlog: updates(backlog, full.documents), cacheGB: 11, peerGoal: 2, goal: memoryGoal},
 		{name: "hot", title: "Updates to a few hot documents",
 			data: few, backlog: updates(backlog, few.documents), peerGoal: 4, goal: memoryGoal},
 		{name: "mixed", title: "40% inserts, 45% updates, 5% replaces, 10% deletes",
@@ -80,15 +78,15 @@ func mainBenchmarks(n scaler) []benchmark {
 			perCollection: true, peerGoal: 2, goal: memoryGoal},
 		{name: "clone", title: "Clone with no indexes", data: million, peerGoal: 1.4, goal: memoryGoal},
 		{name: "delay", title: "Median delay of a single write", backlog: inserts(n(100)), method: (*stage).delay, peerGoal: 5},
-		{name: "16mb", title: "Backlog of 16 MB inserts", data: dataset{bytes: largestDocument}, backlog: inserts(n(30)), goal: "256 MB"},
-		{name: "clone-16mb", title: "Clone of 16 MB documents", data: dataset{documents: n(30), bytes: largestDocument}, goal: "256 MB"},
-		{name: "idle", title: "An invocation with nothing to do", data: few, method: (*stage).idle, goal: "150 ms"},
+		{name: "16mb", title: "Backlog of 16 MB inserts", data: dataset{bytes: largestDocument}, backlog: inserts(n(30)), goal: goal{peakMB: 256}},
+		{name: "clone-16mb", title: "Clone of 16 MB documents", data: dataset{documents: n(30), bytes: largestDocument}, goal: goal{peakMB: 256}},
+		{name: "idle", title: "An invocation with nothing to do", data: few, method: (*stage).idle, goal: goal{within: 150 * time.Millisecond}},
 		{name: "idle-10k", title: "The same, with a collection for each document",
-			data: dataset{collections: n(10_000), documents: n(10_000), options: clustered}, method: (*stage).idle, goal: "500 ms"},
+			data: dataset{collections: n(10_000), documents: n(10_000), options: clustered}, method: (*stage).idle, goal: goal{within: 500 * time.Millisecond}},
 		{name: "short-runs", title: "Two-second invocations back to back, on the mixed backlog",
-			data: third, backlog: mixed(2*backlog, third.documents), method: (*stage).shortRuns, goal: "0.8×"},
-		{name: "short-clone", title: "The same, on the clone", data: million, method: (*stage).shortRuns, goal: "0.8×"},
-		{name: "verify", title: "Verify against the clone", data: million, method: (*stage).verify, goal: "2×"},
+			data: third, backlog: mixed(2*backlog, third.documents), method: (*stage).shortRuns, goal: goal{speed: 0.8}},
+		{name: "short-clone", title: "The same, on the clone", data: million, method: (*stage).shortRuns, goal: goal{speed: 0.8}},
+		{name: "verify", title: "Verify against the clone", data: million, method: (*stage).verify, goal: goal{speed: 2}},
 		{name: "handover", title: "From the old ACTIVE's stop to the new one's first commit", method: (*stage).handoverInStream},
 		{name: "handover-clone", title: "The same, during the clone", data: million, method: (*stage).handoverInClone},
 	}
@@ -131,7 +129,30 @@ func wideBenchmarks(n scaler) []benchmark {
 		mixedOn(benchmark{name: "far-target", title: "Mixed, 20 ms from the target", targetDelay: roundTrip}, 30_000),
 		{name: "clone-far-source", title: "Clone, 20 ms from the source", data: clone, sourceDelay: roundTrip},
 		{name: "clone-far-target", title: "Clone, 20 ms from the target", data: clone, targetDelay: roundTrip},
+		{name: "small-cache", title: "One update to each document, in random order, with 2 GB of cache",
+			data: clone, backlog: updates(clone.documents, clone.documents), cacheGB: 2},
+		{name: "clone-string", title: "Clone with string ids", data: dataset{documents: clone.documents, id: stringID}},
+		{name: "clone-capped", title: "Clone of a capped collection", data: dataset{documents: clone.documents, options: capped}},
+		{name: "clone-timeseries", title: "Clone of a time series", data: dataset{documents: clone.documents, options: timeSeries}, beyondPeer: true},
+		mixedOn(benchmark{name: "one-core", title: "Mixed, with pcsm on one core", method: (*stage).oneCore}, 150_000),
+		{name: "clone-one-core", title: "Clone, with pcsm on one core", data: clone, method: (*stage).oneCore},
+		{name: "commands-small", title: "Status, verify and finalize, on many small collections",
+			data: dataset{collections: n(2000), documents: 20 * n(2000)}, method: (*stage).commands},
 		{name: "commands", title: "Status, verify and finalize, on a hundred collections with a unique index",
 			data: dataset{collections: n(100), documents: clone.documents, indexes: uniqueIndex}, method: (*stage).commands},
 	}
+}
+
+// tenfoldBenchmarks bound the caches, which at this size would take all of the machine's memory.
+func tenfoldBenchmarks(n scaler) (all []benchmark) {
+	for _, times := range []int{1, 10} {
+		suffix := fmt.Sprintf("-x%d", times)
+		all = append(all,
+			benchmark{name: "inserts" + suffix, title: "Backlog of inserts", backlog: inserts(times * n(300_000))},
+			benchmark{name: "clone" + suffix, title: "Clone with no indexes", data: dataset{documents: times * n(1_000_000)}})
+	}
+	for at := range all {
+		all[at].method, all[at].cacheGB, all[at].goal = (*stage).alone, 2, memoryGoal
+	}
+	return all
 }

@@ -14,19 +14,20 @@ import (
 
 // ending is a way for the ACTIVE to stop. With no signal and no command, it reaches its deadline.
 type ending struct {
-	name, goal string
-	signal     syscall.Signal
-	command    string
+	name    string
+	within  time.Duration
+	signal  syscall.Signal
+	command string
 }
 
 const leaseTTL = "--lease-ttl=2s"
 
 var endings = []ending{
-	{name: "deadline", goal: "250 ms"},
-	{name: "SIGTERM", goal: "250 ms", signal: syscall.SIGTERM},
-	{name: "stepdown", goal: "250 ms", command: "stepdown"},
-	{name: "kill -9", goal: "2300 ms", signal: syscall.SIGKILL},
-	{name: "freeze", goal: "2300 ms", signal: syscall.SIGSTOP},
+	{name: "deadline", within: 250 * time.Millisecond},
+	{name: "SIGTERM", within: 250 * time.Millisecond, signal: syscall.SIGTERM},
+	{name: "stepdown", within: 250 * time.Millisecond, command: "stepdown"},
+	{name: "kill -9", within: 2300 * time.Millisecond, signal: syscall.SIGKILL},
+	{name: "freeze", within: 2300 * time.Millisecond, signal: syscall.SIGSTOP},
 }
 
 // handovers are the rounds of every ending, in turn.
@@ -38,7 +39,7 @@ type handovers struct {
 func (s *stage) newHandovers() *handovers {
 	h := &handovers{owed: s.rounds * len(endings)}
 	for _, e := range endings {
-		h.rows = append(h.rows, &row{name: e.name, goal: e.goal})
+		h.rows = append(h.rows, &row{name: e.name, goal: goal{within: e.within}})
 	}
 	return h
 }

@@ -22,7 +22,7 @@ func pcsmContender(name string, flags ...string) contender {
 func (t *track) pcsm() invoke.PCSM {
 	return invoke.PCSM{
 		Path: t.binary, Source: t.source.toolURI, Target: t.target.toolURI,
-		Env: []string{"PCSM_INCLUDE_NAMESPACES=" + strings.Join(t.included(), ",")},
+		Env: append([]string{"PCSM_INCLUDE_NAMESPACES=" + strings.Join(t.included(), ",")}, t.env...),
 	}
 }
 

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 )
 
 // runner does a workload's work on one track. Its methods take a nil meter for work that is not timed.
@@ -49,15 +47,30 @@ func (s *stage) race(ctx context.Context) ([]*row, error) {
 	if !s.againstPeer() {
 		contenders = append(contenders, s.limits()...)
 	}
+	return s.contest(ctx, contenders...)
+}
+
+func (s *stage) contest(ctx context.Context, contenders ...contender) ([]*row, error) {
 	rows, err := s.heats(ctx, contenders)
 	s.judge(rows)
 	return rows, err
 }
 
 func (s *stage) shortRuns(ctx context.Context) ([]*row, error) {
-	rows, err := s.heats(ctx, []contender{pcsmContender("pcsm, 2 s runs", "--run-for=2s"), pcsmContender("one long run")})
-	s.judge(rows)
-	return rows, err
+	return s.contest(ctx, pcsmContender("pcsm, 2 s runs", "--run-for=2s"), pcsmContender("one long run"))
+}
+
+// oneCore shows that a pod's one core does not hold the servers back.
+func (s *stage) oneCore(ctx context.Context) ([]*row, error) {
+	confined := contender{"pcsm, GOMAXPROCS=1", func(_ context.Context, t *track) (runner, error) {
+		t.env = []string{"GOMAXPROCS=1"}
+		return pcsmRunner{track: t}, nil
+	}}
+	return s.contest(ctx, confined, pcsmContender("pcsm"))
+}
+
+func (s *stage) alone(ctx context.Context) ([]*row, error) {
+	return s.contest(ctx, pcsmContender("pcsm"))
 }
 
 // judge compares the first row with the others, and gives it the goal.
@@ -65,7 +78,7 @@ func (s *stage) judge(rows []*row) {
 	ours := rows[0]
 	ours.goal = s.goal
 	if s.againstPeer() && s.peerGoal > 0 {
-		ours.goal = strings.TrimSuffix(fmt.Sprintf("%g×, %s", s.peerGoal, s.goal), ", ")
+		ours.goal.speed = s.peerGoal
 	}
 	others := slices.DeleteFunc(slices.Clone(rows[1:]), func(r *row) bool { return r.err != nil || r.samples == nil })
 	slices.SortFunc(others, func(a, b *row) int { return cmp.Compare(a.elapsed(), b.elapsed()) })

@@ -17,9 +17,11 @@ type row struct {
 	samples []sample
 	// count is the operations, documents or collections of a round. Without one the result is a time.
 	count int
-	// ratio and goal are filled in only on pcsm's rows.
-	ratio, goal string
-	err         error
+	// speed is in multiples of the row that rival names. These and goal are filled in only on pcsm's rows.
+	speed float64
+	rival string
+	goal  goal
+	err   error
 }
 
 // add keeps the outcome of a round, and shows it as progress.
@@ -40,7 +42,7 @@ func (r *row) elapsed() time.Duration {
 // compareWith states how many times as fast as the other r is.
 func (r *row) compareWith(other *row) {
 	if r.err == nil && other.err == nil {
-		r.ratio = fmt.Sprintf("%.2f× %s", other.elapsed().Seconds()/r.elapsed().Seconds(), other.name)
+		r.speed, r.rival = other.elapsed().Seconds()/r.elapsed().Seconds(), other.name
 	}
 }
 
@@ -62,25 +64,28 @@ func printHeader() {
 
 func (r *row) print(workload string) {
 	if r.err != nil {
-		printCells(workload, r.name, "failed", "", "", r.goal, "", "", "", "")
+		printCells(workload, r.name, "failed", "", "", "", "", "", "", "")
 		return
 	}
 	byElapsed := func(a, b sample) int { return cmp.Compare(a.elapsed, b.elapsed) }
 	spread := fmt.Sprintf("%.3f–%.3f s", slices.MinFunc(r.samples, byElapsed).elapsed.Seconds(), slices.MaxFunc(r.samples, byElapsed).elapsed.Seconds())
-	printCells(workload, r.name, r.result(r.elapsed()), spread, r.ratio, r.goal,
+	var ratio, peak string
+	if r.rival != "" {
+		ratio = fmt.Sprintf("%.2f× %s", r.speed, r.rival)
+	}
+	if r.peakMB() > 0 {
+		peak = fmt.Sprintf("%d MB", r.peakMB())
+	}
+	printCells(workload, r.name, r.result(r.elapsed()), spread, ratio, r.goal.verdict(r),
 		r.cpu(func(s sample) time.Duration { return s.toolCPU }),
 		r.cpu(func(s sample) time.Duration { return s.sourceCPU }),
 		r.cpu(func(s sample) time.Duration { return s.targetCPU }),
-		r.peak())
+		peak)
 }
 
-// peak is the highest of any round, since its goal is a ceiling.
-func (r *row) peak() string {
-	most := slices.MaxFunc(r.samples, func(a, b sample) int { return cmp.Compare(a.peakBytes, b.peakBytes) })
-	if most.peakBytes == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%d MB", most.peakBytes>>20)
+// peakMB is the highest of any round, since its goal is a ceiling.
+func (r *row) peakMB() uint64 {
+	return slices.MaxFunc(r.samples, func(a, b sample) int { return cmp.Compare(a.peakBytes, b.peakBytes) }).peakBytes >> 20
 }
 
 // cpu is empty for what was not metered.

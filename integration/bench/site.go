@@ -25,7 +25,7 @@ type site struct {
 
 func startSite(ctx context.Context, name string, b benchmark, roundTrip time.Duration) (*site, error) {
 	// The oplog's size is a limit, not an allocation. No backlog may fall off it.
-	c, err := cluster.Start(ctx, cluster.Options{Name: name, Version: "8.0", Shards: b.data.shards, CacheGB: cmp.Or(b.cacheGB, 2), OplogMB: 50_000})
+	c, err := cluster.Start(ctx, cluster.Options{Name: name, Version: "8.0", Shards: b.data.shards, CacheGB: cmp.Or(b.cacheGB, cluster.ServersCache), OplogMB: 50_000})
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 type track struct {
 	*stage
 	target *site
+	// env is added to that of pcsm.
+	env []string
 	// cleanups end what was started for this track.
 	cleanups []func()
 }

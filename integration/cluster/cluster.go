@@ -18,6 +18,9 @@ import (
 	"pcsm/integration/programs"
 )
 
+// ServersCache, as CacheGB, leaves the size to the server.
+const ServersCache = -1
+
 // Options describe a deployment. The zero value is a replica set of one member.
 type Options struct {
 	// Name is the replica set's name, or the prefix of the shards' names. By default "rs".

@@ -34,9 +34,11 @@ type Server struct {
 }
 
 func (c *Cluster) startMongod(ctx context.Context, args ...string) (*Server, error) {
-	cache := fmt.Sprint(cmp.Or(c.options.CacheGB, 0.25))
-	return c.startServer(ctx, c.mongod, slices.Concat(args, c.options.MongodArgs,
-		[]string{"--dbpath", ".", "--wiredTigerCacheSizeGB", cache}))
+	args = slices.Concat(args, c.options.MongodArgs, []string{"--dbpath", "."})
+	if c.options.CacheGB != ServersCache {
+		args = append(args, "--wiredTigerCacheSizeGB", fmt.Sprint(cmp.Or(c.options.CacheGB, 0.25)))
+	}
+	return c.startServer(ctx, c.mongod, args)
 }
 
 func (c *Cluster) startServer(ctx context.Context, program string, args []string) (*Server, error) {
