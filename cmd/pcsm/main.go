@@ -8,23 +8,13 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
 )
 
-// Batches are bounded in bytes and hold few pointers, so collecting often is cheap. Only the largest documents reach the limit.
-const (
-	heapGrowthPercent = 80
-	softMemoryLimit   = 176 << 20
-)
-
 func main() {
-	if os.Getenv("GOMEMLIMIT") == "" && os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(heapGrowthPercent)
-		debug.SetMemoryLimit(softMemoryLimit)
-	}
+	tuneMemory()
 	// A second signal is ignored too: timeout(1) sends two, and the drain is bounded.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	code := run(ctx, os.Args, os.Stdout, os.Stderr)
