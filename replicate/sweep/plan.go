@@ -2,26 +2,15 @@ package sweep
 
 import (
 	"context"
-	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/cluster"
 )
 
-const (
-	// Below this size, indexes are kept up while copying, whatever the documents: that costs less than a build afterwards.
-	indexFirstBytes = 64 << 10
-
-	rangeBytes      = 4 << 20
-	mostRanges      = 3 * workers
-	samplesPerRange = 16
-	fewestPerRange  = 4
-	// $sample reads the whole collection unless it is asked for less than a twentieth.
-	documentsPerSample = 25
-)
+// Below this size, indexes are kept up while copying, whatever the documents: that costs less than a build afterwards.
+const indexFirstBytes = 64 << 10
 
 // plan readies a collection's twin for the task's action, and replaces the task with one for each range.
 func (p *pass) plan(ctx context.Context, slot int, task *Task, collection *catalog.Collection) ([]*Task, error) {
@@ -108,14 +97,8 @@ func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *ca
 	if collection.IsView() {
 		return nil, nil
 	}
-	ranges := make([]*Task, len(bounds)+1)
-	for n := range ranges {
-		ranges[n] = &Task{ID: task.ID + ":" + strconv.Itoa(n), Collection: collection.Key, Action: action, Planned: true, emptyAt: emptyAt}
-		if n > 0 {
-			ranges[n-1].Max, ranges[n].Min = bounds[n-1], bounds[n-1]
-		}
-	}
-	return ranges, nil
+	whole := Task{Collection: collection.Key, Action: action, Planned: true, emptyAt: emptyAt}
+	return whole.cut(bounds), nil
 }
 
 // inspect compares the twin's options and indexes, and for a repair mends them.
@@ -176,37 +159,4 @@ func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collect
 		return nil
 	}
 	return p.Catalog.BuildFirstIndexes(ctx, collection)
-}
-
-// split returns ascending bounds that cut the collection into ever smaller ranges, so that the workers finish together.
-func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]byte, error) {
-	count := min(collection.Size/rangeBytes, mostRanges, collection.Count/fewestPerRange)
-	if count < 2 || collection.Capped() {
-		return nil, nil
-	}
-	// Of few documents all ids are read, which takes only the index.
-	first := bson.M{"$sample": bson.M{"size": count * samplesPerRange}}
-	pipeline := []bson.M{first, {"$group": bson.M{"_id": "$_id"}}, {"$sort": bson.M{"_id": 1}}}
-	if count*samplesPerRange > collection.Count/documentsPerSample {
-		pipeline = append([]bson.M{{"$sort": bson.M{"_id": 1}}, {"$limit": 2 * collection.Count}}, pipeline[1:]...)
-	}
-	samples, err := p.source.All(ctx, collection.DB, cluster.Command("aggregate", collection.Name).With(bson.M{
-		"collectionUUID": collection.Readable.Binary(), "cursor": bson.M{"batchSize": mostRanges * samplesPerRange * 2}, "pipeline": pipeline,
-	}))
-	const tooManyRepeats = 28799
-	if cluster.HasCode(err, tooManyRepeats) {
-		return nil, nil // The server's random cursor can fail so. One range is only slower.
-	}
-	var bounds [][]byte
-	for left, last := int(count)-1, 0; left > 0; left-- {
-		at := len(samples) - len(samples)*left*(left+1)/int(count*(count+1))
-		if at == last || at == len(samples) {
-			continue
-		}
-		// The lowest and highest values make ranges that a server refuses as empty.
-		if kind := samples[at].Lookup("_id").Type; kind != bson.TypeMinKey && kind != bson.TypeMaxKey {
-			bounds, last = append(bounds, boundAt(samples[at])), at
-		}
-	}
-	return bounds, fromSource(err)
 }

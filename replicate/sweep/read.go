@@ -27,6 +27,10 @@ func findRange(collection *catalog.Collection, uuid change.UUID, from, to []byte
 	return cluster.Command("find", collection.Name).With(fields)
 }
 
+func findFirstID(collection *catalog.Collection, uuid change.UUID, from, to []byte) cluster.Doc {
+	return findRange(collection, uuid, from, to, 1).With(bson.M{"limit": 1, "projection": bson.M{"_id": 1}})
+}
+
 // reading is a cursor over a range of the source.
 type reading struct {
 	*cluster.Cursor

@@ -65,6 +65,8 @@ type pass struct {
 	// walkers is how many large collections or ranges are worked on at once. Fewer take larger steps.
 	walkers int
 	steps   atomic.Int64
+	// unfinished counts the tasks that are being walked, or that wait for their turn.
+	unfinished atomic.Int64
 
 	// moved are the collections that a sharded source no longer has under the UUID that it last showed.
 	moved []*catalog.Collection
@@ -105,16 +107,15 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	}
 	// The largest go first, so that the small ones fill the gaps at the end.
 	slices.SortFunc(ready, func(a, b *Task) int {
-		return cmp.Or(cmp.Compare(s.Catalog.Get(b.Collection).Size, s.Catalog.Get(a.Collection).Size), cmp.Compare(len(a.ID), len(b.ID)), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(s.Catalog.Get(b.Collection).Size, s.Catalog.Get(a.Collection).Size), cmp.Compare(a.ID, b.ID))
 	})
 	p.group, ctx = errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, stop)
 	for some := range slices.Chunk(slices.Collect(maps.Keys(undescribed)), min(describedPerStep, 1+len(undescribed)/workers)) {
 		p.start(func(slot int) error { return p.describe(ctx, slot, some) })
 	}
-	for _, task := range ready {
-		p.start(func(slot int) error { return p.work(ctx, slot, task) })
-	}
+	p.unfinished.Add(int64(len(ready)))
+	p.startTasks(ctx, ready)
 	for _, action := range []Action{Clone, Repair, Verify} {
 		p.startBundles(ctx, small[action])
 	}
@@ -138,6 +139,24 @@ func (p *pass) start(job func(slot int) error) {
 			return job(slot)
 		})
 	}
+}
+
+func (p *pass) startTasks(ctx context.Context, tasks []*Task) {
+	for _, task := range tasks {
+		p.start(func(slot int) error {
+			defer p.unfinished.Add(-1)
+			return p.work(ctx, slot, task)
+		})
+	}
+}
+
+// startSoon is for a worker, which must not wait for a slot while it holds one.
+func (p *pass) startSoon(ctx context.Context, tasks []*Task) {
+	p.unfinished.Add(int64(len(tasks)))
+	p.group.Go(func() error {
+		p.startTasks(ctx, tasks)
+		return nil
+	})
 }
 
 func (p *pass) commit(ctx context.Context, slot int, update lease.Update, writes func(context.Context) error) error {
@@ -224,12 +243,7 @@ func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *cat
 			return err
 		}
 		task = ranges[0]
-		p.group.Go(func() error {
-			for _, other := range ranges[1:] {
-				p.start(func(slot int) error { return p.work(ctx, slot, other) })
-			}
-			return nil
-		})
+		p.startSoon(ctx, ranges[1:])
 	}
 	// Fewer workers run on large documents: two on the largest, and one if the target has found that too much.
 	share := min(p.share(), max(p.bundleBytes(), int(collection.Size)))

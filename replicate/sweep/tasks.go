@@ -49,6 +49,19 @@ func NewTask(collection *catalog.Collection, action Action) *Task {
 	return &Task{ID: string(action) + ":" + collection.Key, Collection: collection.Key, Action: action}
 }
 
+// cut returns new tasks that cover this one's range and meet at the bounds.
+func (t *Task) cut(bounds [][]byte) []*Task {
+	parts := make([]*Task, len(bounds)+1)
+	for n := range parts {
+		part := *t
+		part.ID, parts[n] = bson.NewObjectID().Hex(), &part
+		if n > 0 {
+			parts[n-1].Max, part.Min = bounds[n-1], bounds[n-1]
+		}
+	}
+	return parts
+}
+
 // Tasks is the holder's working copy of the store. Its writes belong in fenced
 // transactions, and after any error it must be loaded again.
 type Tasks struct {

@@ -3,13 +3,11 @@ package sweep
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"pcsm/lease"
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
@@ -42,7 +40,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 	}
 	defer cursor.close(ctx)
 	var docs []bson.Raw
-	for {
+	for divisible := !collection.Capped(); ; {
 		reply, err := cursor.Next(ctx)
 		if err != nil {
 			return fromSource(err)
@@ -59,6 +57,15 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 			}
 			docs = docs[count:]
 		}
+		if idle := p.walkers - int(p.unfinished.Load()); idle > 0 && divisible {
+			bounds, err := p.pieces(ctx, task, collection, idle)
+			if err != nil {
+				return err
+			}
+			if divisible = len(bounds) > 0; divisible {
+				return p.divide(ctx, slot, task, bounds...)
+			}
+		}
 		docs = append([]bson.Raw(nil), docs...)
 		if len(docs) == 1 && len(reply) > 1 {
 			docs[0] = bytes.Clone(docs[0]) // It would keep the whole reply in memory.
@@ -71,8 +78,7 @@ func (p *pass) probe(ctx context.Context, task *Task, collection *catalog.Collec
 	if task.Action != Clone || task.emptyAt.Equal(p.at) {
 		return nil
 	}
-	first := findRange(collection, collection.Target, task.Min, task.Max, 1).With(bson.M{"limit": 1, "projection": bson.M{"_id": 1}})
-	found, err := p.target.All(ctx, collection.DB, first)
+	found, err := p.target.All(ctx, collection.DB, findFirstID(collection, collection.Target, task.Min, task.Max))
 	if err == nil && len(found) == 0 {
 		task.emptyAt = p.at
 	}
@@ -134,7 +140,7 @@ func (s *step) run(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	if s.overflow != nil {
-		return true, s.divide(ctx)
+		return true, s.divide(ctx, s.slot, s.task, s.overflow)
 	}
 	if s.collection.Capped() {
 		if err := s.compareOrder(ctx); err != nil {
@@ -231,14 +237,4 @@ func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error
 		return checkpoint.Difference{Namespace: s.collection.Visible().String(), ID: change.Describe(id)}
 	})
 	return nil
-}
-
-// divide replaces the task with two that meet where the step overflowed.
-func (s *step) divide(ctx context.Context) error {
-	first, rest := *s.task, *s.task
-	first.ID, first.Max = bson.NewObjectID().Hex(), s.overflow
-	rest.ID, rest.Min = bson.NewObjectID().Hex(), s.overflow
-	return s.commit(ctx, s.slot, lease.Update{}, func(ctx context.Context) error {
-		return errors.Join(s.Tasks.advance(ctx, s.task, nil), s.Tasks.Add(ctx, &first, &rest))
-	})
 }
