@@ -75,7 +75,7 @@ func (p *pass) runBundle(ctx context.Context, slot int, b *bundle, queue <-chan 
 		return nil, nil //nolint:nilerr // The pass is over.
 	}
 	defer p.memory.Release(int64(p.bundleBytes()))
-	started := time.Now()
+	turn := p.turn(slot)
 	for task := range queue {
 		if p.Pace.Wait(p.pause, int(p.Catalog.Get(task.Collection).Count)) != nil {
 			break
@@ -90,11 +90,17 @@ func (p *pass) runBundle(ctx context.Context, slot int, b *bundle, queue <-chan 
 		if err != nil {
 			return nil, err
 		}
-		if misfit != nil || b.weight >= p.bundleBytes() || time.Since(started) > bundleTime || p.pause.Err() != nil {
+		if misfit != nil || b.weight >= p.bundleBytes() || p.turn(slot) != turn || p.pause.Err() != nil {
 			break
 		}
 	}
 	return misfit, p.commitBundle(ctx, slot, b)
+}
+
+// turn rises once in a bundleTime, for each slot at another moment. A server creates
+// collections one at a time, so some workers should be at that while another inserts.
+func (p *pass) turn(slot int) int {
+	return int((time.Since(p.started) + bundleTime*time.Duration(slot)/workers) / bundleTime)
 }
 
 // add leaves out a collection that has grown since it was described, or that differs from its twin.

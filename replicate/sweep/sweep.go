@@ -15,6 +15,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
@@ -57,6 +58,7 @@ type pass struct {
 	*Sweeper
 	source, target *cluster.Cluster
 	at             bson.Timestamp
+	started        time.Time
 	// pause ends when no more work should start.
 	pause  context.Context
 	group  *errgroup.Group
@@ -79,7 +81,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	pause, stop := context.WithCancel(pause)
 	defer stop()
 	p := &pass{
-		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, pause: pause,
+		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, started: time.Now(), pause: pause,
 		slots: make(chan int, workers), memory: semaphore.NewWeighted(int64(s.Pace.Bytes())),
 	}
 	if p.walkers = workers; !p.source.Info().Distant() {
