@@ -27,8 +27,9 @@ func findRange(collection *catalog.Collection, uuid change.UUID, from, to []byte
 	return cluster.Command("find", collection.Name).With(fields)
 }
 
-func findFirstID(collection *catalog.Collection, uuid change.UUID, from, to []byte) cluster.Doc {
-	return findRange(collection, uuid, from, to, 1).With(bson.M{"limit": 1, "projection": bson.M{"_id": 1}})
+// findID asks for one _id of a range. A mongos reads what it skips in batches of the size that it was asked for.
+func findID(collection *catalog.Collection, uuid change.UUID, from, to []byte, skip int) cluster.Doc {
+	return findRange(collection, uuid, from, to, skip+1).With(bson.M{"skip": skip, "limit": 1, "projection": bson.M{"_id": 1}})
 }
 
 // reading is a cursor over a range of the source.

@@ -64,7 +64,7 @@ func canBound(doc bson.Raw) bool {
 func (p *pass) pieces(ctx context.Context, task *Task, collection *catalog.Collection, count int) (bounds [][]byte, err error) {
 	skip := max(fewestPerPiece, stepsPerPiece*p.documentsIn(p.stepBytes(), collection))
 	for from := task.Min; len(bounds) < count; {
-		found, err := p.source.All(ctx, collection.DB, findFirstID(collection, collection.Readable, from, task.Max).With(bson.M{"skip": skip}))
+		found, err := p.source.All(ctx, collection.DB, findID(collection, collection.Readable, from, task.Max, skip))
 		if err != nil || len(found) == 0 || !canBound(found[0]) || bytes.Equal(boundAt(found[0]), from) {
 			return bounds, fromSource(err)
 		}

@@ -78,7 +78,7 @@ func (p *pass) probe(ctx context.Context, task *Task, collection *catalog.Collec
 	if task.Action != Clone || task.emptyAt.Equal(p.at) {
 		return nil
 	}
-	found, err := p.target.All(ctx, collection.DB, findFirstID(collection, collection.Target, task.Min, task.Max))
+	found, err := p.target.All(ctx, collection.DB, findID(collection, collection.Target, task.Min, task.Max, 0))
 	if err == nil && len(found) == 0 {
 		task.emptyAt = p.at
 	}
