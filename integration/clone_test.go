@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"pcsm/integration/invoke"
 	"pcsm/integration/workload"
 )
 
@@ -102,4 +103,32 @@ func TestAReadThatIsPutOffIsWarnedOfAndFindsItsCollectionGrown(t *testing.T) {
 	done := p.status().InitialSync
 	assert.EqualValues(t, 10_000, done.ClonedDocuments)
 	assert.Equal(t, done.ClonedSizeBytes, done.EstimatedCloneSizeBytes, "it was not measured again")
+}
+
+func TestIdleWalkersTakeOverPartsOfARange(t *testing.T) {
+	// Each collection is one range at first, which the rate limit makes many steps.
+	const documents, rate = 3000, "--max-rate=3000"
+	kinds := `[{"$toDouble": "$n"}, {"$concat": ["a", {"$toString": "$n"}]}, {"$concat": ["B", {"$toString": "$n"}]}, {"n": "$n"}, {"$toDate": {"$toLong": "$n"}}]`
+	fill := fmt.Sprintf(`{"aggregate": 1, "cursor": {}, "pipeline": [{"$documents": [{"n": {"$range": [2, %d]}}]}, {"$unwind": "$n"},
+		{"$set": {"_id": {"$arrayElemAt": [%s, {"$mod": ["$n", 5]}]}}}, {"$merge": "c"}]}`, documents, kinds)
+	for name, create := range map[string]string{"plain": `{"create": "c"}`, "caseless": createCaseless, "clustered": createClustered} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			p.source.play("shop", create, insertIDs(`{"$minKey": 1}`, `{"$maxKey": 1}`), fill)
+			since := p.target.now()
+
+			p.catchUp(rate)
+
+			p.requireCopy()
+			assert.EqualValues(t, documents, p.status().InitialSync.ClonedDocuments)
+			bounded := bson.M{"ts": bson.M{"$gt": since}, "o.applyOps": bson.M{"$elemMatch": bson.M{"op": "i", "o.max": bson.M{"$exists": true}}}}
+			divisions, err := p.target.collection("local.oplog.rs").CountDocuments(t.Context(), bounded)
+			require.NoError(t, err)
+			assert.Positive(t, divisions)
+
+			p.target.play("shop", deleteID(`"a2996"`))
+			verified := p.sweep(invoke.ExitNeedsPerson, "verify", rate)
+			assert.Equal(t, []string{`shop.c missing "a2996"`}, differencesOf(verified))
+		})
+	}
 }
