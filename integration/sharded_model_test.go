@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -18,18 +19,20 @@ import (
 	"pcsm/integration/model"
 )
 
+const moveGap = 500 * time.Millisecond
+
 // keepMovingChunks moves a random chunk to a random shard, again and again, until stop is called.
-// The server refuses a move that meets a schema change, so stop says how many there were.
-func (s side) keepMovingChunks() (stop func() (moves int)) {
+// The server refuses a move that meets a schema change, so it counts those that it made.
+func (s side) keepMovingChunks(moves *atomic.Int64) (stop func()) {
 	ctx, random := s.t.Context(), rand.New(rand.NewPCG(seed(s.t), 0))
-	stopping, moves := make(chan struct{}), 0
+	stopping := make(chan struct{})
 	var mover sync.WaitGroup
 	mover.Go(func() {
 		for s.Config != nil {
 			select {
 			case <-stopping:
 				return
-			case <-time.After(500 * time.Millisecond):
+			case <-time.After(moveGap):
 			}
 			var chunks []struct {
 				Min, Max   bson.Raw
@@ -46,19 +49,20 @@ func (s side) keepMovingChunks() (stop func() (moves int)) {
 				continue
 			}
 			chunk, to := chunks[random.IntN(len(chunks))], s.Shards[random.IntN(len(s.Shards))]
-			if s.Client.Database("admin").RunCommand(ctx, bson.D{
+			if err := s.Client.Database("admin").RunCommand(ctx, bson.D{
 				{Key: "moveChunk", Value: chunk.Collection.Name}, {Key: "bounds", Value: bson.A{chunk.Min, chunk.Max}}, {Key: "to", Value: to.Name},
-			}).Err() == nil {
-				moves++
+			}).Err(); err == nil {
+				moves.Add(1)
+			} else {
+				s.t.Logf("a chunk of %s did not move: %v", chunk.Collection.Name, err)
 			}
 		}
 	})
-	stop = sync.OnceValue(func() int {
+	stop = sync.OnceFunc(func() {
 		close(stopping)
 		mover.Wait()
-		return moves
 	})
-	s.t.Cleanup(func() { stop() })
+	s.t.Cleanup(stop)
 	return stop
 }
 
@@ -103,13 +107,20 @@ func (r shardedRoute) runRandomHistories(count int) {
 			const steps = 500
 			run := &modelRun{pair: p, history: p.source.shardedHistory(steps)}
 			defer func() { p.t.Log(strings.Join(run.played, "\n")) }()
-			stopSource, stopTarget := p.source.keepMovingChunks(), p.target.keepMovingChunks()
+			var moves atomic.Int64
+			stopSource, stopTarget := p.source.keepMovingChunks(&moves), p.target.keepMovingChunks(&moves)
 
 			for _, step := range append(run.history.Steps, model.Step{Action: model.Verify}) {
 				run.take(step)
+				// Schema changes can come so thick that every move meets one.
+				if run.begun && moves.Load() == 0 && len(step.Commands) > 0 && strings.Contains(step.Commands[0].Text, "shardCollection") {
+					time.Sleep(2 * moveGap)
+				}
 			}
 
-			assert.Positive(p.t, stopSource()+stopTarget(), "no chunk moved")
+			stopSource()
+			stopTarget()
+			assert.Positive(p.t, moves.Load(), "no chunk moved")
 			assert.Greater(p.t, run.accepted, steps/3)
 			p.run("finalize", "--force", modelInstance)
 			assert.NoError(p.t, p.compare(compare.Options{Selected: run.history.Selects}))

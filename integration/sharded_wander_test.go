@@ -112,7 +112,8 @@ func (p *pair) replicateWanderers(args ...string) {
 	require.NoError(p.t, err)
 	p.run(append([]string{"start"}, args...)...)
 	stop := p.source.keepWandering()
-	stopSource, stopTarget := p.source.keepMovingChunks(), p.target.keepMovingChunks()
+	var moves atomic.Int64
+	stopSource, stopTarget := p.source.keepMovingChunks(&moves), p.target.keepMovingChunks(&moves)
 
 	p.killAtRandom(w, 8, "--max-rate=150")
 	p.settle("--instance-id=victim", "--max-rate=300")
