@@ -114,6 +114,9 @@ func (t *term) work() (done bool, err error) {
 			retry.Reset()
 			t.failures = 0
 		}
+		if cluster.TooLargeForCache(err) {
+			t.pace.Shrink() // Also for the next term, should this one be over.
+		}
 		switch {
 		case errors.Is(err, replicate.ErrLate):
 			t.log.Info(err.Error())
@@ -127,7 +130,6 @@ func (t *term) work() (done bool, err error) {
 		case t.ending.Err() != nil, errors.Is(err, lease.ErrDeposed):
 			return t.reached, t.endedBy(err)
 		case cluster.TooLargeForCache(err):
-			t.pace.Shrink()
 		case !cluster.Transient(err) && !errors.Is(err, lease.ErrDeadline):
 			// Drift gets no second try: a capped collection's writes would be redone, which hides it.
 			if errors.Is(err, catalog.ErrDrift) || t.setbacks.permanent() {

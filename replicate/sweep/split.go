@@ -21,8 +21,8 @@ const (
 	documentsPerSample = 25
 
 	stepsPerPiece = 2
-	// fewestPerPiece is more than there are shards with one _id, between which no bound lies.
-	fewestPerPiece = 64
+	// Smaller pieces could lie within one _id that several shards have.
+	fewestPerPiece = 32
 )
 
 // split returns ascending bounds that cut the collection into ranges of about equal size.
@@ -62,8 +62,8 @@ func canBound(doc bson.Raw) bool {
 // pieces returns up to count bounds, each a few steps further into what is left of a range.
 // A sample can be far off, and without this one walker would finish its largest range alone.
 func (p *pass) pieces(ctx context.Context, task *Task, collection *catalog.Collection, count int) (bounds [][]byte, err error) {
-	skip := max(fewestPerPiece, stepsPerPiece*p.documentsIn(p.stepBytes(), collection))
-	for from := task.Min; len(bounds) < count; {
+	skip := stepsPerPiece * p.documentsIn(p.stepBytes(), collection)
+	for from := task.Min; len(bounds) < count && skip >= fewestPerPiece && p.pause.Err() == nil; {
 		found, err := p.source.All(ctx, collection.DB, findID(collection, collection.Readable, from, task.Max, skip))
 		if err != nil || len(found) == 0 || !canBound(found[0]) || bytes.Equal(boundAt(found[0]), from) {
 			return bounds, fromSource(err)

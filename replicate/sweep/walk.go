@@ -15,8 +15,12 @@ import (
 	"pcsm/replicate/cluster"
 )
 
-// mostExtras bounds what one step finds on the target alone, where there can be any number of documents between two of the source's.
-const mostExtras = 20_000
+const (
+	// mostExtras bounds what one step finds on the target alone, where there can be any number of documents between two of the source's.
+	mostExtras = 20_000
+	// tastedDocuments are read first, to size a range's later replies.
+	tastedDocuments = 16
+)
 
 // boundAt is the document {_id: …} for a document. It also serves as the document's key.
 func boundAt(doc bson.Raw) []byte {
@@ -34,19 +38,27 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 	if err := p.probe(ctx, task, collection); err != nil {
 		return err
 	}
-	cursor, err := p.read(ctx, task, collection, p.documentsIn(p.stepBytes(), collection)+1)
+	batch := p.documentsIn(p.stepBytes(), collection) + 1
+	// A range's documents can be far larger than the average. A mongos would keep asking its shards for as few.
+	tasting := batch > tastedDocuments && !p.source.Info().Sharded
+	if tasting {
+		batch = tastedDocuments
+	}
+	cursor, err := p.read(ctx, task, collection, batch)
 	if err != nil {
 		return err
 	}
 	defer cursor.close(ctx)
 	var docs []bson.Raw
-	for divisible := !collection.Capped(); ; {
+	for divisible := !collection.Capped(); ; tasting = false {
 		reply, err := cursor.Next(ctx)
 		if err != nil {
 			return fromSource(err)
 		}
 		cursor.Fit(reply, p.stepBytes(), p.Pace.Documents())
-		docs = append(docs, reply...)
+		if docs = append(docs, reply...); tasting && !cursor.Exhausted() && cluster.Size(docs) < p.stepBytes()/4 {
+			continue
+		}
 		for count := p.stepLength(docs, cursor.Exhausted()); count >= 0; count = p.stepLength(docs, cursor.Exhausted()) {
 			s := step{pass: p, slot: slot, task: task, collection: collection, docs: docs[:count], unsettled: cursor.unsettled()}
 			if count < len(docs) {
@@ -57,7 +69,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 			}
 			docs = docs[count:]
 		}
-		if idle := p.walkers - int(p.unfinished.Load()); idle > 0 && divisible {
+		if idle := min(len(p.slots), p.walkers-int(p.unfinished.Load())); idle > 0 && divisible {
 			bounds, err := p.pieces(ctx, task, collection, idle)
 			if err != nil {
 				return err
@@ -91,7 +103,7 @@ func (p *pass) stepLength(docs []bson.Raw, last bool) int {
 	parts := func(n int) bool { return n > 0 && !change.IDOf(docs[n]).Equal(change.IDOf(docs[n-1])) }
 	size := 0
 	for n, doc := range docs {
-		if size += len(doc); size > p.share() && parts(n) {
+		if size += len(doc); size > p.stepBytes()*4/3 && parts(n) {
 			return n
 		}
 	}
