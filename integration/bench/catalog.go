@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -51,7 +52,7 @@ func catalog(n scaler) []benchmark {
 				b.title += fmt.Sprintf("; %s documents loaded", humanize.Comma(int64(b.data.documents)))
 			}
 			if b.method == nil {
-				b.method = (*stage).race
+				b.method, b.goal = (*stage).race, cmp.Or(b.goal, memoryGoal)
 			}
 			all = append(all, b)
 		}
@@ -63,20 +64,20 @@ func mainBenchmarks(n scaler) []benchmark {
 	backlog, million := n(300_000), dataset{documents: n(1_000_000)}
 	full, third, few := dataset{documents: backlog}, dataset{documents: n(100_000)}, dataset{documents: 1000}
 	return []benchmark{
-		{name: "inserts", title: "Backlog of inserts", backlog: inserts(backlog), peerGoal: 3.2, goal: memoryGoal},
-		{name: "deletes", title: "Backlog of deletes", data: full, backlog: deletes(backlog), peerGoal: 2.5, goal: memoryGoal},
+		{name: "inserts", title: "Backlog of inserts", backlog: inserts(backlog), peerGoal: 3.2},
+		{name: "deletes", title: "Backlog of deletes", data: full, backlog: deletes(backlog), peerGoal: 2.5},
 		{name: "updates", title: "One update to each document, in random order",
-			data: full, backlog: updates(backlog, full.documents), peerGoal: 2, goal: memoryGoal},
+			data: full, backlog: updates(backlog, full.documents), peerGoal: 2},
 		{name: "hot", title: "Updates to a few hot documents",
-			data: few, backlog: updates(backlog, few.documents), peerGoal: 4, goal: memoryGoal},
+			data: few, backlog: updates(backlog, few.documents), peerGoal: 4},
 		{name: "mixed", title: "40% inserts, 45% updates, 5% replaces, 10% deletes",
-			data: third, backlog: mixed(backlog, third.documents), peerGoal: 3, goal: memoryGoal},
+			data: third, backlog: mixed(backlog, third.documents), peerGoal: 3},
 		{name: "clone-indexed", title: "Clone with three secondary indexes",
-			data: dataset{documents: million.documents, indexes: threeIndexes}, peerGoal: 2, goal: memoryGoal},
+			data: dataset{documents: million.documents, indexes: threeIndexes}, peerGoal: 2},
 		{name: "clone-small", title: "Clone of small indexed collections, in collections a second",
 			data:          dataset{collections: n(300), documents: 100 * n(300), indexes: threeIndexes[:1]},
-			perCollection: true, peerGoal: 2, goal: memoryGoal},
-		{name: "clone", title: "Clone with no indexes", data: million, peerGoal: 1.4, goal: memoryGoal},
+			perCollection: true, peerGoal: 2},
+		{name: "clone", title: "Clone with no indexes", data: million, peerGoal: 1.4},
 		{name: "delay", title: "Median delay of a single write", backlog: inserts(n(100)), method: (*stage).delay, peerGoal: 5},
 		{name: "16mb", title: "Backlog of 16 MB inserts", data: dataset{bytes: largestDocument}, backlog: inserts(n(30)), goal: goal{peakMB: 256}},
 		{name: "clone-16mb", title: "Clone of 16 MB documents", data: dataset{documents: n(30), bytes: largestDocument}, goal: goal{peakMB: 256}},
@@ -130,7 +131,9 @@ func wideBenchmarks(n scaler) []benchmark {
 		{name: "clone-far-source", title: "Clone, 20 ms from the source", data: clone, sourceDelay: roundTrip},
 		{name: "clone-far-target", title: "Clone, 20 ms from the target", data: clone, targetDelay: roundTrip},
 		{name: "small-cache", title: "One update to each document, in random order, with 2 GB of cache",
-			data: clone, backlog: updates(clone.documents, clone.documents), cacheGB: 2},
+			data: clone, backlog: updates(clone.documents, clone.documents), cacheGB: 2, peerGoal: 2},
+		{name: "clone-uneven", title: "Clone of small documents, then a few of 125 KB",
+			data: dataset{documents: n(60_000), largeAtEnd: n(1200)}},
 		{name: "clone-string", title: "Clone with string ids", data: dataset{documents: clone.documents, id: stringID}},
 		{name: "clone-capped", title: "Clone of a capped collection", data: dataset{documents: clone.documents, options: capped}},
 		{name: "clone-timeseries", title: "Clone of a time series", data: dataset{documents: clone.documents, options: timeSeries}, beyondPeer: true},

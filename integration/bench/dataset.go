@@ -19,6 +19,7 @@ const (
 	database = "bench"
 	// largestDocument leaves room under the server's limit for a change event around it.
 	largestDocument = 16_000_000
+	largeBytes      = 125_000
 )
 
 // dataset is what a source holds before the timed work. Documents are numbered,
@@ -27,6 +28,8 @@ type dataset struct {
 	documents int
 	// collections is by default 1, and bytes, a document's size, 400.
 	collections, bytes int
+	// largeAtEnd is how many of the last documents have largeBytes.
+	largeAtEnd int
 	// id is by default the document's number.
 	id func(n int) bsoncore.Value
 	// arrayLength above zero adds an array of that many numbers.
@@ -113,8 +116,11 @@ func (d dataset) document(n, version int) bsoncore.Document {
 		}
 		document.AppendArray("readings", readings.Build())
 	}
-	start := int(scramble(n+version) % (largestDocument / 2))
-	return document.AppendString("text", string(prose[start:start+d.documentBytes()-fieldBytes])).Build()
+	start, size := int(scramble(n+version)%(largestDocument/2)), d.documentBytes()
+	if n < d.documents && n >= d.documents-d.largeAtEnd {
+		size = largeBytes
+	}
+	return document.AppendString("text", string(prose[start:start+size-fieldBytes])).Build()
 }
 
 // load creates the collections, fills them, and then indexes them.

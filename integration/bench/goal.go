@@ -17,17 +17,24 @@ type goal struct {
 // verdict names each aim, and says which the row has missed.
 func (g goal) verdict(r *row) string {
 	var aims []string
-	judge := func(aim string, met bool) {
-		aims = append(aims, aim+map[bool]string{true: " met", false: " MISSED"}[met])
+	judge := func(aim string, measured, met bool) {
+		switch {
+		case !measured:
+			aims = append(aims, aim+" not judged")
+		case met:
+			aims = append(aims, aim+" met")
+		default:
+			aims = append(aims, aim+" MISSED")
+		}
 	}
 	if g.speed > 0 {
-		judge(fmt.Sprintf("%g×", g.speed), r.speed >= g.speed)
+		judge(fmt.Sprintf("%g×", g.speed), r.rival != "", r.speed >= g.speed)
 	}
 	if g.within > 0 {
-		judge(g.within.String(), r.elapsed() <= g.within)
+		judge(g.within.String(), true, r.elapsed() <= g.within)
 	}
 	if g.peakMB > 0 {
-		judge(fmt.Sprintf("%d MB", g.peakMB), r.peakMB() <= g.peakMB)
+		judge(fmt.Sprintf("%d MB", g.peakMB), r.peakMB() > 0, r.peakMB() <= g.peakMB)
 	}
 	return strings.Join(aims, ", ")
 }

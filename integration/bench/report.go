@@ -83,9 +83,10 @@ func (r *row) print(workload string) {
 		peak)
 }
 
-// peakMB is the highest of any round, since its goal is a ceiling.
+// peakMB is the highest of any round, rounded up, since its goal is a ceiling.
 func (r *row) peakMB() uint64 {
-	return slices.MaxFunc(r.samples, func(a, b sample) int { return cmp.Compare(a.peakBytes, b.peakBytes) }).peakBytes >> 20
+	most := slices.MaxFunc(r.samples, func(a, b sample) int { return cmp.Compare(a.peakBytes, b.peakBytes) })
+	return (most.peakBytes + 1<<20 - 1) >> 20
 }
 
 // cpu is empty for what was not metered.

@@ -104,7 +104,7 @@ func (w writes) send(ctx context.Context, client *mongo.Client, d dataset) error
 	for number := range namespaces {
 		namespaces[number] = bson.M{"ns": database + "." + collectionName(number)}
 	}
-	size := cmp.Or(w.batch, max(1, min(1000, 8<<20/(d.documentBytes()+10*d.arrayLength))))
+	size := cmp.Or(w.batch, max(1, min(1000, 8<<20/(d.documentBytes()+10*d.arrayLength+min(d.largeAtEnd, 1)*largeBytes))))
 	return inParallel(ctx, (w.count+size-1)/size, func(ctx context.Context, batch int) error {
 		operations := bsoncore.NewArrayBuilder()
 		for n := batch * size; n < min((batch+1)*size, w.count); n++ {
