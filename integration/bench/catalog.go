@@ -136,7 +136,9 @@ func wideBenchmarks(n scaler) []benchmark {
 			data: dataset{documents: n(60_000), largeAtEnd: n(1200)}},
 		{name: "clone-string", title: "Clone with string ids", data: dataset{documents: clone.documents, id: stringID}},
 		{name: "clone-capped", title: "Clone of a capped collection", data: dataset{documents: clone.documents, options: capped}},
-		{name: "clone-timeseries", title: "Clone of a time series", data: dataset{documents: clone.documents, options: timeSeries}, beyondPeer: true},
+		// pcsm copies whole buckets, so reading or writing the measurements is no limit to compare with.
+		{name: "clone-timeseries", title: "Clone of a time series",
+			data: dataset{documents: clone.documents, options: timeSeries}, method: (*stage).alone, goal: memoryGoal},
 		mixedOn(benchmark{name: "one-core", title: "Mixed, with pcsm on one core", method: (*stage).oneCore}, 150_000),
 		{name: "clone-one-core", title: "Clone, with pcsm on one core", data: clone, method: (*stage).oneCore},
 		{name: "commands-small", title: "Status, verify and finalize, on many small collections",

@@ -80,7 +80,7 @@ func (s *stage) judge(rows []*row) {
 	if s.againstPeer() && s.peerGoal > 0 {
 		ours.goal.speed = s.peerGoal
 	}
-	others := slices.DeleteFunc(slices.Clone(rows[1:]), func(r *row) bool { return r.err != nil || r.samples == nil })
+	others := slices.DeleteFunc(slices.Clone(rows[1:]), func(r *row) bool { return r.samples == nil })
 	slices.SortFunc(others, func(a, b *row) int { return cmp.Compare(a.elapsed(), b.elapsed()) })
 	if !s.againstPeer() {
 		slices.Reverse(others)

@@ -39,9 +39,10 @@ func (r *row) elapsed() time.Duration {
 	return median(r.samples, func(s sample) time.Duration { return s.elapsed })
 }
 
-// compareWith states how many times as fast as the other r is.
+// compareWith states how many times as fast as the other r is. The other's good rounds
+// count even if one failed, or that failure would leave r a slower rival.
 func (r *row) compareWith(other *row) {
-	if r.err == nil && other.err == nil {
+	if r.err == nil && other.samples != nil {
 		r.speed, r.rival = other.elapsed().Seconds()/r.elapsed().Seconds(), other.name
 	}
 }
@@ -63,9 +64,13 @@ func printHeader() {
 }
 
 func (r *row) print(workload string) {
-	if r.err != nil {
+	if r.samples == nil {
 		printCells(workload, r.name, "failed", "", "", "", "", "", "", "")
 		return
+	}
+	name, verdict := r.name, r.goal.verdict(r)
+	if r.err != nil {
+		name, verdict = name+" (a round failed)", ""
 	}
 	byElapsed := func(a, b sample) int { return cmp.Compare(a.elapsed, b.elapsed) }
 	spread := fmt.Sprintf("%.3f–%.3f s", slices.MinFunc(r.samples, byElapsed).elapsed.Seconds(), slices.MaxFunc(r.samples, byElapsed).elapsed.Seconds())
@@ -76,7 +81,7 @@ func (r *row) print(workload string) {
 	if r.peakMB() > 0 {
 		peak = fmt.Sprintf("%d MB", r.peakMB())
 	}
-	printCells(workload, r.name, r.result(r.elapsed()), spread, ratio, r.goal.verdict(r),
+	printCells(workload, name, r.result(r.elapsed()), spread, ratio, verdict,
 		r.cpu(func(s sample) time.Duration { return s.toolCPU }),
 		r.cpu(func(s sample) time.Duration { return s.sourceCPU }),
 		r.cpu(func(s sample) time.Duration { return s.targetCPU }),
