@@ -105,6 +105,22 @@ func TestAReadThatIsPutOffIsWarnedOfAndFindsItsCollectionGrown(t *testing.T) {
 	assert.Equal(t, done.ClonedSizeBytes, done.EstimatedCloneSizeBytes, "it was not measured again")
 }
 
+func TestAFewLargeDocumentsAmongManySmallDoNotSwellTheReplies(t *testing.T) {
+	const documents, largeEvery, largeBytes, fullReply = 6000, 100, 500_000, 16 << 20
+	p := newPair(t)
+	p.source.do("shop", fmt.Sprintf(`{"aggregate": 1, "cursor": {}, "pipeline": [{"$documents": [{"_id": {"$range": [0, %d]}}]}, {"$unwind": "$_id"},
+		{"$set": {"pad": {"$cond": [{"$mod": ["$_id", %d]}, "", "%s"]}}}, {"$merge": "items"}]}`, documents, largeEvery, strings.Repeat("x", largeBytes)))
+	p.source.do("shop", `{"profile": 2}`)
+
+	p.catchUp()
+
+	p.source.do("shop", `{"profile": 0}`)
+	const later = `{"op": "getmore", "command.batchSize": {"$gt": %d}}`
+	assert.Positive(t, p.source.count("shop.system.profile", fmt.Sprintf(later, 0)))
+	assert.Zero(t, p.source.count("shop.system.profile", fmt.Sprintf(later, fullReply/largeBytes*largeEvery)))
+	p.requireCopy()
+}
+
 func TestIdleWalkersTakeOverPartsOfARange(t *testing.T) {
 	// Each collection is one range at first, which the rate limit makes many steps.
 	const documents, rate = 3000, "--max-rate=3000"

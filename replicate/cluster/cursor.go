@@ -71,10 +71,13 @@ func (c *Cursor) Next(ctx context.Context) ([]bson.Raw, error) {
 func (c *Cursor) Exhausted() bool { return c.batches.ID() == 0 }
 
 // Fit sizes later replies at about the given bytes and at most the given count, judging by docs.
-func (c *Cursor) Fit(docs []bson.Raw, bytes, count int) {
+// It returns their new count, or zero if there are no docs to judge by.
+func (c *Cursor) Fit(docs []bson.Raw, bytes, most int) (count int) {
 	if size := Size(docs); size > 0 {
-		c.batches.SetBatchSize(int32(max(1, min(count, bytes*len(docs)/size))))
+		count = max(1, min(most, bytes*len(docs)/size))
+		c.batches.SetBatchSize(int32(count))
 	}
+	return count
 }
 
 // Await sets how long the server waits for a change before it replies with none.

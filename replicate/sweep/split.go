@@ -61,8 +61,8 @@ func canBound(doc bson.Raw) bool {
 
 // pieces returns up to count bounds, each a few steps further into what is left of a range.
 // A sample can be far off, and without this one walker would finish its largest range alone.
-func (p *pass) pieces(ctx context.Context, task *Task, collection *catalog.Collection, count int) (bounds [][]byte, err error) {
-	skip := stepsPerPiece * p.documentsIn(p.stepBytes(), collection)
+func (p *pass) pieces(ctx context.Context, task *Task, collection *catalog.Collection, count, perStep int) (bounds [][]byte, err error) {
+	skip := stepsPerPiece * perStep
 	for from := task.Min; len(bounds) < count && skip >= fewestPerPiece && p.pause.Err() == nil; {
 		found, err := p.source.All(ctx, collection.DB, findID(collection, collection.Readable, from, task.Max, skip))
 		if err != nil || len(found) == 0 || !canBound(found[0]) || bytes.Equal(boundAt(found[0]), from) {

@@ -20,6 +20,7 @@ const (
 	mostExtras = 20_000
 	// tastedDocuments are read first, to size a range's later replies.
 	tastedDocuments = 16
+	replyGrowth     = 4
 )
 
 // boundAt is the document {_id: …} for a document. It also serves as the document's key.
@@ -38,7 +39,8 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 	if err := p.probe(ctx, task, collection); err != nil {
 		return err
 	}
-	batch := p.documentsIn(p.stepBytes(), collection) + 1
+	guess := p.documentsIn(p.stepBytes(), collection)
+	batch := guess + 1
 	// A range's documents can be far larger than the average. A mongos would keep asking its shards for as few.
 	tasting := batch > tastedDocuments && !p.source.Info().Sharded
 	if tasting {
@@ -55,7 +57,8 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 		if err != nil {
 			return fromSource(err)
 		}
-		cursor.Fit(reply, p.stepBytes(), p.Pace.Documents())
+		// A short reply can miss the few large documents among many small, so it is trusted only so far.
+		perStep := cursor.Fit(reply, p.stepBytes(), min(p.Pace.Documents(), max(guess, replyGrowth*len(reply))))
 		if docs = append(docs, reply...); tasting && !cursor.Exhausted() && cluster.Size(docs) < p.stepBytes()/4 {
 			continue
 		}
@@ -70,7 +73,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 			docs = docs[count:]
 		}
 		if idle := min(len(p.slots), p.walkers-int(p.unfinished.Load())); idle > 0 && divisible {
-			bounds, err := p.pieces(ctx, task, collection, idle)
+			bounds, err := p.pieces(ctx, task, collection, idle, perStep)
 			if err != nil {
 				return err
 			}
