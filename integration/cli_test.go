@@ -70,5 +70,6 @@ func TestCLIResetDeletesItsGroupOfMetrics(t *testing.T) {
 	p.run("reset", "members")
 	assert.NotEmpty(t, metrics.scrape())
 	p.run("reset")
+	require.NoError(t, metrics.AwaitDeletes(t.Context()))
 	assert.Empty(t, metrics.scrape())
 }

@@ -95,7 +95,7 @@ func (g *Gateway) PushOutcome(group string, status *reconcile.Status, failed boo
 	return pusher.Collector(groupSeries(*status)).Push()
 }
 
-// Delete removes the group.
+// Delete has the group removed. The gateway answers first, but does it before any later push.
 func (g *Gateway) Delete(group string) error {
 	return g.pusher(group).Delete()
 }

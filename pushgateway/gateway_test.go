@@ -94,6 +94,7 @@ func TestGroupNamesStayTextAndAreDeletedAlone(t *testing.T) {
 		want[name] = 42
 	}
 	require.NoError(t, g.Delete("eu west"))
+	require.NoError(t, server.AwaitDeletes(t.Context()))
 	delete(want, "eu west")
 	assert.Equal(t, want, scrape(t, server, "events_applied_total", "group"))
 }

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus/push"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
@@ -55,6 +56,12 @@ func (g *Gateway) URL() string { return "http://" + g.port.Address() }
 func (g *Gateway) Close() {
 	g.Kill()
 	g.port.Release()
+}
+
+// AwaitDeletes returns once earlier deletes show in a scrape. The gateway only queues
+// a delete, but it keeps requests in order, and answers a push when that is done.
+func (g *Gateway) AwaitDeletes(ctx context.Context) error {
+	return push.New(g.URL(), "barrier").AddContext(ctx)
 }
 
 // Scrape returns the samples of pcsm's metrics, by their names without Prefix.
