@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -209,13 +211,22 @@ func (p *pair) write(w workload.Workload, operations int) {
 	require.NoError(p.t, w.Start(p.t.Context(), p.source.Client).Wait())
 }
 
-// seed is PCSM_TEST_SEED, or a random number that a failed test shows.
+// nextSeeds has an *atomic.Uint64 for each test that has drawn a seed.
+var nextSeeds sync.Map
+
+// seed counts up from PCSM_TEST_SEED, or from a random number that a failed test shows.
 func seed(t *testing.T) uint64 {
 	t.Helper()
-	value, err := strconv.ParseUint(os.Getenv("PCSM_TEST_SEED"), 10, 64)
+	first, err := strconv.ParseUint(os.Getenv("PCSM_TEST_SEED"), 10, 64)
 	if err != nil {
-		value = rand.Uint64()
+		first = rand.Uint64()
 	}
-	t.Logf("PCSM_TEST_SEED=%d", value)
-	return value
+	next := new(atomic.Uint64)
+	next.Store(first)
+	if earlier, drawn := nextSeeds.LoadOrStore(t, next); drawn {
+		next, _ = earlier.(*atomic.Uint64)
+	} else {
+		t.Logf("PCSM_TEST_SEED=%d", first)
+	}
+	return next.Add(1) - 1
 }
