@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -107,4 +108,21 @@ func (s side) idleCursors(namespace string) (ids []int64) {
 	}
 	require.NoError(s.t, cursor.Err())
 	return ids
+}
+
+func TestARunToAnotherContinentEndsWithItsStatusMetricsAndHistory(t *testing.T) {
+	p := newPair(t)
+	metrics := p.pushMetrics()
+	p.source.insert("db.c", `{"_id": 1}`)
+	p.catchUp()
+	p.source.insert("db.c", `{"_id": 2}`, `{"_id": 3}`)
+	l := p.newLinks()
+	require.NoError(t, l.target.Delay(300*time.Millisecond))
+
+	result := p.through(l, linkedApp).catchUp("--instance-id=distant")
+
+	assert.NotContains(t, result.Stdout, "could not be read")
+	assert.EqualValues(t, 2, metrics.value("events_applied_total"))
+	assert.EqualValues(t, 1, p.target.count(stateDatabase+".history", `{"kind": "invocation", "instanceId": "distant"}`))
+	assert.NotContains(t, p.rolesByInstance(), "distant")
 }

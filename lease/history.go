@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	eventsKept     = 1000
-	recordPatience = 500 * time.Millisecond
+	eventsKept = 1000
+	// recordPatience leaves a distant target time to trim the history too.
+	recordPatience = 2 * time.Second
 )
 
 // Event is an entry of the history.

@@ -28,7 +28,7 @@ const (
 
 // admit is one round of checks. It is bounded, so that a hung connection is given up for another.
 func (run *invocation) admit() (need, error) {
-	ctx, cancel := context.WithTimeout(run.stop, min(run.admitPatience, max(farewell, run.patienceLeft())))
+	ctx, cancel := context.WithTimeout(run.stop, min(run.admitPatience, max(leastFarewell, run.patienceLeft())))
 	defer cancel()
 	wanted, err := run.examine(ctx, run.clusters.Load())
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {

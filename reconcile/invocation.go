@@ -16,8 +16,9 @@ import (
 const (
 	standbyPoll     = 25 * time.Millisecond
 	acquirePatience = 3 * time.Second
-	// farewell bounds the release, and again all that follows it.
-	farewell = time.Second
+	// A farewell gets time for its questions and for a new connection, with TLS and a login.
+	leastFarewell, mostFarewell = time.Second, 5 * time.Second
+	farewellRoundTrips          = 12
 )
 
 // invocation is the state of one call of Once.
@@ -63,6 +64,11 @@ func newInvocation(ctx context.Context, in *Instance, options Options) *invocati
 		time.AfterFunc(options.RunFor, run.cancel)
 	}
 	return run
+}
+
+// farewell bounds the release, and again all that follows it.
+func (c *clusters) farewell() time.Duration {
+	return min(leastFarewell+farewellRoundTrips*c.target.Info().RoundTrip, mostFarewell)
 }
 
 func (run *invocation) acquire(wanted need) (*lease.Held, error) {

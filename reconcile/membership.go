@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"pcsm/lease"
@@ -18,7 +19,7 @@ func (run *invocation) join() {
 	run.roleChange = make(chan struct{}, 1)
 	run.heartbeats.Go(func() {
 		// The first is not cut short: even the briefest run shows its host.
-		run.heartbeat(context.Background(), farewell)
+		run.heartbeat(context.Background(), run.clusters.Load().farewell())
 		for {
 			select {
 			case <-run.stop.Done():
@@ -53,10 +54,10 @@ func (run *invocation) become(term int64) {
 // finish reads the status, leaves the group, and says how the invocation went.
 func (run *invocation) finish(err error) (Result, error) {
 	run.cancel()
-	ctx, cancel := context.WithTimeout(context.Background(), farewell)
+	c, result := run.clusters.Load(), run.result
+	ctx, cancel := context.WithTimeout(context.Background(), c.farewell())
 	defer cancel()
 	run.heartbeats.Wait()
-	c, result := run.clusters.Load(), run.result
 	result.EventsApplied, result.DocumentsCopied = run.applied.Load(), run.copied.Load()
 	if c.targetFit.Load() {
 		// This comes before leaving, so that the status shows this instance too.
@@ -76,7 +77,9 @@ func (run *invocation) finish(err error) (Result, error) {
 		if err != nil {
 			summary += "; " + err.Error()
 		}
-		c.election.Record(ctx, "invocation", result.Term, summary)
+		var recording sync.WaitGroup
+		recording.Go(func() { c.election.Record(ctx, "invocation", result.Term, summary) })
+		defer recording.Wait()
 		if err := c.election.Leave(ctx); err != nil {
 			run.log.Debug("could not leave the members", "error", err)
 		}

@@ -44,7 +44,12 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 		summary  catalog.Summary
 	)
 	group, inGroup := errgroup.WithContext(ctx)
-	group.Go(func() error { return c.describeGroup(inGroup, &status) })
+	group.Go(func() (err error) {
+		if err = c.describeGroup(inGroup, &status); err == nil {
+			status.Now, err = c.targetTime(inGroup)
+		}
+		return err
+	})
 	group.Go(func() (err error) {
 		if d, err = c.readDesired(inGroup); err == nil {
 			progress, summary, err = replicate.ReadProgress(inGroup, c.target.State(), d.Plan)
@@ -54,9 +59,6 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	err := group.Wait()
 	if errors.Is(err, checkpoint.ErrForeign) {
 		err = errForeignState
-	}
-	if err == nil {
-		status.Now, err = c.targetTime(ctx)
 	}
 	if err != nil {
 		return Status{}, err

@@ -82,7 +82,7 @@ func (run *invocation) patienceLeft() time.Duration {
 	patience := lostContact
 	switch {
 	case run.options.RunFor > 0:
-		patience = run.options.RunFor + farewell // Its own end comes first.
+		patience = run.options.RunFor + leastFarewell // Its own end comes first.
 	case !run.options.patient():
 		patience = max(run.candidate.TTL-run.candidate.Margin, leastPatience)
 	case !run.joined():

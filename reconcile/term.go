@@ -202,7 +202,7 @@ func (t *term) release(trouble error) error {
 	if t.held.Committed() {
 		t.lastFine = time.Now().Add(-t.held.Idle())
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), farewell)
+	ctx, cancel := context.WithTimeout(context.Background(), t.farewell())
 	defer cancel()
 	err := t.held.Release(ctx)
 	t.become(0)

@@ -172,9 +172,13 @@ type Summary struct {
 
 // Summarize reads the store without loading it.
 func Summarize(ctx context.Context, state *mongo.Database) (Summary, error) {
-	var totals []Summary
+	var totals []struct {
+		Summary    `bson:",inline"`
+		HasNotable bool `bson:"hasNotable"`
+	}
 	cursor, err := state.Collection(Store).Aggregate(ctx, []bson.M{{"$group": bson.M{
 		"_id": nil, "size": bson.M{"$sum": "$size"}, "indexesPending": bson.M{"$sum": bson.M{"$toInt": "$indexesPending"}},
+		"hasNotable": bson.M{"$max": bson.M{"$or": bson.A{"$skipped", "$unrestored"}}},
 	}}})
 	if err == nil {
 		err = cursor.All(ctx, &totals)
@@ -182,11 +186,13 @@ func Summarize(ctx context.Context, state *mongo.Database) (Summary, error) {
 	if err != nil || len(totals) == 0 {
 		return Summary{}, err
 	}
-	exists := bson.M{"$exists": true}
-	notable, err := find(ctx, state, bson.M{"$or": []bson.M{{"skipped": exists}, {"unrestored": exists}}})
-	slices.SortFunc(notable, func(a, b *Collection) int { return strings.Compare(a.String(), b.String()) })
-	totals[0].Notable = notable
-	return totals[0], err
+	summary := totals[0].Summary
+	if totals[0].HasNotable {
+		exists := bson.M{"$exists": true}
+		summary.Notable, err = find(ctx, state, bson.M{"$or": []bson.M{{"skipped": exists}, {"unrestored": exists}}})
+		slices.SortFunc(summary.Notable, func(a, b *Collection) int { return strings.Compare(a.String(), b.String()) })
+	}
+	return summary, err
 }
 
 // SaveForeign records what the target had of its own when the replication began.

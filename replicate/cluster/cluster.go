@@ -23,7 +23,9 @@ const (
 	StateDatabase = "percona_clustersync_mongodb"
 
 	// With fewer connections, batches could starve the lease's renewal.
-	smallestPool     = 32
+	smallestPool = 32
+	// The driver would open two at a time, and each takes up to five round trips.
+	openedAtOnce     = 8
 	selectionTimeout = 5 * time.Second
 )
 
@@ -43,7 +45,7 @@ type Cluster struct {
 // Its errors hold no part of the password.
 func Connect(side, uri string) (*Cluster, error) {
 	uri = strings.TrimSpace(uri)
-	opts := options.Client().SetAppName("pcsm").SetServerSelectionTimeout(selectionTimeout).ApplyURI(uri)
+	opts := options.Client().SetAppName("pcsm").SetServerSelectionTimeout(selectionTimeout).SetMaxConnecting(openedAtOnce).ApplyURI(uri)
 	if err := opts.Validate(); err != nil && strings.Contains(err.Error(), "lookup _") {
 		// The driver resolves a mongodb+srv name as it parses, and keeps only the text of a failure.
 		return nil, fmt.Errorf("the DNS lookup of the %s's SRV record failed: %w", side, ErrUnavailable)
