@@ -17,7 +17,7 @@ const (
 	standbyPoll     = 25 * time.Millisecond
 	acquirePatience = 3 * time.Second
 	// A farewell gets time for its questions and for a new connection, with TLS and a login.
-	leastFarewell, mostFarewell = time.Second, 5 * time.Second
+	leastFarewell, mostFarewell = 2 * time.Second, 5 * time.Second
 	farewellRoundTrips          = 12
 )
 
@@ -29,6 +29,8 @@ type invocation struct {
 	// stop ends when no more work should start.
 	stop   context.Context
 	cancel context.CancelFunc
+	// stopped tells once when stop ended.
+	stopped chan time.Time
 
 	pace            *apply.Pace
 	applied, copied atomic.Int64
@@ -60,6 +62,8 @@ func newInvocation(ctx context.Context, in *Instance, options Options) *invocati
 	// The driver would turn a deadline into maxTimeMS, so stop has none.
 	run.stop, run.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	context.AfterFunc(ctx, run.cancel)
+	run.stopped = make(chan time.Time, 1)
+	context.AfterFunc(run.stop, func() { run.stopped <- time.Now() })
 	if options.RunFor > 0 {
 		time.AfterFunc(options.RunFor, run.cancel)
 	}

@@ -48,6 +48,10 @@ type term struct {
 
 func (run *invocation) lead(held *lease.Held) *term {
 	t := &term{invocation: run, clusters: run.clusters.Load(), held: held}
+	// Later terms must show work, or an instance that can take the lease and do nothing else would never give up.
+	if run.result.Term == 0 {
+		run.lastFine = time.Now()
+	}
 	run.result.Role, run.result.Term, run.result.Deposed = Active, held.Term, false
 	run.become(held.Term)
 	run.log.Info("ACTIVE", "term", held.Term, "instance", run.ID())
