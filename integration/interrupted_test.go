@@ -110,7 +110,7 @@ func TestFinalizeJoinsTheBuildThatAnEarlierRunBegan(t *testing.T) {
 	p.catchUp()
 	awaitHit, release := p.target.hold("hangAfterStartingIndexBuild", nil)
 	p.interruptWhen("the build has begun", func() bool { awaitHit(); return true }, "finalize", "--force")
-	p.exits(invoke.ExitGoalMissed, "finalize", "--run-for=2s", "--instance-id=interrupted")
+	p.exits(invoke.ExitGoalMissed, "finalize", "--run-for=4s", "--instance-id=interrupted")
 	release()
 
 	p.run("finalize")

@@ -90,11 +90,11 @@ func TestRunForOutlastsTheTTLInOneTerm(t *testing.T) {
 	stop := p.keepWriting(p.load(workload.Workload{Rate: 50}))
 	started := time.Now()
 
-	run := p.shortRun("--run-for=4s")
+	run := p.shortRun("--run-for=8s", "--lease-ttl=5s")
 
-	assert.Greater(t, time.Since(started), 3*time.Second)
+	assert.Greater(t, time.Since(started), 7*time.Second)
 	assert.Equal(t, "ACTIVE", run.Role)
-	assert.EqualValues(t, 1, run.Status.Lease.Term)
+	assert.EqualValues(t, 1, run.Term)
 	stop()
 	p.catchUp()
 	p.requireCopy()
@@ -106,7 +106,7 @@ func TestStandbyExitsOrWaitsAsItsFlagsSay(t *testing.T) {
 	holder := p.startHolder("holder")
 
 	assert.Equal(t, "STANDBY", p.shortRun().Role)
-	assert.Equal(t, "STANDBY", p.shortRun("--run-for=1s").Role)
+	assert.Equal(t, "STANDBY", p.shortRun("--run-for=3s").Role)
 
 	p.source.insert("db.c", `{"_id": 2}`)
 	assert.Equal(t, "STANDBY", p.report(p.catchUp("--json")).Role, "the holder reaches the goal for it")
@@ -146,7 +146,7 @@ func TestAGoalThatIsNotReachedExitsFour(t *testing.T) {
 	p := newPair(t)
 	p.load(workload.Workload{Documents: 2000})
 
-	outOfTime := p.exits(invoke.ExitGoalMissed, "once", "--until-caught-up", "--run-for=1s", "--max-rate=20")
+	outOfTime := p.exits(invoke.ExitGoalMissed, "once", "--until-caught-up", "--run-for=4s", "--max-rate=20")
 	assert.Contains(t, outOfTime.Stdout, "pcsm once --until-caught-up", "the summary names the command that finishes")
 
 	p.terminate(invoke.ExitGoalMissed, p.startHolder("interrupted", "--until-caught-up", "--max-rate=20"))
