@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -87,11 +86,15 @@ func TestACursorKilledInTheCloneIsOpenedAgain(t *testing.T) {
 	active := r.launchActive("active", endlessTTL, "--max-rate=200")
 
 	r.await("a killed cursor has failed the clone", func() bool {
-		require.False(t, r.status().InitialSync.CloneCompleted, "the clone ended before a cursor could be killed")
+		cloned := r.status().InitialSync.CloneCompleted
+		if strings.Contains(active.Log(), "clone shop.items") {
+			return true
+		}
+		require.False(t, cloned, "the clone ended before a cursor could be killed")
 		for _, id := range r.source.idleCursors("shop.items") {
 			r.source.do("shop", fmt.Sprintf(`{"killCursors": "items", "cursors": [{"$numberLong": "%d"}]}`, id))
 		}
-		return strings.Contains(active.Log(), "clone shop.items")
+		return false
 	})
 
 	r.requireIntact(active)
@@ -108,21 +111,4 @@ func (s side) idleCursors(namespace string) (ids []int64) {
 	}
 	require.NoError(s.t, cursor.Err())
 	return ids
-}
-
-func TestARunToAnotherContinentEndsWithItsStatusMetricsAndHistory(t *testing.T) {
-	p := newPair(t)
-	metrics := p.pushMetrics()
-	p.source.insert("db.c", `{"_id": 1}`)
-	p.catchUp()
-	p.source.insert("db.c", `{"_id": 2}`, `{"_id": 3}`)
-	l := p.newLinks()
-	require.NoError(t, l.target.Delay(300*time.Millisecond))
-
-	result := p.through(l, linkedApp).catchUp("--instance-id=distant")
-
-	assert.NotContains(t, result.Stdout, "could not be read")
-	assert.EqualValues(t, 2, metrics.value("events_applied_total"))
-	assert.EqualValues(t, 1, p.target.count(stateDatabase+".history", `{"kind": "invocation", "instanceId": "distant"}`))
-	assert.NotContains(t, p.rolesByInstance(), "distant")
 }

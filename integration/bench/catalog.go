@@ -128,6 +128,8 @@ func wideBenchmarks(n scaler) []benchmark {
 		{name: "clone-sharded", title: "Clone, two shards a side", data: dataset{documents: clone.documents, shards: 2}, peerGoal: 1},
 		mixedOn(benchmark{name: "far-source", title: "Mixed, 20 ms from the source", sourceDelay: roundTrip}, 150_000),
 		mixedOn(benchmark{name: "far-target", title: "Mixed, 20 ms from the target", targetDelay: roundTrip}, 30_000),
+		mixedOn(benchmark{name: "far-collections", title: "Mixed, over a hundred collections, 20 ms from the target",
+			data: dataset{collections: 100}, targetDelay: roundTrip}, 60_000),
 		{name: "clone-far-source", title: "Clone, 20 ms from the source", data: clone, sourceDelay: roundTrip},
 		{name: "clone-far-target", title: "Clone, 20 ms from the target", data: clone, targetDelay: roundTrip},
 		{name: "small-cache", title: "One update to each document, in random order, with 2 GB of cache",

@@ -18,12 +18,6 @@ import (
 	"pcsm/replicate/stream"
 )
 
-// A batch within both limits is one transaction, so that the target is level at every moment.
-const (
-	eventsPerLane = 1000
-	bytesPerLane  = 2 << 20
-)
-
 // Applier moves a checkpoint forward. After an error, the checkpoint must be loaded again.
 type Applier struct {
 	Target     *cluster.Cluster
@@ -55,7 +49,7 @@ func (w *work) add(to *Destination, event *change.Event) {
 
 // Limit bounds the next batch.
 func (a *Applier) Limit() stream.Limit {
-	limit := stream.Limit{Events: a.Pace.Events(), Bytes: a.Pace.Bytes()}
+	limit := stream.Limit{Events: a.Pace.Events(), Bytes: a.Pace.Bytes(), Commands: checkpoint.MostLanes * a.commandsPerLane()}
 	if capped := a.Checkpoint.Capped; capped.Attempt > capped.Done {
 		limit.Reach = capped.Attempt
 	}
@@ -74,11 +68,8 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	lanes := &a.Checkpoint.Lanes
 	together := lanes.Together()
 	if together {
-		count := laneCount(batch)
-		if count > 1 {
-			count = min(count, a.Target.Transactions(ctx))
-		}
-		lanes.Begin(lanes.Position(), count, count > 1 && len(routes) > count && scattered(batch, count))
+		count, byCollection := a.chooseLanes(ctx, batch, len(routes))
+		lanes.Begin(lanes.Position(), count, byCollection)
 	}
 	perLane, capped := a.divide(batch, routes)
 	if err := a.applyCapped(ctx, capped); err != nil {
@@ -97,7 +88,7 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	if err := group.Wait(); err != nil {
 		return 0, err
 	}
-	a.Pace.observe(len(batch.Events), time.Since(started))
+	a.Pace.observe(len(batch.Events), time.Since(started), a.travel(perLane))
 	return applied, nil
 }
 
@@ -120,27 +111,6 @@ func (a *Applier) route(batch stream.Batch) (map[change.UUID]*Destination, error
 		}
 	}
 	return routes, nil
-}
-
-func laneCount(batch stream.Batch) int {
-	events := batch.Events
-	if len(events) == 0 || events[0].Time.Equal(events[len(events)-1].Time) && batch.End.Level {
-		return 1 // One source transaction stays one transaction.
-	}
-	return min(checkpoint.MostLanes, len(events), max(1+(len(events)-1)/eventsPerLane, 1+change.Size(events)/bytesPerLane))
-}
-
-// scattered says that no collection has more than a lane's share of the batch. Each collection
-// costs a lane commands of its own, so lanes had then better take whole ones.
-func scattered(batch stream.Batch, lanes int) bool {
-	counts := map[change.UUID]int{}
-	for n := range batch.Events {
-		uuid := batch.Events[n].UUID
-		if counts[uuid]++; counts[uuid] > len(batch.Events)/lanes {
-			return false
-		}
-	}
-	return true
 }
 
 func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination) (perLane []work, capped work) {

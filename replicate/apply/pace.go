@@ -46,13 +46,14 @@ func (p *Pace) Documents() int { return p.limiter.Burst() }
 // Shrink halves the bytes, after a transaction was too large for the target's cache.
 func (p *Pace) Shrink() { p.bytes = max(p.bytes/2, fewestBytes) }
 
-func (p *Pace) observe(events int, took time.Duration) {
+// observe learns from a batch. A smaller one would not have shortened its travel.
+func (p *Pace) observe(events int, took, travel time.Duration) {
 	if p.quickest == 0 || took < p.quickest {
 		p.quickest = took
 	}
 	if events >= fewestEvents {
 		// A distant target gets longer batches, or they would be all round trips.
-		fitting := int(float64(events) * float64(batchTime+min(2*p.quickest, batchTime)) / float64(took))
+		fitting := int(float64(events) * float64(batchTime+min(2*p.quickest, batchTime)) / float64(max(took-travel, time.Millisecond)))
 		p.events = max(fewestEvents, min(mostEvents, 2*p.events, (p.events+fitting)/2))
 	}
 }

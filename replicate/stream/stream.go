@@ -49,9 +49,9 @@ func (b Batch) IsSchema() bool { return len(b.Events) > 0 && b.Events[0].Kind ==
 
 // Limit bounds a batch.
 type Limit struct {
-	// Events gives way to keep a transaction whole. Bytes does not.
-	Events, Bytes int
-	// Reach, if set, overrides both: the batch ends no earlier than this event.
+	// Events gives way to keep a transaction whole. Bytes and Commands, which may be zero for none, do not.
+	Events, Bytes, Commands int
+	// Reach, if set, overrides all: the batch ends no earlier than this event.
 	Reach change.Token
 }
 
@@ -142,8 +142,10 @@ func (s *Stream) cut(limit Limit) (Batch, bool) {
 // cutPoint says how many events make the next batch, or that it must wait for more.
 // complete says that no further event has the cluster time of the last.
 func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok bool) {
-	lastLevelCut, bytes := 0, 0
+	lastLevelCut, bytes, commands := 0, 0, change.Commands{}
 	for n := range events {
+		bytes += len(events[n].Raw)
+		full := limit.Commands > 0 && commands.Add(&events[n]) > limit.Commands || bytes > limit.Bytes
 		if n > 0 {
 			previous := &events[n-1]
 			if previous.Kind == change.Schema || events[n].Kind == change.Schema {
@@ -153,7 +155,6 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 				if !previous.Time.Equal(events[n].Time) {
 					lastLevelCut = n
 				}
-				full := bytes+len(events[n].Raw) > limit.Bytes
 				if lastLevelCut > 0 && (full || n >= limit.Events) {
 					return lastLevelCut, true
 				}
@@ -162,7 +163,6 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 				}
 			}
 		}
-		bytes += len(events[n].Raw)
 	}
 	if complete && (len(events) == 0 || events[len(events)-1].Token >= limit.Reach) {
 		return len(events), true

@@ -58,6 +58,18 @@ func TestCutPoint(t *testing.T) {
 	}
 }
 
+func TestCommandsCutBetweenTransactionsFirst(t *testing.T) {
+	for want, times := range map[int][]int{4: {1, 2, 3, 4, 5, 6}, 3: {1, 2, 3, 4, 4, 4}} {
+		events := eventsAt(times...)
+		events[1].Kind, events[2].Kind, events[3].Kind, events[4].UUID = change.Update, change.Replace, change.Insert, change.UUID{1}
+
+		count, ok := cutPoint(events, true, Limit{Events: 100, Bytes: 1000, Commands: 2})
+
+		assert.True(t, ok)
+		assert.Equal(t, want, count)
+	}
+}
+
 func TestBatchesHoldEveryEventOnceAndCoverOnlyWhatTheyHold(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		times := rapid.SliceOfN(rapid.IntRange(1, 12), 1, 40).Draw(t, "times")

@@ -1,0 +1,83 @@
+package apply
+
+import (
+	"context"
+	"time"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/stream"
+)
+
+// A batch within all three limits is one transaction, so that the target is level at every moment.
+const (
+	eventsPerLane = 1000
+	bytesPerLane  = 2 << 20
+	// travelPerLane is for the round trips of its commands, which go one after the other. A drain must outlast it.
+	travelPerLane = time.Second
+)
+
+// commandsPerLane is zero for no limit.
+func (a *Applier) commandsPerLane() int {
+	const ofOneCollection = 3
+	if target := a.Target.Info(); target.Distant() {
+		return max(ofOneCollection, int(travelPerLane/target.RoundTrip))
+	}
+	return 0
+}
+
+// chooseLanes says how many lanes share a batch, and whether they take whole collections.
+func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collections int) (count int, byCollection bool) {
+	events := batch.Events
+	if len(events) == 0 || events[0].Time.Equal(events[len(events)-1].Time) && batch.End.Level {
+		return 1, false // One source transaction stays one transaction.
+	}
+	if exceeds(events, a.commandsPerLane()) {
+		return checkpoint.MostLanes, true
+	}
+	count = min(len(events), max(1+(len(events)-1)/eventsPerLane, 1+change.Size(events)/bytesPerLane))
+	if count > 1 {
+		count = min(count, checkpoint.MostLanes, a.Target.Transactions(ctx))
+	}
+	return count, count > 1 && collections > count && scattered(events, count)
+}
+
+func exceeds(events []change.Event, mostCommands int) bool {
+	commands := change.Commands{}
+	for n := 0; mostCommands > 0 && n < len(events); n++ {
+		if commands.Add(&events[n]) > mostCommands {
+			return true
+		}
+	}
+	return false
+}
+
+// scattered says that no collection has more than a lane's share of the batch. Each collection
+// costs a lane commands of its own, so lanes had then better take whole ones.
+func scattered(events []change.Event, lanes int) bool {
+	counts := map[change.UUID]int{}
+	for n := range events {
+		uuid := events[n].UUID
+		if counts[uuid]++; counts[uuid] > len(events)/lanes {
+			return false
+		}
+	}
+	return true
+}
+
+// travel is how long the busiest lane waits for round trips that a larger batch would not add to.
+func (a *Applier) travel(perLane []work) time.Duration {
+	if a.commandsPerLane() == 0 || !a.Checkpoint.Lanes.ByCollection {
+		return 0
+	}
+	most := 0
+	for _, lane := range perLane {
+		commands := change.Commands{}
+		for _, events := range lane.events {
+			for _, event := range events {
+				most = max(most, commands.Add(event))
+			}
+		}
+	}
+	return time.Duration(most) * a.Target.Info().RoundTrip
+}
