@@ -55,7 +55,12 @@ func (s *site) moveAway(ctx context.Context, roundTrip time.Duration) (err error
 		return err
 	}
 	err = errors.Join(s.Client.Disconnect(ctx), member.StepUp(ctx), s.network.Delay(roundTrip))
-	s.Client, s.toolURI = member.Client, uri.String()
+	if err != nil {
+		return err
+	}
+	// The change has closed the connections of the member's own client.
+	s.toolURI = uri.String()
+	s.Client, err = mongo.Connect(options.Client().SetHosts([]string{member.Address()}).SetDirect(true))
 	return err
 }
 
