@@ -23,6 +23,9 @@ func TestAPermanentErrorStopsEveryRunUntilResumeFromFailure(t *testing.T) {
 	r.target.failCommands(appName, bson.M{"times": 1}, refusal(), "insert")
 	r.awaitProgress(active, standby)
 
+	// With other writes beside it, the marker could go in a bulkWrite.
+	r.stopWriters()
+	r.awaitProgress(active, standby)
 	_, clear := r.target.failCommands(appName, nil, refusal(), "insert")
 	r.mark()
 	assert.Contains(t, r.waitFor(invoke.ExitNeedsPerson, active.Invocation).Output(), markers)
@@ -45,6 +48,9 @@ func TestAPermanentErrorStopsEveryRunUntilResumeFromFailure(t *testing.T) {
 
 func TestATransientErrorThatLastsFailsTheRunButNotTheReplication(t *testing.T) {
 	r := newPair(t).beginTrial()
+	r.stopWriters()
+	r.catchUp()
+	lastSuccess := r.status().LastSuccess
 	r.mark()
 	_, clear := r.target.failCommands(appName, nil, bson.M{"errorCode": codeLockTimeout, "namespace": markers}, "insert")
 
@@ -57,7 +63,7 @@ func TestATransientErrorThatLastsFailsTheRunButNotTheReplication(t *testing.T) {
 
 	status := r.status()
 	assert.Equal(t, "running", status.State)
-	assert.Equal(t, r.before.LastSuccess, status.LastSuccess)
+	assert.Equal(t, lastSuccess, status.LastSuccess)
 	clear()
 	r.requireIntact()
 }

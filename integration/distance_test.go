@@ -8,11 +8,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/invoke"
 )
 
-const anotherContinent = 300 * time.Millisecond
+const (
+	anotherContinent = 300 * time.Millisecond
+	// anotherCity is just far enough for writes to be gathered.
+	anotherCity = 3 * time.Millisecond
+)
 
 // withTargetAt returns a pair whose pcsm has that round trip to the target.
 func (p *pair) withTargetAt(roundTrip time.Duration) *pair {
@@ -48,9 +53,8 @@ func TestASignalInTheFirstStepToAnotherContinentIsNoFailure(t *testing.T) {
 	assert.Empty(t, p.status().Lease.Holder)
 }
 
-func TestWritesToManyCollectionsReachADistantTarget(t *testing.T) {
+func (p *pair) testManyCollectionsAtADistance() (inserts int64) {
 	const collections = 50
-	p := newPair(t)
 	for n := range collections {
 		p.source.insertNumbered(fmt.Sprint("db.c", n), 0, 2, 0)
 	}
@@ -60,9 +64,55 @@ func TestWritesToManyCollectionsReachADistantTarget(t *testing.T) {
 		p.source.do("db", fmt.Sprintf(`{"update": "c%d", "updates": [{"q": {"_id": 0}, "u": {"$set": {"a": 1}}}]}`, n),
 			fmt.Sprintf(`{"delete": "c%d", "deletes": [{"q": {"_id": 1}, "limit": 1}]}`, n))
 	}
+	before := p.target.timesRun("insert")
 
 	result := p.withTargetAt(100 * time.Millisecond).catchUp()
 
-	assert.NotContains(t, result.Stderr, "no progress")
+	assert.NotContains(p.t, result.Stderr, "no progress")
 	p.requireCopy()
+	return p.target.timesRun("insert") - before
+}
+
+func TestWritesToManyCollectionsReachADistantTarget(t *testing.T) {
+	p := newPair(t)
+
+	inserts := p.testManyCollectionsAtADistance()
+
+	assert.Equal(t, p.target.majorVersion() >= 8, inserts < 10, "from 8.0 the writes share a bulkWrite, but there were %d inserts", inserts)
+}
+
+func (s side) timesRun(command string) int64 {
+	s.t.Helper()
+	status, err := s.primary().Admin(s.t.Context(), bson.D{{Key: "serverStatus", Value: 1}})
+	require.NoError(s.t, err)
+	return status.Lookup("metrics", "commands", command, "total").AsInt64()
+}
+
+func TestDriftAmongGatheredWritesNamesItsCollection(t *testing.T) {
+	for _, name := range []string{
+		"an update of a deleted document", "a delete of a deleted document", "an insert of a taken _id", "an insert into a dropped twin",
+	} {
+		t.Run(name, func(t *testing.T) {
+			p, d := newPair(t), drifts[name]
+			p.source.play("db", d.setUp...)
+			p.source.insert("db.before", `{"_id": 1}`)
+			p.source.insert("db.after", `{"_id": 1}`)
+			p.catchUp()
+			p.target.play("db", d.target...)
+			p.source.insert("db.before", `{"_id": 2}`)
+			p.source.play("db", d.source...)
+			p.source.insert("db.after", `{"_id": 2}`)
+
+			p.withTargetAt(anotherCity).exits(invoke.ExitNeedsPerson, "once", "--until-caught-up")
+
+			for _, word := range []string{"write to db.c:", "pcsm repair", d.mentions} {
+				assert.Contains(t, p.status().Error, word)
+			}
+			assert.EqualValues(t, 1, p.target.count("db.after", `{}`))
+		})
+	}
+}
+
+func TestARandomHistoryIsCopiedExactlyToADistantTarget(t *testing.T) {
+	newPair(t).withTargetAt(anotherCity).testRandomHistory(200)
 }

@@ -44,7 +44,7 @@ func TestARollbackOnEitherClusterLosesNothing(t *testing.T) {
 		r.await("a write to the items or a checkpoint waits for a majority", func() bool {
 			return len(s.operations(`{"secs_running": {"$gte": 1}, "$or": [
 				{"command.commitTransaction": 1}, {"command.update": {"$in": ["items", "checkpoints"]}},
-				{"command.insert": "items"}, {"command.delete": "items"}]}`)) > 0
+				{"command.insert": "items"}, {"command.delete": "items"}, {"command.bulkWrite": 1}]}`)) > 0
 		})
 
 		primary.Kill()

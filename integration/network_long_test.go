@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"pcsm/integration/cluster"
 	"pcsm/integration/invoke"
 	"pcsm/integration/proxy"
 )
@@ -83,7 +84,7 @@ func TestClientsThatStayBrokenAreRebuilt(t *testing.T) {
 
 func TestNoInvocationOutlivesItsTimeWhenAClusterHangs(t *testing.T) {
 	t.Parallel()
-	// Each has at most 5 s. The drain, the release and the farewell add 4 s, and the rest is for a busy machine.
+	// Each has at most 5 s. The drain, the release and the farewell add 6 s, and the rest is for a busy machine.
 	const limit = 15 * time.Second
 	runs := map[string][]string{
 		"one lease":    {"once", "--lease-ttl=5s"},
@@ -123,4 +124,9 @@ func TestNoInvocationOutlivesItsTimeWhenAClusterHangs(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestWritesToManyCollectionsReachADistantTargetThatHasNoBulkWrite(t *testing.T) {
+	older := cluster.Options{Version: "7.0"}
+	newOwnPair(t, older, older).testManyCollectionsAtADistance()
 }

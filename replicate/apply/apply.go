@@ -4,7 +4,6 @@ package apply
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -152,22 +151,23 @@ func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane w
 		return a.Held.Commit(ctx, n, update, nil)
 	}
 	err := Commit(ctx, a.Held, n, update, func(ctx context.Context) error {
+		w := &writer{target: a.Target, gathers: gathers(a.Target.Info())}
 		for _, to := range lane.order {
 			waves := [][]*change.Event{lane.events[to]}
 			if to.ShardKey != nil {
 				waves = change.Waves(lane.events[to], to.collated)
 			}
 			for _, wave := range waves {
-				if err := to.write(ctx, a.Target, change.InIDOrder(change.Fold(wave))); err != nil {
+				if err := to.write(ctx, w, change.InIDOrder(change.Fold(wave))); err != nil {
 					return err
 				}
 			}
 		}
-		return nil
+		return sendGathered(ctx, a.Target, w.gathered)
 	})
 	if missed := (*miss)(nil); errors.As(err, &missed) {
 		missed.identify(ctx, a.Target)
-		return fmt.Errorf("write to %s: %w", missed.collection.Visible(), missed)
+		return failedWrite(missed.collection, missed)
 	}
 	return err
 }

@@ -74,7 +74,7 @@ func (a *Applier) writeCapped(ctx context.Context, to *Destination, events []*ch
 		if err := a.Held.Check(ctx); err != nil {
 			return err
 		}
-		if err := to.write(a.Held.Killable(ctx), a.Target, slices.Values(ops)); err != nil {
+		if err := to.write(a.Held.Killable(ctx), &writer{target: a.Target}, slices.Values(ops)); err != nil {
 			return err
 		}
 	}

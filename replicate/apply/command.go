@@ -28,18 +28,36 @@ var statementsField = map[string]string{"insert": "documents", "update": "update
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// send writes count statements to a collection's twin, in as few commands as hold them.
-// It returns how many documents they inserted, matched or deleted.
-func send(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, verb string,
-	count int, size func(n int) int, appendStatement func(dst []byte, n int) []byte,
-) (affected int, err error) {
-	total := 0
-	for n := range count {
-		total += size(n)
+// request is count statements of one verb, for a collection's twin.
+type request struct {
+	collection      *catalog.Collection
+	verb            string
+	count           int
+	size            func(n int) int
+	appendStatement func(dst []byte, n int) []byte
+	// check, if there is one, is told how many documents they inserted, matched or deleted.
+	check func(affected int) error
+}
+
+func (r request) bytes() (total int) {
+	for n := range r.count {
+		total += r.size(n)
 	}
-	release, err := target.AcquireWriter(ctx, total)
+	return total
+}
+
+func (r request) judge(affected int) error {
+	if r.check == nil {
+		return nil
+	}
+	return r.check(affected)
+}
+
+// send takes as few commands as hold the statements.
+func (r request) send(ctx context.Context, target *cluster.Cluster) error {
+	release, err := target.AcquireWriter(ctx, r.bytes())
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer release()
 	buffer, _ := buffers.Get().(*[]byte)
@@ -48,24 +66,25 @@ func send(ctx context.Context, target *cluster.Cluster, collection *catalog.Coll
 			buffers.Put(buffer)
 		}
 	}()
-	for next := 0; next < count; {
-		start, command := appendHeader((*buffer)[:0], target, collection, verb)
-		array, command := bsoncore.AppendArrayElementStart(command, statementsField[verb])
-		for n := 0; next < count && (n == 0 || n < commandStatements && len(command)+size(next) < commandBytes); n++ {
-			command = slices.Grow(command, size(next)+statementRoom)
+	affected := 0
+	for next := 0; next < r.count; {
+		start, command := appendHeader((*buffer)[:0], target, r.collection, r.verb)
+		array, command := bsoncore.AppendArrayElementStart(command, statementsField[r.verb])
+		for n := 0; next < r.count && (n == 0 || n < commandStatements && len(command)+r.size(next) < commandBytes); n++ {
+			command = slices.Grow(command, r.size(next)+statementRoom)
 			command = append(strconv.AppendInt(append(command, byte(bsoncore.TypeEmbeddedDocument)), int64(n), 10), 0)
-			command = appendStatement(command, next)
+			command = r.appendStatement(command, next)
 			next++
 		}
 		*buffer = change.EndDocument(change.EndDocument(command, array), start)
-		reply, err := target.RunRaw(ctx, collection.DB, *buffer)
+		reply, err := target.RunRaw(ctx, r.collection.DB, *buffer)
 		if err != nil {
-			return affected, explain(collection, err)
+			return explain(r.collection, err)
 		}
 		n, _ := reply.Lookup("n").AsInt64OK()
 		affected += int(n)
 	}
-	return affected, nil
+	return r.judge(affected)
 }
 
 func appendHeader(dst []byte, target *cluster.Cluster, collection *catalog.Collection, verb string) (int32, []byte) {
@@ -75,18 +94,31 @@ func appendHeader(dst []byte, target *cluster.Cluster, collection *catalog.Colle
 	dst = bsoncore.AppendBinaryElement(dst, "collectionUUID", bson.TypeBinaryUUID, collection.Target[:])
 	dst = bsoncore.AppendBooleanElement(dst, "ordered", collection.Capped())
 	if verb != "delete" {
-		if !collection.TimeSeries() || !target.Info().IsStrict() {
-			dst = bsoncore.AppendBooleanElement(dst, "bypassDocumentValidation", true)
-		}
-		if target.Info().KeepsEmptyTimestamps() {
-			dst = bsoncore.AppendBooleanElement(dst, "bypassEmptyTsReplacement", true)
-		}
+		dst = appendBypasses(dst, target, collection)
 	}
 	if collection.Capped() {
 		// There is no commit to wait for a majority.
 		dst = bsoncore.AppendDocumentElement(dst, "writeConcern", bsoncore.NewDocumentBuilder().AppendString("w", "majority").Build())
 	}
 	return start, dst
+}
+
+func isValidated(target *cluster.Cluster, collection *catalog.Collection) bool {
+	return collection.TimeSeries() && target.Info().IsStrict()
+}
+
+func appendBypasses(dst []byte, target *cluster.Cluster, collection *catalog.Collection) []byte {
+	if !isValidated(target, collection) {
+		dst = bsoncore.AppendBooleanElement(dst, "bypassDocumentValidation", true)
+	}
+	if target.Info().KeepsEmptyTimestamps() {
+		dst = bsoncore.AppendBooleanElement(dst, "bypassEmptyTsReplacement", true)
+	}
+	return dst
+}
+
+func failedWrite(collection *catalog.Collection, err error) error {
+	return fmt.Errorf("write to %s: %w", collection.Visible(), err)
 }
 
 func explain(collection *catalog.Collection, err error) error {
@@ -101,15 +133,35 @@ func explain(collection *catalog.Collection, err error) error {
 	return catalog.AsDrift(err)
 }
 
+// writer sends requests at once or, if it gathers them, at the end of a transaction.
+type writer struct {
+	target   *cluster.Cluster
+	gathers  bool
+	gathered []request
+}
+
+func (w *writer) send(ctx context.Context, r request) error {
+	if w.gathers && r.count > 0 {
+		w.gathered = append(w.gathered, r)
+		return nil
+	}
+	return r.send(ctx, w.target)
+}
+
 // Insert writes documents that the twin does not have.
 func Insert(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, docs []bson.Raw) error {
-	if err := checkTimestamps(target, docs, change.HasEmptyTimestamp); err != nil {
+	return (&writer{target: target}).insert(ctx, collection, docs)
+}
+
+func (w *writer) insert(ctx context.Context, collection *catalog.Collection, docs []bson.Raw) error {
+	if err := checkTimestamps(w.target, docs, change.HasEmptyTimestamp); err != nil {
 		return err
 	}
-	_, err := send(ctx, target, collection, "insert", len(docs),
-		func(n int) int { return len(docs[n]) },
-		func(dst []byte, n int) []byte { return append(dst, docs[n]...) })
-	return err
+	return w.send(ctx, request{
+		collection: collection, verb: "insert", count: len(docs),
+		size:            func(n int) int { return len(docs[n]) },
+		appendStatement: func(dst []byte, n int) []byte { return append(dst, docs[n]...) },
+	})
 }
 
 func checkTimestamps(target *cluster.Cluster, docs []bson.Raw, hasEmpty func(bson.Raw) bool) error {
@@ -126,8 +178,12 @@ func checkTimestamps(target *cluster.Cluster, docs []bson.Raw, hasEmpty func(bso
 
 const idsPerStatement = 1000
 
-// Delete removes the documents that the filters match, and returns how many there were.
-func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, filters []bson.Raw) (int, error) {
+// Delete removes the documents that the filters match.
+func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, filters []bson.Raw) error {
+	return deletion(collection, filters).send(ctx, target)
+}
+
+func deletion(collection *catalog.Collection, filters []bson.Raw) request {
 	var groups [][]bson.Raw
 	clustered := collection.Clustered() // Such a collection is scanned for an $in.
 	for start, n, bytes := 0, 0, 0; n < len(filters); n++ {
@@ -136,9 +192,10 @@ func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Co
 			groups, start, bytes = append(groups, filters[start:n+1]), n+1, 0
 		}
 	}
-	return send(ctx, target, collection, "delete", len(groups),
-		func(n int) int { return cluster.Size(groups[n]) },
-		func(dst []byte, n int) []byte {
+	return request{
+		collection: collection, verb: "delete", count: len(groups),
+		size: func(n int) int { return cluster.Size(groups[n]) },
+		appendStatement: func(dst []byte, n int) []byte {
 			statement, dst := bsoncore.AppendDocumentStart(dst)
 			if len(groups[n]) == 1 {
 				dst = bsoncore.AppendInt32Element(appendFilter(dst, collection, groups[n][0]), "limit", 1)
@@ -146,7 +203,8 @@ func Delete(ctx context.Context, target *cluster.Cluster, collection *catalog.Co
 				dst = bsoncore.AppendInt32Element(appendAnyOf(dst, groups[n]), "limit", 0)
 			}
 			return change.EndDocument(dst, statement)
-		})
+		},
+	}
 }
 
 var byID = bsoncore.NewDocumentBuilder().AppendInt32("_id", 1).Build()

@@ -20,7 +20,7 @@ const (
 // commandsPerLane is zero for no limit.
 func (a *Applier) commandsPerLane() int {
 	const ofOneCollection = 3
-	if target := a.Target.Info(); target.Distant() {
+	if target := a.Target.Info(); target.Distant() && !gathers(target) {
 		return max(ofOneCollection, int(travelPerLane/target.RoundTrip))
 	}
 	return 0

@@ -56,7 +56,7 @@ type update struct {
 }
 
 // write sends the net effect of a batch on one collection.
-func (d *Destination) write(ctx context.Context, target *cluster.Cluster, ops iter.Seq[change.Op]) error {
+func (d *Destination) write(ctx context.Context, w *writer, ops iter.Seq[change.Op]) error {
 	var deletes, inserts []bson.Raw
 	var before, after [][]update // Rounds, in each of which a document has at most one statement.
 	for op := range ops {
@@ -84,18 +84,18 @@ func (d *Destination) write(ctx context.Context, target *cluster.Cluster, ops it
 		}
 	}
 	// Updates precede inserts, or a capped twin could evict for want of room that an update frees.
-	err := d.delete(ctx, target, deletes)
+	err := d.delete(ctx, w, deletes)
 	if err == nil {
-		err = d.update(ctx, target, before)
+		err = d.update(ctx, w, before)
 	}
 	if err == nil {
-		err = Insert(ctx, target, d.Collection, inserts)
+		err = w.insert(ctx, d.Collection, inserts)
 	}
 	if err == nil {
-		err = d.update(ctx, target, after)
+		err = d.update(ctx, w, after)
 	}
 	if err != nil {
-		return fmt.Errorf("write to %s: %w", d.Visible(), err)
+		return failedWrite(d.Collection, err)
 	}
 	return nil
 }
@@ -117,16 +117,20 @@ func schedule(rounds [][]update, filter, document bson.Raw, diffs []bson.Raw) []
 	return rounds
 }
 
-func (d *Destination) delete(ctx context.Context, target *cluster.Cluster, filters []bson.Raw) error {
-	deleted, err := Delete(ctx, target, d.Collection, filters)
-	// A capped twin evicts by itself what the source evicted.
-	if err == nil && deleted != len(filters) && d.Trust == Exact && !d.Capped() {
-		return &miss{verb: "delete", collection: d.Collection, filters: filters}
+func (d *Destination) delete(ctx context.Context, w *writer, filters []bson.Raw) error {
+	r := deletion(d.Collection, filters)
+	r.check = func(deleted int) error {
+		// A capped twin evicts by itself what the source evicted.
+		if deleted != len(filters) && d.Trust == Exact && !d.Capped() {
+			return &miss{verb: "delete", collection: d.Collection, filters: filters}
+		}
+		return nil
 	}
-	return err
+	return w.send(ctx, r)
 }
 
-func (d *Destination) update(ctx context.Context, target *cluster.Cluster, rounds [][]update) error {
+func (d *Destination) update(ctx context.Context, w *writer, rounds [][]update) error {
+	target := w.target
 	for _, updates := range rounds {
 		for _, u := range updates {
 			if err := checkTimestamps(target, []bson.Raw{u.document}, change.HasEmptyTimestamp); err != nil {
@@ -143,22 +147,30 @@ func (d *Destination) update(ctx context.Context, target *cluster.Cluster, round
 			}
 			updates = slices.DeleteFunc(updates, d.moves)
 		}
-		statements := d.joinAlike(updates)
-		matched, err := send(ctx, target, d.Collection, "update", len(statements),
-			func(n int) int { return statements[n].size() },
-			func(dst []byte, n int) []byte { return d.appendUpdate(dst, statements[n], target.Info().IsStrict()) })
-		if err != nil {
+		if err := w.send(ctx, d.updating(updates, target.Info().IsStrict())); err != nil {
 			return err
 		}
-		if matched != len(updates) && d.Trust == Exact {
+	}
+	return nil
+}
+
+func (d *Destination) updating(updates []update, strict bool) request {
+	statements := d.joinAlike(updates)
+	return request{
+		collection: d.Collection, verb: "update", count: len(statements),
+		size:            func(n int) int { return statements[n].size() },
+		appendStatement: func(dst []byte, n int) []byte { return d.appendUpdate(dst, statements[n], strict) },
+		check: func(matched int) error {
+			if matched == len(updates) || d.Trust != Exact {
+				return nil
+			}
 			missed := &miss{verb: "update", collection: d.Collection}
 			for _, u := range updates {
 				missed.filters = append(missed.filters, u.filter)
 			}
 			return missed
-		}
+		},
 	}
-	return nil
 }
 
 func (u update) size() int {

@@ -98,7 +98,7 @@ func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates
 		}
 		filters, docs = append(filters, Locate(found[0], d.TwinKey)), append(docs, doc)
 	}
-	if _, err := Delete(ctx, target, d.Collection, filters); err != nil {
+	if err := Delete(ctx, target, d.Collection, filters); err != nil {
 		return err
 	}
 	return Insert(ctx, target, d.Collection, docs)

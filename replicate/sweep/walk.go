@@ -179,7 +179,7 @@ func (s *step) write(ctx context.Context) error {
 	if s.task.Action == Verify {
 		return nil
 	}
-	if _, err := apply.Delete(ctx, s.target, s.collection, s.remove); err != nil {
+	if err := apply.Delete(ctx, s.target, s.collection, s.remove); err != nil {
 		return err
 	}
 	return apply.Insert(ctx, s.target, s.collection, s.insert)

@@ -1,0 +1,159 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+)
+
+// A larger request is worth a round trip of its own: the server spends more on each statement of a bulkWrite.
+const gatheredBytes = 256 << 10
+
+// gathers says that the writes to several collections share a bulkWrite, to save round trips.
+// A mongos would keep their order by sending them one by one.
+func gathers(target cluster.Info) bool {
+	return target.Distant() && !target.Sharded && target.Version.AtLeast(cluster.Version{8})
+}
+
+// sendGathered sends a transaction's requests in few commands, and each collection's in their order.
+func sendGathered(ctx context.Context, target *cluster.Cluster, requests []request) error {
+	// One command is validated or not as a whole.
+	var validated, others []request
+	for _, r := range requests {
+		if isValidated(target, r.collection) {
+			validated = append(validated, r)
+		} else {
+			others = append(others, r)
+		}
+	}
+	for _, requests := range [][]request{validated, others} {
+		for len(requests) > 0 {
+			count := gatherable(requests)
+			if count > 1 {
+				if err := sendBulk(ctx, target, requests[:count]); err != nil {
+					return err
+				}
+			} else if err := requests[0].send(ctx, target); err != nil {
+				return failedWrite(requests[0].collection, err)
+			}
+			requests = requests[max(1, count):]
+		}
+	}
+	return nil
+}
+
+// gatherable counts the first requests that fit in one command.
+func gatherable(requests []request) int {
+	bytes, statements := 0, 0
+	for n, r := range requests {
+		size := r.bytes()
+		if bytes, statements = bytes+size, statements+r.count; size > gatheredBytes || bytes > commandBytes || statements > commandStatements {
+			return n
+		}
+	}
+	return len(requests)
+}
+
+func sendBulk(ctx context.Context, target *cluster.Cluster, requests []request) error {
+	command := encodeBulk(target, requests)
+	release, err := target.AcquireWriter(ctx, len(command))
+	if err != nil {
+		return err
+	}
+	defer release()
+	reply, err := target.RunRaw(ctx, "admin", command)
+	if err != nil {
+		return fmt.Errorf("write to %s and others: %w", requests[0].collection.Visible(), err)
+	}
+	list, _ := reply.Lookup("cursor", "firstBatch").ArrayOK()
+	results, err := list.Values()
+	if err != nil {
+		return fmt.Errorf("read the target's answer to bulkWrite: %w", err)
+	}
+	for _, r := range requests {
+		own := results[:min(r.count, len(results))]
+		if err := r.judgeResults(own); err != nil {
+			return failedWrite(r.collection, err)
+		}
+		results = results[len(own):]
+	}
+	return nil
+}
+
+// judgeResults reads the answers to a request's statements, which end at the first that failed.
+func (r request) judgeResults(results []bson.RawValue) error {
+	affected := 0
+	for _, value := range results {
+		result, _ := value.DocumentOK()
+		if ok, _ := result.Lookup("ok").AsInt64OK(); ok != 1 {
+			code, _ := result.Lookup("code").AsInt64OK()
+			message, _ := result.Lookup("errmsg").StringValueOK()
+			cause := mongo.WriteException{WriteErrors: mongo.WriteErrors{{Code: int(code), Message: cluster.Abridge(message)}}}
+			return explain(r.collection, fmt.Errorf("%s on the target: %w", r.verb, cause))
+		}
+		n, _ := result.Lookup("n").AsInt64OK()
+		affected += int(n)
+	}
+	if len(results) < r.count {
+		return fmt.Errorf("the target answered only %d of %d statements", len(results), r.count)
+	}
+	return r.judge(affected)
+}
+
+func encodeBulk(target *cluster.Cluster, requests []request) bson.Raw {
+	start, dst := bsoncore.AppendDocumentStart(nil)
+	dst = bsoncore.AppendInt32Element(dst, "bulkWrite", 1)
+	dst = appendBypasses(dst, target, requests[0].collection)
+	ops, dst := bsoncore.AppendArrayElementStart(dst, "ops")
+	namespaces := bsoncore.NewArrayBuilder()
+	var (
+		last      *catalog.Collection
+		statement []byte
+	)
+	count, namespace := 0, int32(-1)
+	for _, r := range requests {
+		if r.collection != last {
+			last, namespace = r.collection, namespace+1
+			namespaces.AppendDocument(bsoncore.NewDocumentBuilder().AppendString("ns", last.DB+"."+last.Name).
+				AppendBinary("collectionUUID", bson.TypeBinaryUUID, last.Target[:]).Build())
+		}
+		for n := range r.count {
+			var op int32
+			op, dst = bsoncore.AppendDocumentElementStart(dst, strconv.Itoa(count+n))
+			statement = r.appendStatement(statement[:0], n)
+			dst = change.EndDocument(appendAsOp(bsoncore.AppendInt32Element(dst, r.verb, namespace), r.verb, statement), op)
+		}
+		count += r.count
+	}
+	dst = bsoncore.AppendArrayElement(change.EndDocument(dst, ops), "nsInfo", namespaces.Build())
+	dst = bsoncore.AppendDocumentElement(dst, "cursor", bsoncore.NewDocumentBuilder().AppendInt32("batchSize", commandStatements+1).Build())
+	return change.EndDocument(dst, start)
+}
+
+// appendAsOp appends the fields of an insert, update or delete command's statement, by the names that bulkWrite has for them.
+func appendAsOp(dst []byte, verb string, statement []byte) []byte {
+	if verb == "insert" {
+		return bsoncore.AppendDocumentElement(dst, "document", statement)
+	}
+	for name, value := range change.Fields(statement) {
+		switch name {
+		case "q":
+			dst = bsoncore.AppendValueElement(dst, "filter", value)
+		case "u":
+			dst = bsoncore.AppendValueElement(dst, "updateMods", value)
+		case "limit":
+			dst = bsoncore.AppendBooleanElement(dst, "multi", value.Int32() == 0)
+		default:
+			dst = bsoncore.AppendValueElement(dst, name, value)
+		}
+	}
+	return dst
+}
