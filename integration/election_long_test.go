@@ -42,9 +42,9 @@ func TestARollbackOnEitherClusterLosesNothing(t *testing.T) {
 		}
 		s.do("shop", `{"insert": "items", "documents": [{"_id": "doomed"}], "writeConcern": {"w": 1, "j": true}}`)
 		r.await("a write to the items or a checkpoint waits for a majority", func() bool {
-			return len(s.operations(`{"secs_running": {"$gte": 1}, "$or": [
-				{"command.commitTransaction": 1}, {"command.update": {"$in": ["items", "checkpoints"]}},
-				{"command.insert": "items"}, {"command.delete": "items"}, {"command.bulkWrite": 1}]}`)) > 0
+			// An insert's clock stops before it waits.
+			return len(s.operations(`{"$or": [{"command.insert": "items", "command.autocommit": null}, {"secs_running": {"$gte": 1}, "$or": [
+				{"command.commitTransaction": 1}, {"command.update": {"$in": ["items", "checkpoints"]}}, {"command.delete": "items"}]}]}`)) > 0
 		})
 
 		primary.Kill()
