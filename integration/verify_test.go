@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/invoke"
 	"pcsm/integration/workload"
@@ -152,6 +153,22 @@ func (p *pair) interruptSweep(command string, of func(invoke.Status) invoke.Swee
 }
 
 func verificationOf(status invoke.Status) invoke.Sweep { return status.Verification }
+
+func TestVerifyExcusesAnIDThatChangesItsTypeWhileACappedCollectionIsRead(t *testing.T) {
+	p := newPair(t)
+	p.source.play("db", cappedC...)
+	p.catchUp()
+	delay := blocking(2000)
+	delay["namespace"] = "db.c"
+	awaitRead, _ := p.source.failCommands(appName, bson.M{"times": 1}, delay, "find")
+	verify := p.start("verify")
+	awaitRead()
+
+	p.source.play("db", updateID("3", `{"_id": 3.0}`))
+
+	p.waitFor(invoke.ExitDone, verify)
+	assert.EqualValues(t, 1, p.source.count("db.c", `{"_id": {"$type": "double"}}`))
+}
 
 func TestAnyInvocationCarriesOnAVerifyAcrossKillsAndSchemaChanges(t *testing.T) {
 	p := newPair(t)

@@ -33,9 +33,9 @@ func (p *pass) readSequel(ctx context.Context, collection *catalog.Collection) (
 			renamed = event.Operation() == "rename" || event.Operation() == "drop"
 			return !renamed
 		}
-		id := idText(event.ID())
-		later.touched[id] = true
-		later.inserted[id] = later.inserted[id] || event.Kind == change.Insert
+		before, after := idText(event.ID()), idText(change.IDOf(event.KeyAfter()))
+		later.touched[before], later.touched[after] = true, true
+		later.inserted[after] = later.inserted[after] || later.inserted[before] || event.Kind == change.Insert
 		return true
 	})
 	if renamed {
