@@ -74,7 +74,7 @@ func Once(ctx context.Context, in *Instance, options Options) (Result, error) {
 		return done || !options.patient(), term.release(err)
 	})
 	// To be stopped right after a passing error is no failure. To be stopped in a run of them is, or while stuck.
-	if ctx.Err() != nil && errors.Is(err, errUnfinished) && passing(err) && run.failures <= 1 && (<-run.stopped).Sub(run.lastFine) < leastPatience {
+	if ctx.Err() != nil && errors.Is(err, errUnfinished) && passing(err) && run.failures <= 1 && (<-run.stopped).Sub(run.lastFine) < drainTime {
 		in.log.Warn("stopped before it could try again", "error", err)
 		err = nil
 	}
