@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -111,6 +112,26 @@ func TestDriftAmongGatheredWritesNamesItsCollection(t *testing.T) {
 			assert.EqualValues(t, 1, p.target.count("db.after", `{}`))
 		})
 	}
+}
+
+func TestUpdatesFarLargerThanTheirDiffsReachADistantTarget(t *testing.T) {
+	p := newPair(t)
+	long := strings.Repeat("k", 1000)
+	fields, set := bson.M{"pad": strings.Repeat("x", 20_000)}, bson.M{}
+	for n := range 800 {
+		fields[fmt.Sprint("f", n)], set[fmt.Sprint(long, ".f", n)] = 0, 1
+	}
+	_, err := p.source.collection("db.c").InsertMany(t.Context(), slices.Repeat([]bson.M{{long: fields}}, 24))
+	require.NoError(t, err)
+	p.source.insert("db.other", `{"_id": 1}`)
+	p.catchUp()
+	p.source.insert("db.other", `{"_id": 2}`)
+	_, err = p.source.collection("db.c").UpdateMany(t.Context(), bson.M{}, bson.M{"$set": set})
+	require.NoError(t, err)
+
+	p.withTargetAt(anotherCity).catchUp()
+
+	p.requireCopy()
 }
 
 func TestARandomHistoryIsCopiedExactlyToADistantTarget(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 )
@@ -36,9 +35,9 @@ func sendGathered(ctx context.Context, target *cluster.Cluster, requests []reque
 	}
 	for _, requests := range [][]request{validated, others} {
 		for len(requests) > 0 {
-			count := gatherable(requests)
+			command, count := encodeBulk(target, requests)
 			if count > 1 {
-				if err := sendBulk(ctx, target, requests[:count]); err != nil {
+				if err := sendBulk(ctx, target, command, requests[:count]); err != nil {
 					return err
 				}
 			} else if err := requests[0].send(ctx, target); err != nil {
@@ -50,20 +49,7 @@ func sendGathered(ctx context.Context, target *cluster.Cluster, requests []reque
 	return nil
 }
 
-// gatherable counts the first requests that fit in one command.
-func gatherable(requests []request) int {
-	bytes, statements := 0, 0
-	for n, r := range requests {
-		size := r.bytes()
-		if bytes, statements = bytes+size, statements+r.count; size > gatheredBytes || bytes > commandBytes || statements > commandStatements {
-			return n
-		}
-	}
-	return len(requests)
-}
-
-func sendBulk(ctx context.Context, target *cluster.Cluster, requests []request) error {
-	command := encodeBulk(target, requests)
+func sendBulk(ctx context.Context, target *cluster.Cluster, command bson.Raw, requests []request) error {
 	release, err := target.AcquireWriter(ctx, len(command))
 	if err != nil {
 		return err
@@ -71,7 +57,7 @@ func sendBulk(ctx context.Context, target *cluster.Cluster, requests []request) 
 	defer release()
 	reply, err := target.RunRaw(ctx, "admin", command)
 	if err != nil {
-		return fmt.Errorf("write to %s and others: %w", requests[0].collection.Visible(), err)
+		return fmt.Errorf("a write that begins with %s: %w", requests[0].collection.Visible(), err)
 	}
 	list, _ := reply.Lookup("cursor", "firstBatch").ArrayOK()
 	results, err := list.Values()
@@ -108,34 +94,42 @@ func (r request) judgeResults(results []bson.RawValue) error {
 	return r.judge(affected)
 }
 
-func encodeBulk(target *cluster.Cluster, requests []request) bson.Raw {
+// encodeBulk returns a bulkWrite of as many of the first requests as fit in one.
+func encodeBulk(target *cluster.Cluster, requests []request) (command bson.Raw, count int) {
 	start, dst := bsoncore.AppendDocumentStart(nil)
 	dst = bsoncore.AppendInt32Element(dst, "bulkWrite", 1)
 	dst = appendBypasses(dst, target, requests[0].collection)
 	ops, dst := bsoncore.AppendArrayElementStart(dst, "ops")
-	namespaces := bsoncore.NewArrayBuilder()
-	var (
-		last      *catalog.Collection
-		statement []byte
-	)
-	count, namespace := 0, int32(-1)
+	namespaces, statements := bsoncore.NewArrayBuilder(), 0
 	for _, r := range requests {
-		if r.collection != last {
-			last, namespace = r.collection, namespace+1
-			namespaces.AppendDocument(bsoncore.NewDocumentBuilder().AppendString("ns", last.DB+"."+last.Name).
-				AppendBinary("collectionUUID", bson.TypeBinaryUUID, last.Target[:]).Build())
+		if r.bytes() > gatheredBytes || statements+r.count > commandStatements {
+			break
 		}
-		for n := range r.count {
-			var op int32
-			op, dst = bsoncore.AppendDocumentElementStart(dst, strconv.Itoa(count+n))
-			statement = r.appendStatement(statement[:0], n)
-			dst = change.EndDocument(appendAsOp(bsoncore.AppendInt32Element(dst, r.verb, namespace), r.verb, statement), op)
+		longer := r.appendOps(dst, statements, count)
+		if longer == nil {
+			break
 		}
-		count += r.count
+		namespaces.AppendDocument(bsoncore.NewDocumentBuilder().AppendString("ns", r.collection.DB+"."+r.collection.Name).
+			AppendBinary("collectionUUID", bson.TypeBinaryUUID, r.collection.Target[:]).Build())
+		dst, statements, count = longer, statements+r.count, count+1
 	}
 	dst = bsoncore.AppendArrayElement(change.EndDocument(dst, ops), "nsInfo", namespaces.Build())
 	dst = bsoncore.AppendDocumentElement(dst, "cursor", bsoncore.NewDocumentBuilder().AppendInt32("batchSize", commandStatements+1).Build())
-	return change.EndDocument(dst, start)
+	return change.EndDocument(dst, start), count
+}
+
+// appendOps returns nil if the command would be too large. A statement can be far larger than its diff.
+func (r request) appendOps(dst []byte, first, namespace int) []byte {
+	var statement []byte
+	for n := range r.count {
+		op, longer := bsoncore.AppendDocumentElementStart(dst, strconv.Itoa(first+n))
+		statement = r.appendStatement(statement[:0], n)
+		dst = change.EndDocument(appendAsOp(bsoncore.AppendInt32Element(longer, r.verb, int32(namespace)), r.verb, statement), op)
+		if len(dst) > commandBytes {
+			return nil
+		}
+	}
+	return dst
 }
 
 // appendAsOp appends the fields of an insert, update or delete command's statement, by the names that bulkWrite has for them.

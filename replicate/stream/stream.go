@@ -49,8 +49,8 @@ func (b Batch) IsSchema() bool { return len(b.Events) > 0 && b.Events[0].Kind ==
 
 // Limit bounds a batch.
 type Limit struct {
-	// Events gives way to keep a transaction whole. Bytes and Commands, which may be zero for none, do not.
-	Events, Bytes, Commands int
+	// Events and Commands, which may be zero for no limit, give way to keep a transaction whole. Bytes does not.
+	Events, Commands, Bytes int
 	// Reach, if set, overrides all: the batch ends no earlier than this event.
 	Reach change.Token
 }
@@ -145,7 +145,7 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 	lastLevelCut, bytes, commands := 0, 0, change.Commands{}
 	for n := range events {
 		bytes += len(events[n].Raw)
-		full := limit.Commands > 0 && commands.Add(&events[n]) > limit.Commands || bytes > limit.Bytes
+		full, enough := bytes > limit.Bytes, limit.Commands > 0 && commands.Add(&events[n]) > limit.Commands || n >= limit.Events
 		if n > 0 {
 			previous := &events[n-1]
 			if previous.Kind == change.Schema || events[n].Kind == change.Schema {
@@ -155,7 +155,7 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 				if !previous.Time.Equal(events[n].Time) {
 					lastLevelCut = n
 				}
-				if lastLevelCut > 0 && (full || n >= limit.Events) {
+				if lastLevelCut > 0 && (full || enough) {
 					return lastLevelCut, true
 				}
 				if full {

@@ -58,8 +58,8 @@ func TestCutPoint(t *testing.T) {
 	}
 }
 
-func TestCommandsCutBetweenTransactionsFirst(t *testing.T) {
-	for want, times := range map[int][]int{4: {1, 2, 3, 4, 5, 6}, 3: {1, 2, 3, 4, 4, 4}} {
+func TestCommandsCutOnlyBetweenTransactions(t *testing.T) {
+	for want, times := range map[int][]int{4: {1, 2, 3, 4, 5, 6}, 3: {1, 2, 3, 4, 4, 4}, 5: {1, 1, 1, 1, 1, 2}} {
 		events := eventsAt(times...)
 		events[1].Kind, events[2].Kind, events[3].Kind, events[4].UUID = change.Update, change.Replace, change.Insert, change.UUID{1}
 
