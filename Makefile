@@ -9,7 +9,7 @@ GO_TEST = go test -race -count=1 -parallel=4
 # The MongoDB versions that test-long replicates, as source:target.
 MATRIX ?= 6.0:6.0 7.0:7.0 8.3:8.3 6.0:8.0 7.0:8.3
 
-GOLANGCI_LINT_VERSION = v2.15.0
+GOLANGCI_LINT_VERSION = v2.16.0
 
 .PHONY: build test test-long test-matrix lint demo bench
 

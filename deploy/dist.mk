@@ -1,7 +1,7 @@
 # Included by the Makefile, which sets VERSION and LDFLAGS.
 
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
-NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.49.1
 
 # A package's version begins with a digit and holds no hyphen. Before the first tag there is only a commit.
 PACKAGE_VERSION = $(subst -,+,$(if $(filter v%,$(VERSION)),$(VERSION:v%=%),$(if $(findstring .,$(VERSION)),$(VERSION),0.0.0+$(VERSION))))

@@ -50,7 +50,7 @@ func followsWritesThroughAResharding(p *pair) {
 	resharded := make(chan struct{})
 	var writer errgroup.Group
 	writer.Go(func() error {
-		for n := 0; n < 100_000; n++ {
+		for n := range 100_000 {
 			select {
 			case <-resharded:
 				return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -180,9 +181,7 @@ func (h *Held) transact(ctx context.Context, n int, update Update, writes func(c
 func (h *Held) writeSlot(ctx context.Context, n int, update Update) error {
 	// An update that changed nothing would take no lock, and so fence nothing.
 	inc := bson.M{"commits": int64(1)}
-	for field, by := range update.Inc {
-		inc[field] = by
-	}
+	maps.Copy(inc, update.Inc)
 	update.Inc = inc
 	// The session defeats a write of this same term that the network delayed past the next Fence.
 	fence := bson.M{"_id": SlotID(n), "term": h.Term, "session": h.sessions[n].ID()}

@@ -25,7 +25,7 @@ func (in *Instance) Status(ctx context.Context) (status Status, err error) {
 
 // History returns the latest events, oldest first. A limit of zero is all that are kept.
 func (in *Instance) History(ctx context.Context, limit int) ([]Event, error) {
-	events := []Event{}
+	var events []Event
 	err := in.command(ctx, func(ctx context.Context, c *clusters) error {
 		stored, err := c.election.History(ctx, limit)
 		for _, event := range stored {
@@ -37,7 +37,7 @@ func (in *Instance) History(ctx context.Context, limit int) ([]Event, error) {
 }
 
 func (c *clusters) status(ctx context.Context) (Status, error) {
-	status := Status{TargetName: c.target.Info().Name, Members: []Member{}}
+	status := Status{TargetName: c.target.Info().Name}
 	var (
 		d        desired
 		progress replicate.Progress

@@ -137,7 +137,7 @@ type Difference struct {
 	Namespace string `json:"namespace"`
 	// Kind is missing, different or extra for a document, and otherwise catalog.
 	Kind   string       `json:"kind"`
-	ID     ExtendedJSON `json:"_id,omitempty"`
+	ID     ExtendedJSON `json:"_id,omitzero"`
 	Detail string       `json:"detail,omitempty"`
 }
 

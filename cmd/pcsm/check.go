@@ -38,7 +38,7 @@ func (p *program) check(c *cli.Context, instance *reconcile.Instance) error {
 	return errors.Join(err, p.answer(struct {
 		verdict
 		Findings []reconcile.Finding `json:"findings"`
-	}{verdictOf(err), append([]reconcile.Finding{}, findings...)}, func(out page) {
+	}{verdictOf(err), findings}, func(out page) {
 		for _, finding := range findings {
 			out.row(finding.Severity, finding.Topic, finding.Message)
 			if finding.Fix != "" {

@@ -31,7 +31,7 @@ func (p *program) history(c *cli.Context, instance *reconcile.Instance) error {
 	return p.answer(struct {
 		verdict
 		Events []reconcile.Event `json:"events"`
-	}{verdictOf(nil), append([]reconcile.Event{}, events...)}, func(out page) {
+	}{verdictOf(nil), events}, func(out page) {
 		if len(events) == 0 {
 			out.row("Nothing has run on this target.")
 			return

@@ -1,7 +1,8 @@
 package main
 
 import (
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"fmt"
 	"io"
 	"strconv"
@@ -28,9 +29,8 @@ func verdictOf(err error) verdict {
 func (p *program) answer(object any, describe func(page)) error {
 	p.answered = true
 	if p.json {
-		encoder := json.NewEncoder(p.stdout)
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(object)
+		// A name from a database need not be valid UTF-8.
+		return json.MarshalEncode(jsontext.NewEncoder(p.stdout, jsontext.AllowInvalidUTF8(true)), object)
 	}
 	columns := tabwriter.NewWriter(p.stdout, 0, 0, 2, ' ', 0)
 	describe(page{columns})

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/urfave/cli/v2"
 
 	"pcsm/reconcile"

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v7"
 )
 
 // Process is a started child.
@@ -91,7 +91,7 @@ func Poll(ctx context.Context, probe func() error) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, probe() },
 		backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)),
 		backoff.WithMaxElapsedTime(time.Minute))
-	return err
+	return backoff.LastError(err)
 }
 
 // TempDir makes a folder that goes when remove is called or this process ends.

@@ -15,7 +15,7 @@ import (
 
 const (
 	defaultMongoDB     = "8.0"
-	pushgatewayVersion = "v1.11.3"
+	pushgatewayVersion = "v1.11.5"
 )
 
 // SourceVersion is the MongoDB version that the environment asks of sources, if any.

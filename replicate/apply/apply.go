@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v7"
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/lease"
@@ -186,5 +186,5 @@ func Commit(ctx context.Context, held *lease.Held, slot int, update lease.Update
 		}
 		return struct{}{}, err
 	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(conflictPatience))
-	return err
+	return backoff.LastError(err)
 }

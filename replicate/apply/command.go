@@ -166,11 +166,9 @@ func (w *writer) insert(ctx context.Context, collection *catalog.Collection, doc
 
 func checkTimestamps(target *cluster.Cluster, docs []bson.Raw, hasEmpty func(bson.Raw) bool) error {
 	if info := target.Info(); !info.KeepsEmptyTimestamps() {
-		for _, doc := range docs {
-			if hasEmpty(doc) {
-				return fmt.Errorf("a document has a top-level Timestamp(0, 0), which MongoDB %s would replace with the current time; "+
-					"upgrade the target to 6.0.17, 7.0.13 or later", info.Version)
-			}
+		if slices.ContainsFunc(docs, hasEmpty) {
+			return fmt.Errorf("a document has a top-level Timestamp(0, 0), which MongoDB %s would replace with the current time; "+
+				"upgrade the target to 6.0.17, 7.0.13 or later", info.Version)
 		}
 	}
 	return nil

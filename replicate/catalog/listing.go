@@ -67,9 +67,10 @@ func listDatabase(ctx context.Context, side *cluster.Cluster, db string, filter 
 	var listing []Listed
 	for _, doc := range docs {
 		listed := Listed{
-			Namespace: change.Namespace{DB: db, Name: Spec(doc).Name()},
-			UUID:      change.UUIDOf(doc.Lookup("info", "uuid")),
-			Options:   Spec(doc).Sub("options").Without(),
+			DB:      db,
+			Name:    Spec(doc).Name(),
+			UUID:    change.UUIDOf(doc.Lookup("info", "uuid")),
+			Options: Spec(doc).Sub("options").Without(),
 		}
 		if kind, _ := doc.Lookup("type").StringValueOK(); kind != "timeseries" {
 			listing = append(listing, listed)

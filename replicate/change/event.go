@@ -3,7 +3,7 @@
 package change
 
 import (
-	"encoding/json"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"iter"
@@ -211,7 +211,7 @@ func Describe(value bsoncore.Value) string {
 		return strconv.Quote("a malformed " + value.Type.String())
 	}
 	if text = text[len(prefix) : len(text)-len(suffix)]; len(text) > longest {
-		text, _ = json.Marshal(string(text[:longest]) + "…") // A string always can be.
+		text, _ = jsontext.AppendQuote(nil, string(text[:longest])+"…") // A character that was cut in two is replaced.
 	}
 	return string(text)
 }

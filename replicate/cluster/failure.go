@@ -46,8 +46,7 @@ func (u Unavailable) Unwrap() error { return ErrUnavailable }
 
 // HasCode says whether a server answered with one of the codes.
 func HasCode(err error, codes ...int) bool {
-	var server mongo.ServerError
-	if errors.As(err, &server) {
+	if server, ok := errors.AsType[mongo.ServerError](err); ok {
 		return slices.ContainsFunc(codes, server.HasErrorCode)
 	}
 	var raw driver.Error

@@ -55,17 +55,17 @@ func (a *adviser) judgeKey(ctx context.Context, role string, key []byte) error {
 	subject, fields := "the "+role+" "+describe(key), parts(key)
 	counts, commonest := map[string]int{}, 0
 	for _, doc := range docs {
-		var text string
+		var text strings.Builder
 		for _, p := range fields {
 			value := valueAt(doc, p.field)
 			if value.Type == bsoncore.TypeArray {
 				a.say(subject+" meets an array, which a shard key cannot hold", "choose other fields: such a document would stop the replication")
 				return nil
 			}
-			text += change.Describe(value) + ","
+			text.WriteString(change.Describe(value) + ",")
 		}
-		counts[text]++
-		commonest = max(commonest, counts[text])
+		counts[text.String()]++
+		commonest = max(commonest, counts[text.String()])
 	}
 	if len(docs) < fewestSamples {
 		return nil

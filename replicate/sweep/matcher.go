@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"bytes"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -41,8 +42,8 @@ func (m *matcher) match(twin bson.Raw) bson.Raw {
 func (m *matcher) search(twin bson.Raw) int {
 	if m.firstWithID == nil {
 		m.firstWithID = make(map[string]int, len(m.docs))
-		for n := len(m.docs) - 1; n >= 0; n-- {
-			m.firstWithID[idText(change.IDOf(m.docs[n]))] = n
+		for n, doc := range slices.Backward(m.docs) {
+			m.firstWithID[idText(change.IDOf(doc))] = n
 		}
 	}
 	id := change.IDOf(twin)

@@ -57,10 +57,11 @@ func TestStartBodies(t *testing.T) {
 		assert.Equal(t, want, got, body)
 	}
 	for body, cause := range map[string]string{
-		`{"includeNamespace": ["a.*"]}`: `unknown field "includeNamespace"`,
-		`{"includeNamespaces": "a.*"}`:  "includeNamespaces",
-		`["a.*"]`:                       "one JSON object",
-		`{} {}`:                         "one JSON object",
+		`{"includeNamespace": ["a.*"]}`:                           `unknown object member name "includeNamespace"`,
+		`{"includeNamespaces": ["a.*"], "includeNamespaces": []}`: "duplicate",
+		`{"includeNamespaces": "a.*"}`:                            "includeNamespaces",
+		`["a.*"]`:                                                 "one JSON object",
+		`{} {}`:                                                   "one JSON object",
 	} {
 		_, err := decode[startRequest](strings.NewReader(body))
 		assert.ErrorContains(t, err, cause, body)

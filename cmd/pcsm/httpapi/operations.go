@@ -3,7 +3,8 @@ package httpapi
 import (
 	"bytes"
 	"context"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -55,7 +56,7 @@ func (s *server) finalize(ctx context.Context, request finalizeRequest) error {
 }
 
 // operation is the handler of a POST that changes the desired state.
-func operation[Request any](s *server, change func(context.Context, Request) error) http.HandlerFunc {
+func (s *server) operation[Request any](change func(context.Context, Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		request, badRequest := decode[Request](r.Body)
 		status, err := s.readStatus(r.Context())
@@ -91,24 +92,22 @@ func failure(err error) (int, outcome) {
 	return http.StatusServiceUnavailable, outcome{Error: err.Error()}
 }
 
-// decode reads a JSON object, or no body at all. An unknown field is an error:
+// decode reads a JSON object, or no body at all. An unknown or repeated field is an error:
 // a misspelled filter would otherwise replicate everything.
 func decode[Request any](body io.Reader) (request Request, err error) {
 	text, err := io.ReadAll(body)
 	if err != nil || len(bytes.TrimSpace(text)) == 0 {
 		return request, err
 	}
-	var fields map[string]json.RawMessage
+	var fields map[string]jsontext.Value
 	if err := json.Unmarshal(text, &fields); err != nil {
 		return request, fmt.Errorf("the body must be one JSON object: %w", err)
 	}
-	maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool { return isTuningField(name) })
+	maps.DeleteFunc(fields, func(name string, _ jsontext.Value) bool { return isTuningField(name) })
 	if text, err = json.Marshal(fields); err != nil {
 		return request, err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	return request, decoder.Decode(&request)
+	return request, json.Unmarshal(text, &request, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(true))
 }
 
 // isTuningField recognizes Percona's settings for what pcsm works out by itself.
