@@ -6,6 +6,7 @@ require (
 	github.com/Shopify/toxiproxy/v2 v2.13.0
 	github.com/cenkalti/backoff/v7 v7.1.5
 	github.com/cespare/xxhash/v2 v2.3.0
+	github.com/creack/pty v1.1.25
 	github.com/dustin/go-humanize v1.1.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.75.0

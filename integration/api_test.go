@@ -179,3 +179,47 @@ func TestAPIReplacesDataOnlyWithDropExisting(t *testing.T) {
 	wrongSource.exits(invoke.ExitNeedsPerson, "--port", "0")
 	assert.Equal(t, "idle", p.serveAPI("--reset-state").status().State)
 }
+
+func TestTheAPIShowsNoDocumentWithoutTheToken(t *testing.T) {
+	const secret, token = "alice@example.com", "s3cret"
+	p := newPair(t)
+	p.replicateConstraints()
+	p.target.insert("db.c", `{"_id": "`+secret+`", "email": "a"}`)
+	p.exits(invoke.ExitNeedsPerson, "verify")
+	guarded, open := p.serveAPI("--api-token", token), p.serveAPI()
+	trusted := guarded
+	trusted.token = token
+	requireShownOnlyWithToken := func(public, private string) {
+		t.Helper()
+		_, text := trusted.request(http.MethodGet, "/status", "")
+		assert.Contains(t, text, private)
+		for _, server := range []apiServer{guarded, open} {
+			_, text := server.request(http.MethodGet, "/status", "")
+			assert.Contains(t, text, public)
+			_, metrics := server.request(http.MethodGet, "/metrics", "")
+			assert.NotContains(t, text+metrics, private)
+		}
+	}
+	requireShownOnlyWithToken(`"kind":"extra"`, secret)
+
+	p.source.insert("db.c", `{"_id": "`+secret+`"}`)
+	p.await("the insert has collided", func() bool { return p.status().State == "failed" })
+	assert.Contains(t, p.status().Error, secret)
+	requireShownOnlyWithToken("write to db.c", secret)
+	p.terminate(invoke.ExitDone, guarded.Invocation)
+	p.await("the other holds the lease", func() bool { return open.status().Lease.Holder != "" })
+	refusal := open.ask(http.StatusOK, http.MethodPost, "/pause", "").Error
+	assert.Contains(t, refusal, "write to db.c")
+	assert.NotContains(t, refusal, secret)
+
+	// An index that must be built anew is refused with the duplicate's value.
+	p.target.do("db", `{"dropIndexes": "c", "index": "email"}`, `{"update": "c", "updates": [{"q": {}, "u": {"$set": {"email": "`+secret+`"}}, "multi": true}]}`)
+	p.exits(invoke.ExitNeedsPerson, "finalize", "--without-source", "--force")
+	assert.Contains(t, p.status().Finalization.UnsuccessfulIndexes[0].Reason, secret)
+	_, text := open.request(http.MethodGet, "/status", "")
+	assert.Contains(t, text, `"indexName":"email"`)
+	assert.NotContains(t, text, secret)
+
+	_, leaks := open.request(http.MethodGet, "/debug/pprof/goroutineleak?debug=1", "")
+	assert.Contains(t, leaks, "goroutineleak profile: total 0")
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/invoke"
 	"pcsm/integration/process"
@@ -179,4 +180,21 @@ func TestAnUnreachableClusterExitsOneAndTheNextRunSucceeds(t *testing.T) {
 	p.source.insert("db.c", `{"_id": 2}`)
 	p.catchUp()
 	p.requireCopy()
+}
+
+func TestEveryCommandOutlastsATransientError(t *testing.T) {
+	p := newPair(t)
+	p.source.insert("db.c", `{"_id": 1}`)
+	const staleShardVersion = 63
+	for _, args := range [][]string{
+		{"check"}, {"status"}, {"history"}, {"reset"}, {"start"}, {"pause"}, {"resume"}, {"stepdown"}, {"once", "--until-caught-up"},
+		{"verify"}, {"repair", "--dry-run"}, {"repair"}, {"finalize"}, {"reset", "lease"}, {"reset", "members"}, {"reset", "recovery"},
+	} {
+		p.target.failCommands(appName, bson.M{"times": 3}, bson.M{"errorCode": staleShardVersion}, "find", "aggregate")
+		assert.Contains(t, p.run(args...).Stderr, "will try again")
+	}
+
+	// A start whose write was made is not refused for its own sake.
+	p.target.failCommands(appName, bson.M{"times": 1}, unacknowledged(), "update")
+	p.run("start", "--drop-existing", "--force")
 }

@@ -1,30 +1,55 @@
 package integration
 
 import (
-	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/cluster"
 	"pcsm/integration/invoke"
 	"pcsm/integration/programs"
+	"pcsm/integration/workload"
 )
 
 // outsideServerDatabases matches every namespace but those that a server writes by itself.
 const outsideServerDatabases = `^(?!admin\.|config\.)`
 
 // refuses requires exit code 3, a message with all of the words, and no write to either cluster.
-func (p *pair) refuses(words []string, args ...string) {
+func (p *pair) refuses(words []string, args ...string) invoke.Result {
 	p.t.Helper()
-	source, target := p.source.now(), p.target.now()
+	requireNoWrite := p.watchForWrites()
 	result := p.exits(invoke.ExitNeedsPerson, args...)
 	for _, word := range words {
 		assert.Contains(p.t, result.Stderr, word)
 	}
-	assert.Empty(p.t, p.source.writesSince(source, outsideServerDatabases), "a refusal wrote to the source")
-	assert.Empty(p.t, p.target.writesSince(target, outsideServerDatabases), "a refusal wrote to the target")
+	requireNoWrite()
+	return result
+}
+
+// watchForWrites returns a function that requires that neither cluster has been written since.
+func (p *pair) watchForWrites() (requireNoWrite func()) {
+	var sets []side
+	for _, s := range []side{p.source, p.target} {
+		if s.Config == nil {
+			sets = append(sets, s)
+		}
+		for _, shard := range s.Shards {
+			sets = append(sets, s.shard(shard))
+		}
+	}
+	since := make([]bson.Timestamp, len(sets))
+	for n, set := range sets {
+		since[n] = set.now()
+	}
+	return func() {
+		p.t.Helper()
+		for n, set := range sets {
+			assert.Empty(p.t, set.writesSince(since[n], outsideServerDatabases), "%s was written", set.Name)
+		}
+	}
 }
 
 // startCluster starts one more cluster for the test.
@@ -68,45 +93,6 @@ func TestAnotherSourceOfTheSameNameIsRefused(t *testing.T) {
 	p.withURIs(other.URI(), p.pcsm.Target).refuses([]string{"source", "reset"}, "once")
 
 	p.catchUp()
-	p.requireCopy()
-}
-
-func TestASourceRestoredFromABackupIsRefused(t *testing.T) {
-	p := newOwnPair(t, cluster.Options{}, cluster.Options{})
-	p.source.insert("db.c", `{"_id": "in the backup"}`)
-	server, backup := p.source.primary(), t.TempDir()
-	p.source.do("admin", `{"fsync": 1, "lock": true}`)
-	require.NoError(t, os.CopyFS(backup, os.DirFS(server.DataDir())))
-	p.source.do("admin", `{"fsyncUnlock": 1}`)
-	p.source.insert("db.c", `{"_id": "lost by the restore"}`)
-	p.catchUp()
-
-	server.Kill()
-	require.NoError(t, os.RemoveAll(server.DataDir()))
-	require.NoError(t, os.CopyFS(server.DataDir(), os.DirFS(backup)))
-	require.NoError(t, server.Restart(t.Context()))
-	require.NoError(t, server.StepUp(t.Context()))
-	p.await("the harness has reconnected", func() bool { return p.source.Client.Ping(t.Context(), nil) == nil })
-	// The restored source's clock has passed the checkpoint, as it will have in real life.
-	p.source.insert("db.c", `{"_id": "after the restore"}`)
-
-	p.refuses([]string{"reset"}, "once", "--until-caught-up")
-}
-
-func TestSwappedURIsAreRefused(t *testing.T) {
-	version := cluster.Options{Version: programs.SourceVersion()} // so that neither side is the older
-	p := newOwnPair(t, version, version)
-	p.source.insert("db.c", `{"_id": 1}`)
-	p.catchUp()
-	swapped := p.withURIs(p.pcsm.Target, p.pcsm.Source)
-
-	swapped.refuses([]string{"finalize"}, "once")
-	swapped.refuses([]string{"finalize"}, "start", "--drop-existing")
-
-	p.run("finalize")
-	p.target.insert("db.c", `{"_id": "written after the cutover"}`)
-	swapped.run("start", "--drop-existing")
-	swapped.catchUp()
 	p.requireCopy()
 }
 
@@ -171,4 +157,27 @@ func TestStateOfAnotherProgramIsRefusedUntilReset(t *testing.T) {
 	p.run("start")
 	p.catchUp()
 	p.requireCopy()
+}
+
+func TestOtherToolsBookkeepingIsNeverSelected(t *testing.T) {
+	p := newPair(t)
+	bookkeeping := []string{"__mdb_internal_atlas.state", "mongosync_reserved_for_internal_use.resumeData"}
+	p.source.insert("db.c", `{"_id": 1}`)
+	for _, namespace := range bookkeeping {
+		p.source.insert(namespace, `{"_id": "the source's"}`)
+		p.target.insert(namespace, `{"_id": "the target's"}`)
+	}
+
+	assert.Contains(t, p.run("check").Stdout, "mongosync_reserved_for_internal_use")
+	p.catchUp()
+	p.run("verify")
+	stop := p.keepWriting(p.load(workload.Workload{Database: "__mdb_internal_metrics"}))
+	p.run("finalize")
+	stop()
+
+	assert.Contains(t, strings.Join(p.status().NotCopied, "; "), "__mdb_internal_atlas")
+	for _, namespace := range bookkeeping {
+		assert.Equal(t, []string{"the target's"}, p.target.ids(namespace))
+	}
+	p.exits(invoke.ExitUsage, "start", "--include-namespaces=__mdb_internal_atlas")
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"pcsm/integration/cluster"
+
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -145,4 +147,17 @@ func TestATransactionThatCreatesACollectionArrivesAndAnAbortedOneDoesNot(t *test
 	p.catchUp()
 	p.requireCopy()
 	require.EqualValues(t, 1, p.target.count("db.committed", `{}`))
+}
+
+func TestViewsGoWhenTheirStoreIsDropped(t *testing.T) {
+	// 6.0 sends no event for it.
+	p := newOwnPair(t, cluster.Options{Version: "6.0"}, cluster.Options{})
+	p.source.insert("db.c", `{"_id": 1}`)
+	p.source.do("db", `{"create": "view", "viewOn": "c", "pipeline": []}`)
+	p.catchUp()
+	p.source.do("db", `{"drop": "system.views"}`)
+
+	p.catchUp()
+
+	p.requireCopy()
 }

@@ -2,6 +2,8 @@ package integration
 
 import (
 	"context"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/integration/cluster"
+	"pcsm/integration/process"
 )
 
 // side is one cluster of a pair. Its methods take Extended JSON, and fail the test on any error.
@@ -129,4 +132,34 @@ func (s side) writesSince(since bson.Timestamp, namespaces string) (entries []st
 	}
 	require.NoError(s.t, cursor.Err())
 	return entries
+}
+
+// ids lists a collection's in their order. Strings are bare, and others Extended JSON.
+func (s side) ids(namespace string) (ids []string) {
+	s.t.Helper()
+	for _, doc := range s.find(namespace, bson.M{}) {
+		ids = append(ids, idOf(doc))
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+func idOf(doc bson.Raw) string {
+	id := doc.Lookup("_id")
+	if text, ok := id.StringValueOK(); ok {
+		return text
+	}
+	if number, ok := id.AsInt64OK(); ok {
+		return strconv.FormatInt(number, 10)
+	}
+	return id.String()
+}
+
+// awaitClient waits until the harness's client has found a restarted server.
+func (s side) awaitClient() {
+	s.t.Helper()
+	require.NoError(s.t, process.Poll(s.t.Context(), func() error {
+		_, err := s.Client.ListDatabaseNames(s.t.Context(), bson.M{})
+		return err
+	}))
 }

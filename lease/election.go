@@ -110,13 +110,16 @@ func (e *Election) Read(ctx context.Context) (State, error) {
 	return states[0], nil
 }
 
+// Took says that this very process took the lease that was read.
+func (e *Election) Took(state State) bool { return state.Process == e.process }
+
 // Acquire takes the lease if it is free or bears this candidate's ID, and otherwise returns ErrHeld.
 func (e *Election) Acquire(ctx context.Context) (*Held, error) {
 	state, err := e.Read(ctx)
 	if err != nil {
 		return nil, err
 	}
-	mine := state.Process == e.process || state.InstanceID == e.ID && !e.deposed.Load()
+	mine := e.Took(state) || state.InstanceID == e.ID && !e.deposed.Load()
 	if state.Live && !mine {
 		return nil, ErrHeld
 	}

@@ -206,10 +206,16 @@ type slotKey struct{}
 // OnSlot marks ctx as that of the work that has slot n to itself.
 func OnSlot(ctx context.Context, n int) context.Context { return context.WithValue(ctx, slotKey{}, n) }
 
+// SlotOf returns the slot that ctx is OnSlot, if it is.
+func SlotOf(ctx context.Context) (n int, on bool) {
+	n, on = ctx.Value(slotKey{}).(int)
+	return n, on
+}
+
 // Killable is the context for a write that cannot go through Commit. If ctx is OnSlot, the
 // next Fence kills the write, should the server still be at it after its client has given up.
 func (h *Held) Killable(ctx context.Context) context.Context {
-	if n, on := ctx.Value(slotKey{}).(int); on && mongo.SessionFromContext(ctx) == nil {
+	if n, on := SlotOf(ctx); on && mongo.SessionFromContext(ctx) == nil {
 		return mongo.NewSessionContext(ctx, h.sessions[n])
 	}
 	return ctx

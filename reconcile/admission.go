@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"time"
 
@@ -45,11 +46,9 @@ func (run *invocation) examine(ctx context.Context, c *clusters) (need, error) {
 	if err == nil && d.Revision == 0 && !run.options.Resident {
 		d, err = run.beginFirst(ctx, c, d)
 	}
-	// An idle resident takes the lease, which must not be written to a cluster that is really the source.
-	if err == nil && d.State == Idle && run.options.Resident && !run.joined() {
-		if err = c.checkPair(ctx); err == nil {
-			err = c.checkDirection(ctx)
-		}
+	// An instance that waits on an idle target writes to it, which must not be the cluster that is really the source.
+	if err == nil && d.State == Idle && !run.joined() && (run.options.Resident || run.options.RunFor > 0) {
+		err = run.checkIdle(ctx, c, d)
 	}
 	if err != nil {
 		return over, err
@@ -77,16 +76,32 @@ func (run *invocation) examine(ctx context.Context, c *clusters) (need, error) {
 	return now, nil
 }
 
+func (run *invocation) checkIdle(ctx context.Context, c *clusters, d desired) error {
+	if !run.options.Resident {
+		return c.checkNotSwapped(ctx, d, briefLook)
+	}
+	if err := c.checkPair(ctx); err != nil {
+		return err
+	}
+	up, err := c.readUpstream(ctx)
+	if err != nil {
+		return err
+	}
+	return c.checkDirection(d, up)
+}
+
 // beginFirst begins the replication on a target that has never had state.
 func (run *invocation) beginFirst(ctx context.Context, c *clusters, d desired) (desired, error) {
-	if _, err := c.readCheckpoint(ctx, d); err != nil {
+	progress, err := c.readCheckpoint(ctx, d)
+	if err != nil {
 		return d, err
 	}
-	err := c.amend(ctx, func(d *desired) error {
+	err = c.amend(ctx, func(d *desired) error {
 		if d.Revision > 0 {
 			return errUnchanged
 		}
-		return c.start(ctx, d, run.selection, StartOptions{})
+		_, err := c.start(ctx, d, progress, rand.Text(), run.selection, StartOptions{unasked: true})
+		return err
 	})
 	// Another invocation may have begun it, and the documents that stood in the way may be its work.
 	d, readErr := c.readDesired(ctx)
@@ -139,6 +154,9 @@ func (run *invocation) reaches(d desired, progress replicate.Progress) bool {
 
 func (run *invocation) checkSource(ctx context.Context, c *clusters, d desired, progress replicate.Progress) (err error) {
 	sealing := d.State == Finalizing && (d.Finalize.WithoutSource || progress.Checkpoint.Progress.Sealed)
+	if sealing && d.SourceSharded && !d.Finalize.WithoutSource {
+		return c.checkSameSource(ctx, d) // Its layout and its shards' indexes are still to be read.
+	}
 	if sealing || time.Since(run.admitted) < sourceCheck && run.generation == d.Plan.Generation {
 		return nil
 	}

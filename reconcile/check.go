@@ -17,24 +17,30 @@ import (
 const comfortableOplog = time.Hour
 
 // findings collects what Check has to say.
-type findings []Finding
+type findings struct {
+	all []Finding
+	// trouble is an error that another attempt may not meet.
+	trouble error
+}
 
 // rule adds the outcome of a refusal's rule, and says whether it passed.
 func (f *findings) rule(topic, fine string, err error) bool {
-	var objection refusal
-	switch {
+	switch objection, refused := errors.AsType[refusal](err); {
 	case err == nil:
-		*f = append(*f, Finding{Severity: "ok", Topic: topic, Message: fine})
-	case errors.As(err, &objection):
-		*f = append(*f, Finding{Severity: "error", Topic: topic, Message: objection.cause, Fix: objection.fix})
+		f.all = append(f.all, Finding{Severity: "ok", Topic: topic, Message: fine})
+	case refused:
+		f.all = append(f.all, Finding{Severity: "error", Topic: topic, Message: objection.cause, Fix: objection.fix})
 	default:
-		*f = append(*f, Finding{Severity: "error", Topic: topic, Message: err.Error()})
+		f.all = append(f.all, Finding{Severity: "error", Topic: topic, Message: err.Error()})
+		if passing(err) {
+			f.trouble = err
+		}
 	}
 	return err == nil
 }
 
 func (f *findings) warn(topic, message, fix string) {
-	*f = append(*f, Finding{Severity: "warning", Topic: topic, Message: message, Fix: fix})
+	f.all = append(f.all, Finding{Severity: "warning", Topic: topic, Message: message, Fix: fix})
 }
 
 // Check is a preflight that writes nothing. It goes by the same rules as the refusals, but on past the first.
@@ -46,13 +52,22 @@ func (in *Instance) Check(ctx context.Context) ([]Finding, error) {
 		return nil, errNoSource
 	}
 	var f findings
+	_ = retry(ctx, in.log, func() error { // An error that stays is one of the findings.
+		f = findings{}
+		in.check(ctx, c, &f)
+		return f.trouble
+	})
+	return f.all, nil
+}
+
+func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 	err := c.identifyTarget(ctx)
 	if err == nil {
 		err = c.checkPair(ctx)
 	}
 	source, target := c.source.Info(), c.target.Info()
 	if !f.rule("versions", fmt.Sprintf("from %s (MongoDB %s) to %s (%s)", source.Name, source.Version, target.Name, target.Version), err) {
-		return f, nil
+		return
 	}
 	if !target.KeepsEmptyTimestamps() {
 		f.warn("versions", "the target cannot store a top-level Timestamp(0, 0), so such a document would stop the replication",
@@ -68,40 +83,57 @@ func (in *Instance) Check(ctx context.Context) ([]Finding, error) {
 		err = errFailed(d)
 	}
 	if !f.rule("state", "the target's state is "+string(d.State), err) && progress.Checkpoint == nil {
-		return f, nil
+		return
 	}
-	selected := in.selection
-	if d.State != Idle && d.State != Finalized {
-		selected = d.Plan.Selection
+	var listing []catalog.Listed
+	if d.State == Idle || d.State == Finalized {
+		listing, err = in.checkNew(ctx, c, f, d, progress)
+	} else if listing, err = catalog.List(ctx, c.source, d.Plan.Selection); err == nil {
+		f.rule("source", "the source is the one in the checkpoint, with all of its history", c.checkExisting(ctx, d, progress))
+		f.rule("selection", selects(listing), checkSelection(d, in.selection))
 	}
-	listing, err := catalog.List(ctx, c.source, selected)
-	switch selects := fmt.Sprintf("%d collections and views are selected", len(listing)); {
-	case err != nil:
+	var databases []string
+	if err == nil {
+		databases, err = catalog.Databases(ctx, c.source)
+	}
+	if err != nil {
 		f.rule("selection", "", err)
-	case d.State == Idle || d.State == Finalized:
-		f.rule("direction", "the source is not a copy of this target in the making", c.checkDirection(ctx))
-		f.rule("selection", selects, c.checkSelects(ctx, selected, listing))
-		if source.Sharded || target.Sharded || len(in.wishes.Keys)+len(in.wishes.Zones) > 0 {
-			f.rule("sharding", "every zone and shard key can be placed", c.checkLayout(ctx, selected, listing, false))
-		}
-		f.rule("target contents", "no documents would be overwritten", c.checkVacant(ctx, selected, listing))
-	default:
-		f.rule("source", "the source is the one in the checkpoint", c.checkOrigin(ctx, d, progress))
-		f.rule("selection", selects, checkSelection(d, in.selection))
 	}
-	c.checkOplog(ctx, &f, progress)
-	c.adviseOnSharding(ctx, &f, listing)
+	c.checkOplog(ctx, f, progress)
+	c.adviseOnSharding(ctx, f, listing)
 	collections := make([]*catalog.Collection, len(listing))
 	for n, listed := range listing {
 		collections[n] = listed.Collection(bson.Timestamp{})
 	}
-	f.warn("not copied", strings.Join(replicate.NotCopied(collections), "; "), "set these up on the target yourself")
-	return f, nil
+	f.warn("not copied", strings.Join(replicate.NotCopied(collections, replicate.LeftOut(databases)), "; "), "set these up on the target yourself")
+}
+
+func selects(listing []catalog.Listed) string {
+	return fmt.Sprintf("%d collections and views are selected", len(listing))
+}
+
+// checkNew goes by the rules of the first invocation on a target that has never had state, and otherwise by those of a start.
+func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d desired, progress replicate.Progress) ([]catalog.Listed, error) {
+	s, err := c.surveyStart(ctx, d, progress, in.selection, StartOptions{unasked: d.Revision == 0})
+	if err != nil {
+		return nil, err
+	}
+	// Advice on the target's contents would be about the wrong cluster.
+	if !f.rule("direction", "nothing shows that source and target are swapped", c.checkDirection(d, s.upstream)) {
+		return s.listing, nil
+	}
+	f.rule("selection", selects(s.listing), s.checkSelection(ctx))
+	if c.source.Info().Sharded || c.target.Info().Sharded || len(in.wishes.Keys)+len(in.wishes.Zones) > 0 {
+		f.rule("sharding", "every zone and shard key can be placed", s.checkLayout(ctx))
+	}
+	f.rule("target contents", "no documents would be overwritten", s.checkContents(ctx))
+	return s.listing, nil
 }
 
 func (c *clusters) checkOplog(ctx context.Context, f *findings, progress replicate.Progress) {
 	const topic = "oplog"
-	oldest, err := c.source.FirstOplogEntry(ctx, bson.Timestamp{})
+	first, err := c.source.FirstOplogEntry(ctx, bson.Timestamp{})
+	oldest := first.Time
 	var newest bson.Timestamp
 	if err == nil {
 		newest, err = c.source.LastWrite(ctx)
@@ -117,7 +149,7 @@ func (c *clusters) checkOplog(ctx context.Context, f *findings, progress replica
 	case oldest.IsZero():
 		f.warn(topic, "the source's oplog cannot be read, so its window is unknown, and catching up on an idle source can take ten seconds",
 			"grant the source's user the backup role")
-	case progress.Begun() && !progress.Checkpoint.Progress.Sealed && !at.Covers(oldest) && oldest.T > at.Through.T:
+	case progress.Begun() && !progress.Checkpoint.Progress.Sealed && !at.Covers(oldest) && oldest.T > at.Through.T && !first.Initiating:
 		f.rule(topic, "", refusal{"the source's oplog has rolled past the checkpoint at " + at.String(), "run `pcsm repair`"})
 	case window < comfortableOplog:
 		f.warn(topic, fmt.Sprintf("the source's oplog reaches back only %s", window),

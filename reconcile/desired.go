@@ -12,6 +12,7 @@ import (
 
 	"pcsm/replicate"
 	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
 )
 
 // format is the version of everything that pcsm stores in a target.
@@ -29,13 +30,25 @@ type desired struct {
 	State    State `bson:"state"`
 	// Error is the cause of the failed state, or of a finalize that was called off.
 	Error string `bson:"error,omitempty"`
+	// PublicError is as much of its beginning as quotes no document.
+	PublicError string `bson:"publicError,omitempty"`
 
-	SourceID           string         `bson:"sourceId"`
-	SourceName         string         `bson:"sourceName"`
-	SourceSharded      bool           `bson:"sourceSharded"`
+	SourceID      string `bson:"sourceId"`
+	SourceName    string `bson:"sourceName"`
+	SourceSharded bool   `bson:"sourceSharded"`
+	// SourceIsCopy says that the source was itself an unfinalized copy, as of the checkpoint.
+	SourceIsCopy       bool           `bson:"sourceIsCopy,omitempty"`
 	Plan               replicate.Plan `bson:"plan"`
 	PauseOnInitialSync bool           `bson:"pauseOnInitialSync"`
 	Finalize           *finalizing    `bson:"finalize,omitempty"`
+}
+
+// enter changes the state, for a cause or for none.
+func (d *desired) enter(state State, cause error) {
+	d.State, d.Error, d.PublicError = state, "", ""
+	if cause != nil {
+		d.Error, d.PublicError = cause.Error(), cluster.PublicText(cause)
+	}
 }
 
 // finalizing is a request to finalize.

@@ -49,6 +49,8 @@ const commandPatience = 30 * time.Second
 type Config struct {
 	// Source and Target are connection strings.
 	Source, Target string
+	// SourceOptional does without a Source that is invalid, or whose name is gone.
+	SourceOptional bool
 	// InstanceID is unique to the process if it is empty.
 	InstanceID string
 	// LeaseTTL and LeaseMargin have defaults if they are zero.
@@ -127,7 +129,9 @@ func (in *Instance) connect() (err error) {
 		return err
 	}
 	if strings.TrimSpace(in.config.Source) != "" {
-		if c.source, err = cluster.Connect("source", in.config.Source); err != nil {
+		if c.source, err = cluster.Connect("source", in.config.Source); err != nil && in.config.SourceOptional {
+			in.log.Warn("going on without the source", "error", err)
+		} else if err != nil {
 			c.close()
 			return err
 		}
@@ -164,12 +168,18 @@ func (in *Instance) Role() Role {
 func (in *Instance) command(ctx context.Context, run func(context.Context, *clusters) error) error {
 	ctx, cancel := context.WithTimeout(ctx, commandPatience)
 	defer cancel()
+	return in.longCommand(ctx, run)
+}
+
+// longCommand is command with no time limit. It runs the operation again after a transient error, whose write may have been made.
+func (in *Instance) longCommand(ctx context.Context, run func(context.Context, *clusters) error) error {
 	c := in.clusters.Load()
-	err := c.identifyTarget(ctx)
-	if err == nil {
-		err = run(ctx, c)
-	}
-	return judge(err)
+	return judge(retry(ctx, in.log, func() error {
+		if err := c.identifyTarget(ctx); err != nil {
+			return err
+		}
+		return run(ctx, c)
+	}))
 }
 
 // judge marks the errors that no later run can get past.

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"pcsm/lease"
 )
 
@@ -112,7 +114,14 @@ func (run *invocation) verdict(status *Status) error {
 		}
 		return verdict{ErrGoalNotReached, text}
 	case goal == VerifyDone && status.Verification != nil && status.Verification.Total() > 0:
-		return refuse(fmt.Sprintf("verify found %d differences; `pcsm repair` removes them", status.Verification.Total()))
+		advice := "`pcsm repair` removes them, and saves what it replaces"
+		if status.State == Finalized {
+			advice = "the target is finalized, so they include whatever has been written on either side since, and pcsm changes nothing there"
+		}
+		return refuse(fmt.Sprintf("verify found %d differences; %s", status.Verification.Total(), advice))
+	case goal == RepairDone && status.Repair != nil && status.Repair.Unmendable > 0:
+		return refuse(fmt.Sprintf("repair could not mend %s, which the target cannot store byte for byte: the _id is not the first field; "+
+			"replace each on the source, and run `pcsm verify`", english.Plural(int(status.Repair.Unmendable), "document", "")))
 	case goal == FinalizeDone && status.Finalization != nil && len(status.Finalization.UnsuccessfulIndexes) > 0:
 		var names []string
 		for _, index := range status.Finalization.UnsuccessfulIndexes {

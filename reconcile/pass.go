@@ -25,6 +25,8 @@ type pass struct {
 	// ctx ends when what is in flight must be abandoned, and pause when no more should start.
 	ctx, pause context.Context
 	supervisor *supervisor
+	// upstreamEnded is a time by which a source that was a copy had been finalized.
+	upstreamEnded bson.Timestamp
 }
 
 // pass says what is needed next: now means another pass.
@@ -73,7 +75,7 @@ func (p *pass) run() (need, error) {
 	}
 	p.engine, err = replicate.Open(p.ctx, replicate.Job{
 		Source: p.source, Target: p.target, Held: p.held, Pace: p.pace, Log: p.log,
-		EventsApplied: &p.applied, DocumentsCopied: &p.copied, Late: p.late,
+		EventsApplied: &p.applied, DocumentsCopied: &p.copied, Late: p.late, Prove: p.proveSource, Proven: p.admitted,
 	}, p.desired.Plan)
 	if err != nil {
 		return now, err
@@ -84,7 +86,19 @@ func (p *pass) run() (need, error) {
 	return p.replicate()
 }
 
+// proveSource goes by the stored checkpoint, which is the holder's own between two batches.
+func (p *pass) proveSource(ctx context.Context) error {
+	progress, err := p.readCheckpoint(ctx, p.desired)
+	if err != nil {
+		return err
+	}
+	return p.checkExisting(ctx, p.desired, progress)
+}
+
 func (p *pass) replicate() (need, error) {
+	if err := p.watchUpstream(); err != nil {
+		return now, err
+	}
 	p.engine.Hurry(p.goal)
 	var pausing, finished bool
 	err := p.stepUntil(func(progress replicate.Progress) bool {
@@ -111,7 +125,7 @@ func (p *pass) stepUntil(enough func(replicate.Progress) bool) error {
 	for reported := time.Now(); !enough(p.engine.Progress()) && p.pause.Err() == nil; {
 		err := p.engine.Step(p.ctx, p.pause)
 		if err == nil && time.Since(reported) > reportEvery {
-			reported, err = time.Now(), p.engine.Report(p.ctx)
+			reported, err = time.Now(), p.report()
 		}
 		if errors.Is(err, replicate.ErrLate) {
 			return errors.Join(err, p.engine.Report(p.ctx))
@@ -132,69 +146,7 @@ func (p *pass) stepUntil(enough func(replicate.Progress) bool) error {
 	if p.ending.Err() != nil && !p.reached && p.setbacks.inARow > 1 && !p.recovered() {
 		return p.setbacks.last
 	}
-	return p.engine.Report(p.ctx)
-}
-
-// finalize catches up, ends the stream, and restores what was suspended.
-func (p *pass) finalize() error {
-	request := *p.desired.Finalize
-	if !p.engine.Progress().Checkpoint.Progress.Sealed {
-		if !request.WithoutSource {
-			if ready, err := p.catchUp(request); err != nil || !ready {
-				return err
-			}
-		}
-		if err := p.engine.Seal(p.ctx); err != nil {
-			return err
-		}
-	}
-	p.supervisor.allow(restorePatience)
-	restored, err := p.engine.Restore(p.ctx, p.pause, request.ID, !request.WithoutSource)
-	if err != nil || !restored {
-		return err
-	}
-	completedAt, err := p.targetTime(p.ctx)
-	if err != nil {
-		return err
-	}
-	return p.amendFenced(p.ctx, func(d *desired) error {
-		if d.Finalize == nil || d.Finalize.ID != request.ID {
-			return errUnchanged
-		}
-		d.State, d.Finalize.CompletedAt = Finalized, completedAt
-		if !p.engine.Progress().Verified() {
-			d.Plan.Verify = replicate.Request{} // Its ranges were planned against a stream that has ended.
-		}
-		return nil
-	})
-}
-
-// catchUp says whether the target has all that the source has. If writers have come back, it calls the finalize off.
-func (p *pass) catchUp(request finalizing) (bool, error) {
-	if p.target.Info().Sharded {
-		if _, err := p.engine.AdoptMovedTwins(p.ctx); err != nil {
-			return false, err
-		}
-	}
-	p.engine.Hurry(request.Goal)
-	caughtUp := func(progress replicate.Progress) bool { return progress.CaughtUp(request.Goal) }
-	if err := p.stepUntil(caughtUp); err != nil || !caughtUp(p.engine.Progress()) {
-		return false, err
-	}
-	if request.Force {
-		return true, nil
-	}
-	objection := p.checkUnwritten(p.ctx, p.desired, request)
-	if !errors.Is(objection, ErrNeedsPerson) {
-		return objection == nil, objection
-	}
-	return false, p.amendFenced(p.ctx, func(d *desired) error {
-		if d.Finalize == nil || d.Finalize.ID != request.ID {
-			return errUnchanged
-		}
-		d.State, d.Finalize, d.Error = Running, nil, objection.Error()
-		return nil
-	})
+	return p.report()
 }
 
 // amendFenced changes the desired state as the holder.

@@ -7,14 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/continuity"
 	"pcsm/replicate/selection"
-	"pcsm/replicate/stream"
 )
 
 // The rules in this file write nothing. Once, the commands and Check all go by them.
@@ -93,64 +90,13 @@ func (c *clusters) checkPrivileges(ctx context.Context) error {
 	return nil
 }
 
-// checkDirection catches swapped connection strings.
-func (c *clusters) checkDirection(ctx context.Context) error {
-	reverse, err := (&clusters{target: c.source}).readDesired(ctx)
-	if errors.Is(err, errForeignState) || cluster.Denied(err) {
-		return nil
-	}
-	if err == nil && reverse.SourceID == c.target.Info().ID && reverse.State != Idle && reverse.State != Finalized {
-		return refusal{
-			"the source is itself the target of an unfinalized replication from this target",
-			"if the connection strings are not swapped, run `pcsm finalize` on that replication first",
-		}
-	}
-	return err
-}
-
-// checkOrigin is about whether the replication in the target came from this source.
-func (c *clusters) checkOrigin(ctx context.Context, d desired, progress replicate.Progress) error {
-	const wayOut = "check --source, or run `pcsm reset` to start again"
-	if info := c.source.Info(); info.ID != d.SourceID {
-		return refusal{fmt.Sprintf("this target replicates another cluster (%s) than this source (%s)", d.SourceName, info.Name), wayOut}
-	}
-	if !progress.Begun() || progress.Checkpoint.Progress.Sealed {
-		return nil
-	}
-	at := progress.Checkpoint.Lanes.Position()
-	behind, err := c.sourceLacks(ctx, at)
-	if behind {
-		// A primary that has been cut off from its successor is behind too, but cannot confirm a read.
-		if err := c.source.ConfirmPrimary(ctx); err != nil {
-			return err
-		}
-		return refusal{fmt.Sprintf("the source's history is behind the checkpoint at %s, as after a restore from a backup", at), wayOut}
-	}
-	return err
-}
-
-// sourceLacks says that the source never had what a position has passed. Every position
-// is at an oplog entry or just before one; a restored source has a gap there.
-func (c *clusters) sourceLacks(ctx context.Context, at stream.Position) (bool, error) {
-	newest, err := c.source.LastWrite(ctx)
-	if err != nil || at.Through.After(newest) {
-		return err == nil, err
-	}
-	entry, err := c.source.FirstOplogEntry(ctx, at.Through)
-	if err != nil || !entry.After(cluster.JustAfter(at.Through)) {
-		return false, err
-	}
-	oldest, err := c.source.FirstOplogEntry(ctx, bson.Timestamp{})
-	return !oldest.IsZero() && oldest.Before(at.Through), err
-}
-
 func checkSelection(d desired, given selection.Selection) error {
 	stored := d.Plan.Selection
 	if len(given.Include) > 0 && !slices.Equal(given.Include, stored.Include) ||
 		len(given.Exclude) > 0 && !slices.Equal(given.Exclude, stored.Exclude) {
 		return refusal{
 			fmt.Sprintf("this replication began with other namespaces (include %q, exclude %q)", stored.Include, stored.Exclude),
-			"leave the selection out, or run `pcsm reset` to start again with another",
+			"leave the selection out, or run `pcsm reset`, after which everything is copied again, and start with another",
 		}
 	}
 	return nil
@@ -176,63 +122,73 @@ func (c *clusters) checkSelects(ctx context.Context, selected selection.Selectio
 	return nil
 }
 
-func (c *clusters) checkVacant(ctx context.Context, selected selection.Selection, listing []catalog.Listed) error {
-	const mostNamed = 5
-	coming := make(map[change.Namespace]bool, len(listing))
-	for _, listed := range listing {
-		coming[catalog.Visible(listed.Namespace)] = listed.Collection(bson.Timestamp{}).Skipped == ""
-	}
-	present, err := catalog.List(ctx, c.target, selected)
-	var full []string
-	for n := 0; err == nil && n < len(present) && len(full) < mostNamed; n++ {
-		if name := catalog.Visible(present[n].Namespace); coming[name] {
-			var holds bool
-			if holds, err = present[n].HoldsDocuments(ctx, c.target); holds {
-				full = append(full, name.String())
-			}
-		}
-	}
-	if len(full) > 0 {
-		slices.Sort(full)
-		return refusal{
-			"a new replication would overwrite documents on the target, in " + strings.Join(full, ", "),
-			"run `pcsm start --drop-existing` to replace them, or exclude them",
-		}
-	}
-	return err
-}
-
-// checkNew is all that a new replication must pass.
-func (c *clusters) checkNew(ctx context.Context, selected selection.Selection, options StartOptions) error {
-	for _, rule := range []func(context.Context) error{c.checkPair, c.checkDirection, c.checkPrivileges} {
-		if err := rule(ctx); err != nil {
-			return err
-		}
-	}
-	listing, err := catalog.List(ctx, c.source, selected)
-	if err == nil && !options.Force {
-		err = c.checkSelects(ctx, selected, listing)
-	}
-	if err == nil {
-		err = c.checkLayout(ctx, selected, listing, options.Force)
-	}
-	if err == nil && !options.DropExisting {
-		err = c.checkVacant(ctx, selected, listing)
-	}
-	return err
-}
-
 // checkExisting is all that a source must pass to go on with the replication in the target.
 func (c *clusters) checkExisting(ctx context.Context, d desired, progress replicate.Progress) error {
+	if err := c.checkSameSource(ctx, d); err != nil {
+		return err
+	}
+	return c.checkHistory(ctx, d, progress)
+}
+
+// checkSameSource is about whether the replication in the target came from this source.
+func (c *clusters) checkSameSource(ctx context.Context, d desired) error {
 	if err := c.checkPair(ctx); err != nil {
 		return err
 	}
 	if !d.Plan.Wishes.Allows(c.wishes) {
-		return refusal{"this replication began with other values of --zone or --shard-key", "leave them out, or run `pcsm reset` to start again"}
+		return refusal{"this replication began with other values of --zone or --shard-key", "leave them out, or run `pcsm reset`, after which everything is copied again"}
 	}
-	return c.checkOrigin(ctx, d, progress)
+	if info := c.source.Info(); info.ID != d.SourceID {
+		return refusal{
+			fmt.Sprintf("this target replicates another cluster (%s) than this source (%s)", d.SourceName, info.Name),
+			"check --source and --target; if that cluster is gone, " + promote + ", and `pcsm reset` ends the replication without that",
+		}
+	}
+	return nil
 }
 
+const promote = "`pcsm finalize --without-source` promotes the target with all that it has"
+
+// checkHistory refuses a source on which the stream would resume, but miss something.
+func (c *clusters) checkHistory(ctx context.Context, d desired, progress replicate.Progress) error {
+	restarting := progress.RestartAwaited()
+	if !progress.Begun() || progress.Checkpoint.Progress.Sealed || restarting && d.Plan.Repair.FollowsLoss {
+		return nil
+	}
+	switch err := progress.Checkpoint.Evidence.Prove(ctx, c.source, progress.Checkpoint.Lanes.Position()); {
+	case errors.Is(err, continuity.ErrLost):
+		return brokenHistory{err, refusal{err.Error(), "the target may have the only copy of some writes, and " + promote +
+			"; to follow the source all the same, `pcsm repair --dry-run` says what that deletes, and `pcsm repair --force` saves it first, " +
+			"which `pcsm reset` and a new start do not"}}
+	case errors.Is(err, continuity.ErrGap) && restarting:
+		return nil
+	case errors.Is(err, continuity.ErrGap):
+		return brokenHistory{err, refusal{err.Error(), "run `pcsm repair`, which rewrites only what differs"}}
+	default:
+		return err
+	}
+}
+
+// brokenHistory is a refusal that a repair can get past.
+type brokenHistory struct {
+	proof error
+	refusal
+}
+
+func (b brokenHistory) Unwrap() []error { return []error{b.proof, b.refusal} }
+
 func errFailed(d desired) error {
-	return refusal{"the replication has failed: " + d.Error, "once the cause is removed, run `pcsm resume --from-failure` or `pcsm repair`"}
+	return cluster.Quoting(strings.TrimPrefix(d.Error, d.PublicError), refusal{
+		"the replication has failed: " + d.Error,
+		"once the cause is removed, run `pcsm resume --from-failure`, or `pcsm repair`, which saves what it replaces",
+	})
+}
+
+// some names the first few.
+func some(names []string) string {
+	const mostNamed = 5
+	if len(names) > mostNamed {
+		return fmt.Sprintf("%s, and %d more", strings.Join(names[:mostNamed], ", "), len(names)-mostNamed)
+	}
+	return strings.Join(names, ", ")
 }

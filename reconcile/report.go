@@ -12,6 +12,7 @@ import (
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/displaced"
 )
 
 // Status reads the target.
@@ -64,6 +65,7 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	status.OK, status.State, status.Error, status.Info = d.State != Failed, d.State, d.Error, info(d, progress)
+	status.publicError = d.PublicError
 	if d.State != Idle {
 		describeReplication(&status, d, progress, summary)
 	}
@@ -106,7 +108,7 @@ func describeReplication(status *Status, d desired, progress replicate.Progress,
 	status.Level = progress.Level() && (!d.SourceSharded || stored.Quiet)
 	status.EventsRead, status.EventsApplied = stored.Counts.EventsRead, stored.Counts.EventsApplied
 	status.IncludeNamespaces, status.ExcludeNamespaces = d.Plan.Selection.Include, d.Plan.Selection.Exclude
-	status.NotCopied, status.LastSuccess = replicate.NotCopied(summary.Notable), stored.LastSuccess
+	status.NotCopied, status.LastSuccess = replicate.NotCopied(summary.Notable, stored.Progress.LeftOut), stored.LastSuccess
 	status.InitialSync = &InitialSync{
 		Completed: stored.Progress.SyncCompleted, CloneCompleted: stored.Progress.CloneCompleted,
 		EstimatedCloneSizeBytes: summary.Size, ClonedSizeBytes: stored.Counts.CopiedBytes, ClonedDocuments: stored.Counts.CopiedDocuments,
@@ -124,6 +126,9 @@ func describeReplication(status *Status, d desired, progress replicate.Progress,
 	}
 	status.Verification = describeSweep(d.Plan.Verify, stored.Progress.Verify, stored.Verified, summary)
 	status.Repair = describeSweep(d.Plan.Repair, stored.Progress.Repair, stored.Repaired, summary)
+	if saved := stored.Counts.SavedDocuments - d.Plan.Repair.SavedBefore; saved > 0 && status.Repair != nil {
+		status.Repair.Saved, status.Repair.SavedIn = saved, displaced.Namespace
+	}
 	if d.Finalize == nil {
 		return
 	}
@@ -133,8 +138,12 @@ func describeReplication(status *Status, d desired, progress replicate.Progress,
 	}
 	for _, collection := range summary.Notable {
 		for _, fault := range collection.Unrestored {
+			kind := failedIndex
+			if fault.Inconsistent {
+				kind = "inconsistent"
+			}
 			status.Finalization.UnsuccessfulIndexes = append(status.Finalization.UnsuccessfulIndexes, UnsuccessfulIndex{
-				Namespace: collection.Visible().String(), IndexName: fault.Name, Type: "failed", Keys: ExtendedJSON(fault.Keys), Reason: fault.Reason,
+				Namespace: collection.Visible().String(), IndexName: fault.Name, Type: kind, Keys: ExtendedJSON(fault.Keys), Reason: fault.Reason,
 			})
 		}
 	}
@@ -149,13 +158,18 @@ func describeSweep(request replicate.Request, begun checkpoint.Sweep, tally chec
 		return sweep
 	}
 	sweep.Completed, sweep.CompletedAt = begun.Done(request.ID), begun.CompletedAt
-	sweep.Documents, sweep.Bytes = tally.Documents, tally.Bytes
-	sweep.Missing, sweep.Different = tally.Found[checkpoint.Missing], tally.Found[checkpoint.Different]
-	sweep.Extra, sweep.Catalog = tally.Found[checkpoint.Extra], tally.Found[checkpoint.Catalog]
-	for _, d := range tally.Listed {
-		sweep.Differences = append(sweep.Differences, Difference{Namespace: d.Namespace, Kind: d.Kind, ID: ExtendedJSON(d.ID), Detail: d.Detail})
-	}
+	sweep.count(tally)
 	return sweep
+}
+
+func (s *Sweep) count(tally checkpoint.Tally) {
+	s.Unmendable = tally.Found[checkpoint.Unmendable]
+	s.Documents, s.Bytes = tally.Documents, tally.Bytes
+	s.Missing, s.Different = tally.Found[checkpoint.Missing], tally.Found[checkpoint.Different]
+	s.Extra, s.Catalog = tally.Found[checkpoint.Extra], tally.Found[checkpoint.Catalog]
+	for _, d := range tally.Listed {
+		s.Differences = append(s.Differences, Difference{Namespace: d.Namespace, Kind: d.Kind, ID: ExtendedJSON(d.ID), Detail: d.Detail})
+	}
 }
 
 func info(d desired, progress replicate.Progress) string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
@@ -11,8 +12,9 @@ import (
 	"pcsm/replicate/cluster"
 )
 
-// There are two loops that try again. A term repeats a failed pass, until it has gone so long without
+// There are three loops that try again. A term repeats a failed pass, until it has gone so long without
 // a commit that it gives the lease up. The invocation repeats a failed attempt to get and use the lease.
+// Any other command repeats itself.
 
 const (
 	// An invocation with no time of its own gives up on servers that it has never reached, or has lost, after these.
@@ -28,6 +30,23 @@ func newBackoff() *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{
 		InitialInterval: 25 * time.Millisecond, MaxInterval: 500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5,
 	}
+}
+
+// retry repeats a command's attempt for as long as an invocation would wait for its first contact.
+func retry(ctx context.Context, log *slog.Logger, attempt func() error) error {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := attempt()
+		if err != nil && !passing(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(firstContact),
+		backoff.WithNotify(func(err error, _ time.Duration) { log.Warn("will try again", "error", err) }))
+	// The last attempt's error says more than that time ran out.
+	if stopped := backoff.AsRetryError(err); stopped != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		return stopped.LastErr
+	}
+	return backoff.LastError(err)
 }
 
 // stallPatience is how long a holder may go without a commit before it counts as stuck.

@@ -63,6 +63,8 @@ type Status struct {
 	// OldestOplogEntry is as an ACTIVE instance last saw it.
 	OldestOplogEntry time.Time `json:"oldestOplogEntry,omitzero"`
 	Now              time.Time `json:"now"`
+
+	publicError string
 }
 
 // OpTime is a cluster time of the source.
@@ -93,11 +95,12 @@ type Finalization struct {
 
 // UnsuccessfulIndex is an index that finalize could not make as the source has it.
 type UnsuccessfulIndex struct {
-	Namespace string       `json:"namespace"`
-	IndexName string       `json:"indexName"`
-	Type      string       `json:"type"`
-	Keys      ExtendedJSON `json:"keys"`
-	Reason    string       `json:"reason"`
+	Namespace string `json:"namespace"`
+	IndexName string `json:"indexName"`
+	// Type is failed, or inconsistent if only some of the source's shards have it.
+	Type   string       `json:"type"`
+	Keys   ExtendedJSON `json:"keys"`
+	Reason string       `json:"reason"`
 }
 
 // ExtendedJSON is a BSON value as relaxed Extended JSON text.
@@ -125,17 +128,22 @@ type Sweep struct {
 	Different int64 `json:"different"`
 	Extra     int64 `json:"extra"`
 	Catalog   int64 `json:"catalog"`
+	// Unmendable counts the documents that a repair could not make equal.
+	Unmendable int64 `json:"unmendable,omitzero"`
+	// Saved counts the documents that a repair has copied to SavedIn, before it replaced or deleted them.
+	Saved   int64  `json:"saved,omitzero"`
+	SavedIn string `json:"savedIn,omitempty"`
 	// Differences lists the first hundred of them.
 	Differences []Difference `json:"differences,omitempty"`
 }
 
 // Total is the number of differences of all kinds.
-func (s Sweep) Total() int64 { return s.Missing + s.Different + s.Extra + s.Catalog }
+func (s Sweep) Total() int64 { return s.Missing + s.Different + s.Extra + s.Catalog + s.Unmendable }
 
 // Difference is one way in which the target is, or was, unlike the source.
 type Difference struct {
 	Namespace string `json:"namespace"`
-	// Kind is missing, different or extra for a document, and otherwise catalog.
+	// Kind is missing, different, extra or unmendable for a document, and otherwise catalog.
 	Kind   string       `json:"kind"`
 	ID     ExtendedJSON `json:"_id,omitzero"`
 	Detail string       `json:"detail,omitempty"`

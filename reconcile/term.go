@@ -179,7 +179,7 @@ func (t *term) fail(cause error) (bool, error) {
 				d.Plan.Verify = replicate.Request{}
 				failed = desired{Error: cause.Error()}
 			} else {
-				d.State, d.Error = Failed, cause.Error()
+				d.enter(Failed, cause)
 				failed = *d
 			}
 			return err

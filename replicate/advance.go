@@ -23,6 +23,8 @@ const (
 	// An idle stream is checkpointed this often, which is what keeps its lag at zero.
 	heartbeat = 500 * time.Millisecond
 	buildPoll = 25 * time.Millisecond
+	// No server is stopped, restored and elected again in less than shortestRestore.
+	shortestRestore = 1500 * time.Millisecond
 )
 
 // ErrLate means that the next transaction should wait for an invocation with more time, which can apply it whole.
@@ -44,6 +46,16 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		return nil
 	case err != nil:
 		return err
+	}
+	// A cursor that was opened after a silence may be on a source that has been restored meanwhile.
+	if time.Since(e.continuous) > shortestRestore {
+		if err := e.Prove(ctx); err != nil {
+			return err
+		}
+	}
+	e.continuous = time.Now()
+	e.checkpoint.Evidence.LastEvent = cluster.Latest(e.checkpoint.Evidence.LastEvent, batch.LastEvent())
+	switch {
 	case batch.IsSchema():
 		return e.passBarrier(ctx, stop, batch)
 	case len(batch.Events) == 0 && batch.End == lanes.Position() && time.Since(e.saved) < heartbeat:
@@ -165,7 +177,7 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 	cloning := e.tasks.Has(collection.Key, sweep.Clone)
 	unsettled := !event.Time.After(e.checkpoint.Unsettled)
 	switch {
-	case e.Progress().repairAwaited(), e.tasks.Has(collection.Key, sweep.Repair), unsettled && collection.Capped():
+	case e.repairing(collection), unsettled && collection.Capped():
 		to.Trust = apply.Doubtful
 	case unsettled && e.Source.Info().Sharded:
 		to.Trust = apply.Unsettled
@@ -178,4 +190,8 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 	}
 	to.Filling = cloning && collection.Capped()
 	return to, nil
+}
+
+func (e *Engine) repairing(collection *catalog.Collection) bool {
+	return e.Progress().repairAwaited() || e.tasks.Has(collection.Key, sweep.Repair)
 }

@@ -81,7 +81,7 @@ func (e *Engine) beginVerify(ctx context.Context) error {
 }
 
 // StrayDetail describes a collection that the target has gained and that pcsm did not create.
-const StrayDetail = "the source does not have it, and pcsm did not create it; `pcsm repair --drop-existing` drops it"
+const StrayDetail = catalog.NotOnSource + ", and this replication did not create it; before finalize, `pcsm repair --drop-existing` saves its documents and drops it"
 
 func (e *Engine) beginRepair(ctx context.Context) error {
 	request := e.plan.Repair
@@ -95,7 +95,7 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 		if collection.Created {
 			tally.NoteCatalog(collection.Visible().String(), "the source has dropped or renamed it")
 		}
-		if err := e.catalog.Drop(ctx, collection); err != nil && !errors.Is(err, catalog.ErrTwinGone) {
+		if err := e.catalog.Discard(ctx, collection); err != nil && !errors.Is(err, catalog.ErrTwinGone) {
 			return fmt.Errorf("drop %s: %w", collection.Visible(), err)
 		}
 		if twin, ok := s.target[collection.Visible()]; ok && twin.UUID == collection.Target {
@@ -137,8 +137,8 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 func (e *Engine) dropStrays(ctx context.Context, s survey, tally *checkpoint.Tally) error {
 	strays, err := e.catalog.Strays(ctx, s.target)
 	for _, stray := range strays {
-		tally.NoteCatalog(catalog.Visible(stray.Namespace).String(), "the source does not have it")
-		if err := e.catalog.DropListed(ctx, stray); err != nil {
+		tally.NoteCatalog(catalog.Visible(stray.Namespace).String(), catalog.NotOnSource)
+		if err := e.catalog.Displace(ctx, stray); err != nil {
 			return fmt.Errorf("drop %s: %w", stray.Namespace, err)
 		}
 	}

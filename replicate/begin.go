@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/lease"
@@ -15,6 +14,8 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/continuity"
+	"pcsm/replicate/selection"
 	"pcsm/replicate/stream"
 	"pcsm/replicate/sweep"
 )
@@ -36,7 +37,7 @@ func (e *Engine) survey(ctx context.Context) (s survey, err error) {
 	if s.source, err = catalog.List(ctx, e.Source, e.plan.Selection); err != nil {
 		return s, err
 	}
-	if s.after, err = e.Source.Now(ctx); err != nil {
+	if s.after, err = e.Source.Settle(ctx); err != nil {
 		return s, err
 	}
 	twins, err := catalog.List(ctx, e.Target, e.plan.Selection)
@@ -47,56 +48,83 @@ func (e *Engine) survey(ctx context.Context) (s survey, err error) {
 	return s, err
 }
 
-// Forget removes all that a replication has stored. The holder must have fenced.
-func Forget(ctx context.Context, held *lease.Held, state *mongo.Database) error {
-	return held.Commit(ctx, checkpoint.Control, lease.Update{}, func(ctx context.Context) error {
-		for _, store := range []string{catalog.Store, sweep.Store} {
-			if _, err := state.Collection(store).DeleteMany(ctx, bson.M{}); err != nil {
-				return err
-			}
-		}
-		return checkpoint.Clear(ctx, state)
-	})
-}
-
 // begin starts the stream just before a listing, and plans the clone of all that is listed.
 func (e *Engine) begin(ctx context.Context) error {
-	// A transaction cannot always create a collection.
-	var creations errgroup.Group
-	for _, store := range []string{catalog.Store, sweep.Store} {
-		creations.Go(func() error {
-			_, err := e.Target.Run(ctx, cluster.StateDatabase, cluster.Command("create", store).Durable())
-			if cluster.HasCode(err, cluster.NamespaceExists) {
-				return nil
-			}
-			return err
-		})
-	}
-	s, err := e.survey(ctx)
-	if created := creations.Wait(); err == nil {
-		err = created
-	}
+	var (
+		s         survey
+		databases []string
+		first     errgroup.Group
+	)
+	first.Go(func() error { return e.Target.Ensure(ctx, cluster.StateDatabase, catalog.Store, sweep.Store) })
+	first.Go(func() (err error) { databases, err = catalog.Databases(ctx, e.Source); return err })
+	first.Go(func() (err error) { s, err = e.survey(ctx); return err })
+	err := first.Wait()
 	// An earlier replication, or an earlier attempt at this one, may have left something.
 	if err == nil && (e.checkpoint.Progress.Generation != "" || len(e.catalog.All()) > 0) {
-		if err = Forget(ctx, e.Held, e.Target.State()); err == nil {
-			err = e.load(ctx)
-		}
+		err = e.succeed(ctx)
+	}
+	var collections []*catalog.Collection
+	if err == nil {
+		collections, err = e.claim(ctx, s)
 	}
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
 	}
-	collections := make([]*catalog.Collection, len(s.source))
-	for n, listed := range s.source {
-		collections[n] = listed.Collection(s.after)
-		collections[n].Replaces = e.plan.DropExisting
-		delete(s.target, collections[n].Visible())
-	}
 	if err := e.enlist(ctx, collections, sweep.Clone); err != nil {
 		return err
 	}
-	e.checkpoint.Progress = checkpoint.Progress{Generation: e.plan.Generation, ListedAt: s.after}
-	e.Log.Info("beginning the replication", "collections", len(collections), "notCopied", strings.Join(NotCopied(collections), "; "))
+	leftOut := LeftOut(databases)
+	e.checkpoint.Progress = checkpoint.Progress{Generation: e.plan.Generation, ListedAt: s.after, LeftOut: leftOut}
+	e.Log.Info("beginning the replication", "collections", len(collections), "notCopied", strings.Join(NotCopied(collections, leftOut), "; "))
 	return e.restartAt(ctx, s.before, func(ctx context.Context) error { return e.catalog.SaveForeign(ctx, s.target) })
+}
+
+// succeed ends an earlier replication that no reset has ended.
+func (e *Engine) succeed(ctx context.Context) error {
+	faults, err := e.letGo(ctx, e.catalog.All())
+	for _, fault := range faults {
+		e.Log.Warn("an earlier replication's copy stays without this", "fault", fault)
+	}
+	if err == nil {
+		err = Forget(ctx, e.Held, e.Target, e.plan.Earlier)
+	}
+	if err == nil {
+		err = e.load(ctx)
+	}
+	return err
+}
+
+// claim returns the new catalog, and leaves in s.target only what is the target's own.
+func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, error) {
+	owners, err := LoadOwners(ctx, e.Target, e.plan.Earlier)
+	if err != nil {
+		return nil, err
+	}
+	// Applications may have made a collection since the start was asked for.
+	mayDrop := func(occupant catalog.Listed) bool {
+		return e.plan.DropExisting && (e.plan.Forced || !owners.Promoted(occupant))
+	}
+	collections := make([]*catalog.Collection, len(s.source))
+	for n, listed := range s.source {
+		occupant := s.target[listed.Visible()]
+		occupant.Namespace = listed.Namespace
+		collections[n] = listed.Collection(s.after)
+		collections[n].Replaces = mayDrop(occupant)
+		delete(s.target, listed.Visible())
+	}
+	for name, occupant := range s.target {
+		if !owners.CopiedFrom(occupant, e.Source.Info().ID) {
+			continue
+		}
+		// The source has dropped it since. If it stays, it is a difference.
+		if mayDrop(occupant) {
+			if err := e.catalog.DropListed(ctx, occupant); err != nil {
+				return nil, err
+			}
+		}
+		delete(s.target, name)
+	}
+	return collections, nil
 }
 
 // enlist stores the collections, each with a task. The caller then commits the milestone that says it is done.
@@ -123,23 +151,36 @@ func (e *Engine) enlist(ctx context.Context, collections []*catalog.Collection, 
 
 // restartAt commits the milestones, and a stream that starts after a time.
 func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, also func(context.Context) error) error {
+	e.checkpoint.Evidence = continuity.Evidence{}
+	if _, err := e.checkpoint.Evidence.Renew(ctx, e.Source, after); err != nil {
+		return fmt.Errorf("find the source's last events: %w", err)
+	}
 	start := stream.Batch{End: stream.After(after)}
 	e.checkpoint.Lanes.Begin(start.End, 1, false)
 	e.checkpoint.Capped, e.checkpoint.Reach = checkpoint.Capped{}, ""
+	milestones := bson.M{"progress": e.checkpoint.Progress, "evidence": e.checkpoint.Evidence}
 	return e.Held.Commit(ctx, 0, e.checkpoint.Lanes.Advance(0, start, 0, 0), func(ctx context.Context) error {
-		if err := checkpoint.Unset(ctx, e.Target.State(), "capped", "reach"); err != nil {
+		if err := checkpoint.Unset(ctx, e.Target.State(), "capped", "reach", "lastEvent"); err != nil {
 			return err
 		}
-		if err := checkpoint.SetProgress(ctx, e.Target.State(), e.checkpoint.Progress); err != nil {
+		if err := checkpoint.Add(ctx, e.Target.State(), lease.Update{Set: milestones}); err != nil {
 			return err
 		}
 		return also(ctx)
 	})
 }
 
-// NotCopied names what no replication copies, and those of the collections that this one does not.
-func NotCopied(collections []*catalog.Collection) []string {
+// LeftOut names those of the databases that are taken for another tool's.
+func LeftOut(databases []string) string {
+	return strings.Join(slices.DeleteFunc(databases, func(db string) bool { return !selection.Bookkeeping(db) }), ", ")
+}
+
+// NotCopied names what no replication copies, and those of the collections and databases that this one does not.
+func NotCopied(collections []*catalog.Collection, leftOut string) []string {
 	names := []string{"users and roles", "search indexes", "server and cluster settings"}
+	if leftOut != "" {
+		names = append(names, leftOut+" (the bookkeeping of Atlas or mongosync)")
+	}
 	for _, collection := range collections {
 		if collection.Skipped != "" {
 			names = append(names, fmt.Sprintf("%s (%s)", collection.Namespace, collection.Skipped))

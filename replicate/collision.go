@@ -81,7 +81,7 @@ func (e *Engine) diagnose(ctx context.Context, failure error) error {
 	collision, collided := errors.AsType[*apply.Collision](failure)
 	switch {
 	case collided:
-		return e.explainCollision(ctx, collision, failure)
+		return cluster.Quoting(collision.Detail, e.explainCollision(ctx, collision, failure))
 	case errors.Is(failure, catalog.ErrTwinGone) && e.Target.Info().Sharded:
 		if moved, err := e.AdoptMovedTwins(ctx); err != nil || moved {
 			return errors.Join(err, fmt.Errorf("a collection has moved on the target: %w", cluster.ErrUnavailable))

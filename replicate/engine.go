@@ -21,8 +21,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
-	"pcsm/replicate/selection"
-	"pcsm/replicate/sharding"
+	"pcsm/replicate/displaced"
 	"pcsm/replicate/stream"
 	"pcsm/replicate/sweep"
 )
@@ -34,27 +33,6 @@ const (
 	retrySlice = 50 * time.Millisecond
 )
 
-// Plan is what the user has asked for. It is fixed for the life of an Engine.
-type Plan struct {
-	// Generation names the replication. A new one starts from nothing.
-	Generation   string              `bson:"generation"`
-	Selection    selection.Selection `bson:"selection"`
-	Wishes       sharding.Wishes     `bson:"wishes"`
-	DropExisting bool                `bson:"dropExisting"`
-	Verify       Request             `bson:"verify"`
-	Repair       Request             `bson:"repair"`
-}
-
-// Request asks for a verify or a repair. Without an ID, it asks for nothing.
-type Request struct {
-	ID string    `bson:"id"`
-	At time.Time `bson:"at"`
-	// Restart makes a repair give up the checkpoint, and take up the stream at the present.
-	Restart bool `bson:"restart"`
-	// DropExisting lets a repair drop collections that pcsm did not create.
-	DropExisting bool `bson:"dropExisting"`
-}
-
 // Job is what an Engine works with. It outlives the Engine.
 type Job struct {
 	Source, Target *cluster.Cluster
@@ -65,6 +43,9 @@ type Job struct {
 	EventsApplied, DocumentsCopied *atomic.Int64
 	// Late, if it is true, says that too little time is left to start on a very large transaction.
 	Late func() bool
+	// Prove fails unless the source still has the checkpoint's history. It last passed at Proven.
+	Prove  func(context.Context) error
+	Proven time.Time
 }
 
 // Engine is a replication in progress, for one goroutine's use.
@@ -84,13 +65,16 @@ type Engine struct {
 	goal, fresh bson.Timestamp
 	// quietAfter is a time taken after the last event of a sharded source.
 	quietAfter bson.Timestamp
-	saved      time.Time
-	moved      bool
+	// continuous is when the source was last proven, or last sent a batch.
+	continuous  time.Time
+	viewsListed time.Time
+	saved       time.Time
+	moved       bool
 }
 
 // Open loads the replication, or begins it. The holder must have fenced. The Engine's background work ends with ctx.
 func Open(ctx context.Context, job Job, plan Plan) (*Engine, error) {
-	e := &Engine{Job: job, plan: plan}
+	e := &Engine{Job: job, plan: plan, continuous: job.Proven}
 	if err := e.load(ctx); err != nil {
 		return nil, err
 	}
@@ -98,8 +82,10 @@ func Open(ctx context.Context, job Job, plan Plan) (*Engine, error) {
 	switch progress := e.checkpoint.Progress; {
 	case progress.Generation != plan.Generation:
 		err = e.begin(ctx)
-	case plan.Repair.Restart && !progress.Sealed && progress.Repair.Request != plan.Repair.ID:
+	case e.Progress().RestartAwaited():
 		err = e.beginRepair(ctx)
+	case !progress.Sealed:
+		err = e.letGoOfUnselected(ctx)
 	}
 	return e, err
 }
@@ -121,8 +107,16 @@ func (e *Engine) load(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	e.applier = &apply.Applier{Target: e.Target, Catalog: e.catalog, Held: e.Held, Checkpoint: e.checkpoint, Pace: e.Pace, Route: e.route}
-	e.sweeper = &sweep.Sweeper{Catalog: e.catalog, Tasks: e.tasks, Held: e.Held, Pace: e.Pace, Log: e.Log, Copied: e.DocumentsCopied}
+	saved := displaced.In(e.Target)
+	e.applier = &apply.Applier{
+		Target: e.Target, Catalog: e.catalog, Held: e.Held, Checkpoint: e.checkpoint, Pace: e.Pace, Route: e.route,
+		Displaced: saved, Repairing: e.repairing, TargetIsAhead: e.plan.Repair.FollowsLoss && !e.Progress().Repaired(),
+	}
+	e.sweeper = &sweep.Sweeper{Catalog: e.catalog, Tasks: e.tasks, Held: e.Held, Pace: e.Pace, Log: e.Log, Displaced: saved, Copied: e.DocumentsCopied}
+	e.catalog.Keep = func(ctx context.Context, listed catalog.Listed) error {
+		return e.sweeper.Keep(ctx, e.plan.Generation+e.plan.Repair.ID, listed)
+	}
+	e.catalog.Consented = e.plan.DropExisting && e.plan.Repair.ID == "" && !(e.Progress().Begun() && e.checkpoint.Progress.CloneCompleted)
 	e.sweeper.Unsettled.Store(&e.checkpoint.Unsettled)
 	return nil
 }
@@ -144,6 +138,9 @@ func (e *Engine) Step(ctx, stop context.Context) error {
 func (e *Engine) step(ctx, stop context.Context) error {
 	if e.checkpoint.Progress.Sealed {
 		return e.sweep(ctx, stop)
+	}
+	if err := e.findLostViews(ctx); err != nil {
+		return err
 	}
 	wantsSweep := e.Progress().sweeping() || !e.checkpoint.Progress.SyncCompleted
 	if wantsSweep && e.fresh.IsZero() {
@@ -228,11 +225,16 @@ func (e *Engine) recordMilestones(ctx context.Context, caughtUp bool) error {
 	now.CloneCompleted = was.CloneCompleted || counts.Writing() == 0
 	now.SyncCompleted = was.SyncCompleted || caughtUp && was.CloneCompleted && e.catalog.IndexesPending() == 0
 	stamps := bson.M{}
+	var asked time.Time
 	if was.Repair.Request != "" && !was.Sealed && was.Repair.CompletedAt.IsZero() && counts.Writing() == 0 {
 		now.Repair.CompletedAt, stamps["progress.repair.completedAt"] = time.Now(), true
+		asked = e.plan.Repair.At
 	}
 	if was.Verify.Request != "" && was.Verify.CompletedAt.IsZero() && counts[sweep.Verify] == 0 {
 		now.Verify.CompletedAt, stamps["progress.verify.completedAt"] = time.Now(), true
+		if was.Verify.Request == e.plan.Verify.ID {
+			asked = e.plan.Verify.At
+		}
 	}
 	if now == was {
 		return nil
@@ -241,9 +243,13 @@ func (e *Engine) recordMilestones(ctx context.Context, caughtUp bool) error {
 		e.Log.Info("all documents are cloned")
 	}
 	e.checkpoint.Progress = now
+	var forget func(context.Context) error
+	if !asked.IsZero() {
+		forget = func(ctx context.Context) error { return checkpoint.ForgetDifferences(ctx, e.Target.State(), asked) }
+	}
 	return e.Held.Commit(ctx, checkpoint.Control, lease.Update{
 		Set: bson.M{"progress.cloneCompleted": now.CloneCompleted, "progress.syncCompleted": now.SyncCompleted}, Now: stamps,
-	}, nil)
+	}, forget)
 }
 
 // tendBuilds records the index builds that have finished, and starts others.
@@ -266,7 +272,7 @@ func (e *Engine) collectBuilds(ctx context.Context, patience time.Duration) erro
 	return e.Held.Commit(ctx, checkpoint.Control, lease.Update{}, func(ctx context.Context) error { return e.catalog.Save(ctx, edit) })
 }
 
-// Report records that all is well, along with how far back the source's oplog reaches.
+// Report records that all is well, along with how far back the source's oplog reaches, and the evidence of its history.
 func (e *Engine) Report(ctx context.Context) error {
 	if !e.moved && e.barrier == nil && !e.checkpoint.Progress.Sealed {
 		return nil // Nothing has shown that all is well.
@@ -277,7 +283,14 @@ func (e *Engine) Report(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("read the oplog's first entry: %w", err)
 		}
-		update.Set = bson.M{"oldestOplogEntry": oldest}
+		update.Set = bson.M{"oldestOplogEntry": oldest.Time}
+		changed, err := e.checkpoint.Evidence.Renew(ctx, e.Source, e.checkpoint.Lanes.Position().Through)
+		if err != nil {
+			return fmt.Errorf("find the source's last events: %w", err)
+		}
+		if changed {
+			update.Set["evidence"] = e.checkpoint.Evidence
+		}
 	}
 	return e.Held.Commit(ctx, checkpoint.Control, update, nil)
 }

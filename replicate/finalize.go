@@ -11,29 +11,9 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/cluster"
-	"pcsm/replicate/selection"
-	"pcsm/replicate/stream"
 	"pcsm/replicate/sweep"
 )
-
-// FirstWrite returns a selected namespace that has been written on the source since a time, or "".
-func FirstWrite(ctx context.Context, source *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (string, error) {
-	now, err := source.Now(ctx)
-	if err != nil {
-		return "", err
-	}
-	written := ""
-	err = stream.Scan(ctx, source, selected, nil, since, now, func(event *change.Event) bool {
-		if ns := event.Namespace(); event.Kind == change.Schema || selected.Has(ns.DB, ns.Name) {
-			written = catalog.Visible(ns).String()
-		}
-		return written == ""
-	})
-	return written, err
-}
 
 // Seal ends the stream for good, and with it all that was yet to be cloned, repaired or verified:
 // the target is about to take writes of its own.
@@ -64,11 +44,21 @@ func (e *Engine) Restore(ctx, stop context.Context, request string, withSource b
 	if err := e.Report(ctx); err != nil {
 		return false, err
 	}
-	todo := make(chan *catalog.Collection, len(e.catalog.All()))
-	for _, collection := range e.catalog.All() {
-		if collection.RestoredBy != request && (collection.NeedsRestoring() || len(collection.Unrestored) > 0) {
-			todo <- collection
-		}
+	todo := slices.DeleteFunc(e.catalog.All(), func(c *catalog.Collection) bool {
+		return c.RestoredBy == request || !c.NeedsRestoring() && len(c.Unrestored) == 0
+	})
+	return e.restoreAll(ctx, stop, todo, request, func(ctx context.Context, collection *catalog.Collection) error {
+		return e.catalog.Restore(ctx, collection, withSource)
+	})
+}
+
+// restoreAll commits each collection as it is done. It says whether it finished before stop ended.
+func (e *Engine) restoreAll(ctx, stop context.Context, collections []*catalog.Collection, by string,
+	restore func(context.Context, *catalog.Collection) error,
+) (bool, error) {
+	todo := make(chan *catalog.Collection, len(collections))
+	for _, collection := range collections {
+		todo <- collection
 	}
 	close(todo)
 	group, ctx := errgroup.WithContext(ctx)
@@ -79,10 +69,10 @@ func (e *Engine) Restore(ctx, stop context.Context, request string, withSource b
 				if !more {
 					break
 				}
-				if err := e.catalog.Restore(ctx, collection, withSource); err != nil {
-					return fmt.Errorf("finalize %s: %w", collection.Visible(), err)
+				if err := restore(ctx, collection); err != nil {
+					return fmt.Errorf("restore %s: %w", collection.Visible(), err)
 				}
-				collection.RestoredBy = request
+				collection.RestoredBy = by
 				err := e.Held.Commit(ctx, slot, lease.Update{}, func(ctx context.Context) error {
 					return e.catalog.Save(ctx, catalog.Edit{Changed: []*catalog.Collection{collection}})
 				})

@@ -76,3 +76,13 @@ func (p Progress) repairAwaited() bool {
 func (p Progress) sweeping() bool {
 	return p.Tasks.Writing()+p.Tasks[sweep.Verify] > 0 || !p.Verified() || !p.Repaired()
 }
+
+// Differs says that a difference has been found, and that no later verify or repair has accounted for it.
+func (p Progress) Differs() bool {
+	c := p.Checkpoint
+	// A verify's tally is from before any repair that completed later.
+	return !c.DifferedAt.IsZero() || len(c.Verified.Found) > 0 && c.Progress.Verify.CompletedAt.After(c.Progress.Repair.CompletedAt)
+}
+
+// RestartAwaited says that a repair is about to give the checkpoint up.
+func (p Progress) RestartAwaited() bool { return p.Plan.Repair.Restart && p.repairAwaited() }

@@ -42,7 +42,7 @@ func (p *program) withAPI(c *cli.Context, settings apiSettings, command instance
 	}
 	defer instance.Close()
 	if settings.resetFirst {
-		if err := instance.Reset(c.Context, reconcile.ResetAll, false); err != nil {
+		if err := instance.ResetAnyState(c.Context); err != nil {
 			return err
 		}
 	}

@@ -14,18 +14,19 @@ func (p *program) finalizeCommand() *cli.Command {
 		Name:  "finalize",
 		Usage: "catch up, restore unique and TTL indexes, and end the replication",
 		Description: `Stop the writers on the source first. Returns when the target is ready for them.
+It compares the catalogs, and refuses a target that is known to differ.
 
 Examples:
   pcsm finalize --source mongodb://old --target mongodb://new
   pcsm finalize --without-source --target mongodb://new   # the source is lost`,
 		Flags: workFlags(
 			runForFlag("until it is done"),
-			decisionFlag("force", "finalize although the source is still being written"),
+			decisionFlag("force", "finalize although the source is ahead or still being written, or the target is known to differ"),
 			decisionFlag("without-source", "promote the target as it is, and print the point in time that it reached"),
 		),
 		Action: func(c *cli.Context) error {
 			if c.Bool("without-source") {
-				return p.withInstance(targetOnly, p.finalize)(c)
+				return p.withInstance(sourceIfAny, p.finalize)(c)
 			}
 			return p.withInstance(bothClusters, p.finalize)(c)
 		},

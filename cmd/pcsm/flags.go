@@ -90,7 +90,7 @@ func runForFlag(byDefault string) cli.Flag {
 }
 
 func dropExistingFlag() cli.Flag {
-	return switchFlag(ownOptions, "drop-existing", "let a start replace selected target collections that hold documents")
+	return switchFlag(ownOptions, "drop-existing", "let a start replace selected target collections that hold documents, unless they were finalized")
 }
 
 func apiFlags(defaultPort string) []cli.Flag {

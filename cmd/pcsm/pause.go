@@ -18,7 +18,7 @@ holds the checkpoint.
 Example:
   pcsm pause --target mongodb://new`,
 		Flags: clusterFlags(),
-		Action: p.withInstance(targetOnly, func(c *cli.Context, instance *reconcile.Instance) error {
+		Action: p.withInstance(sourceIfAny, func(c *cli.Context, instance *reconcile.Instance) error {
 			if err := instance.Pause(c.Context); err != nil {
 				return err
 			}

@@ -9,7 +9,8 @@ import (
 func (p *program) resetCommand() *cli.Command {
 	command := p.resetOf("reset", reconcile.ResetAll, "clear pcsm's own state in the target, never user data",
 		"Reset. The state is idle: nothing is replicated until pcsm start.")
-	command.Description = `Stop the schedule first. With --pushgateway, a full reset also deletes the group's metrics.
+	command.Description = `Stop the schedule first. The copied collections stay, and get back their unique and TTL
+behaviour, so their documents begin to expire. With --pushgateway, a full reset also deletes the group's metrics.
 
 Examples:
   pcsm reset --target mongodb://new --pushgateway http://localhost:9091
@@ -27,8 +28,8 @@ func (p *program) resetOf(name string, scope reconcile.ResetScope, usage, confir
 	return &cli.Command{
 		Name:  name,
 		Usage: usage,
-		Flags: clusterFlags(decisionFlag("force", "reset although an instance holds the lease")),
-		Action: p.withInstance(targetOnly, func(c *cli.Context, instance *reconcile.Instance) error {
+		Flags: clusterFlags(decisionFlag("force", "reset although an instance holds the lease, or an index cannot be restored")),
+		Action: p.withInstance(sourceIfAny, func(c *cli.Context, instance *reconcile.Instance) error {
 			metrics, err := p.newPublisher(c)
 			if err != nil {
 				return err

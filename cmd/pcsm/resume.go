@@ -14,7 +14,7 @@ func (p *program) resumeCommand() *cli.Command {
   pcsm resume --target mongodb://new
   pcsm resume --from-failure   # after fixing what "pcsm status" names`,
 		Flags: clusterFlags(decisionFlag("from-failure", "leave the failed state and try again")),
-		Action: p.withInstance(targetOnly, func(c *cli.Context, instance *reconcile.Instance) error {
+		Action: p.withInstance(sourceIfAny, func(c *cli.Context, instance *reconcile.Instance) error {
 			if err := instance.Resume(c.Context, c.Bool("from-failure")); err != nil {
 				return err
 			}

@@ -13,11 +13,13 @@ import (
 )
 
 // needs says which clusters a command cannot do without.
-type needs bool
+type needs int
 
 const (
-	targetOnly   needs = false
-	bothClusters needs = true
+	targetOnly needs = iota
+	// sourceIfAny asks a source that is given, and that answers, whether the command is a mistake.
+	sourceIfAny
+	bothClusters
 )
 
 // instanceAction is a command that talks to the clusters.
@@ -42,10 +44,16 @@ func (p *program) withInstance(needs needs, command instanceAction) cli.ActionFu
 func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Config, err error) {
 	// A source that is not needed is not even parsed: it may be gone, with its file or its DNS name.
 	var source string
-	if needs == bothClusters {
+	switch needs {
+	case bothClusters:
 		if source, err = connectionString(c, "source"); err != nil {
 			return config, err
 		}
+	case sourceIfAny:
+		if source, err = secret(c, "source"); err != nil {
+			p.log.Warn("going on without the source", "error", err)
+		}
+	case targetOnly:
 	}
 	target, err := connectionString(c, "target")
 	if err != nil {
@@ -64,17 +72,18 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 		return config, usageErrorf("--include-namespaces names nothing; leave it out to replicate everything")
 	}
 	return reconcile.Config{
-		Source:      source,
-		Target:      target,
-		InstanceID:  c.String("instance-id"),
-		LeaseTTL:    c.Duration("lease-ttl"),
-		LeaseMargin: c.Duration("lease-margin"),
-		Include:     list(c, "include-namespaces"),
-		Exclude:     list(c, "exclude-namespaces"),
-		Zones:       list(c, "zone"),
-		ShardKeys:   list(c, "shard-key"),
-		MaxRate:     c.Int("max-rate"),
-		Log:         p.log,
+		Source:         source,
+		SourceOptional: needs == sourceIfAny,
+		Target:         target,
+		InstanceID:     c.String("instance-id"),
+		LeaseTTL:       c.Duration("lease-ttl"),
+		LeaseMargin:    c.Duration("lease-margin"),
+		Include:        list(c, "include-namespaces"),
+		Exclude:        list(c, "exclude-namespaces"),
+		Zones:          list(c, "zone"),
+		ShardKeys:      list(c, "shard-key"),
+		MaxRate:        c.Int("max-rate"),
+		Log:            p.log,
 	}, nil
 }
 

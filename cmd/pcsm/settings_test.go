@@ -20,7 +20,11 @@ func configOf(t *testing.T, flags ...string) (config reconcile.Config, err error
 	p := &program{stdout: io.Discard, stderr: newConsole(io.Discard)}
 	app := p.app()
 	app.Command("once").Action = func(c *cli.Context) error {
-		config, err = p.readConfig(c, needs(slices.Contains(flags, "--source")))
+		needed := targetOnly
+		if slices.Contains(flags, "--source") {
+			needed = bothClusters
+		}
+		config, err = p.readConfig(c, needed)
 		return nil
 	}
 	dropBlankVariables(app)

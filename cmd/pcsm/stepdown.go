@@ -15,7 +15,7 @@ func (p *program) stepDownCommand() *cli.Command {
 Example:
   pcsm stepdown --target mongodb://new`,
 		Flags: clusterFlags(),
-		Action: p.withInstance(targetOnly, func(c *cli.Context, instance *reconcile.Instance) error {
+		Action: p.withInstance(sourceIfAny, func(c *cli.Context, instance *reconcile.Instance) error {
 			holder, err := instance.StepDown(c.Context)
 			switch {
 			case err != nil:

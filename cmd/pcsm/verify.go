@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
 	"pcsm/reconcile"
@@ -40,31 +41,49 @@ func describeSweep(out page, label string, s *reconcile.Sweep) {
 		return
 	}
 	stage := fmt.Sprintf("%d%% done", percent(s.Bytes, s.EstimatedBytes))
-	found := "no differences so far"
 	if s.Completed {
-		stage, found = "completed "+timestamp(s.CompletedAt), "no differences"
+		stage = "completed " + timestamp(s.CompletedAt)
 	}
-	if s.Total() > 0 {
+	out.row(label, stage+": "+describeCounts(*s))
+	if s.Saved > 0 {
+		out.row("Saved", english.Plural(int(s.Saved), "document", "")+" that it replaced or deleted, in "+s.SavedIn+" on the target")
+	}
+}
+
+func describeCounts(s reconcile.Sweep) string {
+	found := "no differences"
+	switch {
+	case s.Total() > 0:
 		found = fmt.Sprintf("%s missing, %s different, %s extra, %s in the catalog",
 			humanize.Comma(s.Missing), humanize.Comma(s.Different), humanize.Comma(s.Extra), humanize.Comma(s.Catalog))
+	case !s.Completed:
+		found += " so far"
 	}
-	out.row(label, fmt.Sprintf("%s: %s documents compared (%s); %s", stage, humanize.Comma(s.Documents), size(s.Bytes), found))
+	if s.Unmendable > 0 {
+		found += ", " + humanize.Comma(s.Unmendable) + " not mended"
+	}
+	return fmt.Sprintf("%s documents compared (%s); %s", humanize.Comma(s.Documents), size(s.Bytes), found)
 }
 
 func describeDifferences(out page, label string, s *reconcile.Sweep) {
 	if s == nil {
 		return
 	}
-	var lines []string
+	var lines, unmended []string
 	for _, d := range s.Differences {
 		line := d.Namespace
 		if d.ID != "" {
 			line += " _id " + string(d.ID)
 		}
+		if d.Kind == "unmendable" {
+			unmended = append(unmended, line+": "+d.Detail)
+			continue
+		}
 		lines = append(lines, strings.TrimSuffix(line+": "+d.Kind+": "+d.Detail, ": "))
 	}
-	if unlisted := s.Total() - int64(len(lines)); unlisted > 0 {
+	if unlisted := s.Total() - int64(len(s.Differences)); unlisted > 0 {
 		lines = append(lines, "and "+humanize.Comma(unlisted)+" more")
 	}
 	out.rows(label, lines)
+	out.rows("Not mended", unmended)
 }

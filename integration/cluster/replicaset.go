@@ -38,6 +38,10 @@ func (c *Cluster) startReplicaSet(ctx context.Context, name string, size int, ar
 		return nil, err
 	}
 
+	return set, c.initiate(ctx, set)
+}
+
+func (c *Cluster) initiate(ctx context.Context, set *ReplicaSet) error {
 	members := make([]bson.M, len(set.Members))
 	for i, member := range set.Members {
 		members[i] = bson.M{"_id": i, "host": member.Address()}
@@ -46,11 +50,11 @@ func (c *Cluster) startReplicaSet(ctx context.Context, name string, size int, ar
 		"heartbeatIntervalMillis": 500,
 		"electionTimeoutMillis":   cmp.Or(c.options.ElectionTimeout, 10*time.Second).Milliseconds(),
 	}
-	config := bson.M{"_id": name, "members": members, "settings": settings}
+	config := bson.M{"_id": set.Name, "members": members, "settings": settings}
 	if _, err := set.Members[0].Admin(ctx, bson.D{{Key: "replSetInitiate", Value: config}}); err != nil {
-		return nil, err
+		return err
 	}
-	return set, set.Members[0].StepUp(ctx)
+	return set.Members[0].StepUp(ctx)
 }
 
 // Primary waits until a member takes writes, and returns it.

@@ -27,7 +27,7 @@ type collection struct {
 
 // readCatalog returns the user's collections and views by namespace.
 func readCatalog(ctx context.Context, client *mongo.Client) (map[string]collection, error) {
-	internal := bson.A{"admin", "config", "local", "percona_clustersync_mongodb"}
+	internal := bson.A{"admin", "config", "local", bson.Regex{Pattern: "^percona_clustersync_mongodb"}}
 	names, err := client.ListDatabaseNames(ctx, bson.M{"name": bson.M{"$nin": internal}})
 	if err != nil {
 		return nil, fmt.Errorf("list databases: %w", err)

@@ -32,6 +32,8 @@ type PCSM struct {
 	Source, Target string
 	// Env has further variables, each as "NAME=value".
 	Env []string
+	// Terminal, if it is not nil, is the standard input.
+	Terminal *os.File
 }
 
 // Invocation is a pcsm process.
@@ -53,6 +55,9 @@ func (p PCSM) Start(args ...string) (*Invocation, error) {
 	i := &Invocation{args: args}
 	cmd := exec.Command(p.Path, args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = p.environment(), &i.stdout, &i.stderr
+	if p.Terminal != nil {
+		cmd.Stdin = p.Terminal
+	}
 	var err error
 	if i.Process, err = process.Start(cmd); err != nil {
 		return nil, err

@@ -71,6 +71,8 @@ type Sweep struct {
 	Completed                          bool
 	Documents                          int64
 	Missing, Different, Extra, Catalog int64
+	Unmendable, Saved                  int64
+	SavedIn                            string
 	Differences                        []struct {
 		Namespace, Kind, Detail string
 		ID                      json.RawMessage `json:"_id"`

@@ -14,6 +14,7 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/displaced"
 	"pcsm/replicate/stream"
 )
 
@@ -24,6 +25,11 @@ type Applier struct {
 	Held       *lease.Held
 	Checkpoint *checkpoint.Checkpoint
 	Pace       *Pace
+	Displaced  *displaced.Store
+	// Repairing says that a collection is yet to be repaired.
+	Repairing func(*catalog.Collection) bool
+	// TargetIsAhead says that what is being repaired may have versions of documents that the source has lost.
+	TargetIsAhead bool
 	// Route says where the events of an event's collection go. It is nil for those that go nowhere.
 	Route func(first *change.Event) (*Destination, error)
 }
@@ -153,6 +159,9 @@ func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane w
 	err := Commit(ctx, a.Held, n, update, func(ctx context.Context) error {
 		w := &writer{target: a.Target, gathers: gathers(a.Target.Info())}
 		for _, to := range lane.order {
+			if err := a.displace(ctx, n, to, lane.events[to]); err != nil {
+				return err
+			}
 			waves := [][]*change.Event{lane.events[to]}
 			if to.ShardKey != nil {
 				waves = change.Waves(lane.events[to], to.collated)
@@ -167,7 +176,7 @@ func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane w
 	})
 	if missed := (*miss)(nil); errors.As(err, &missed) {
 		missed.identify(ctx, a.Target)
-		return failedWrite(missed.collection, missed)
+		return failedWrite(missed.collection, cluster.Quoting("_id "+missed.absent, missed))
 	}
 	return err
 }

@@ -53,6 +53,12 @@ func (a *Applier) applyCapped(ctx context.Context, capped work) error {
 
 // writeCapped must not make the twin evict what the source kept. The source's evictions all come as deletes.
 func (a *Applier) writeCapped(ctx context.Context, to *Destination, events []*change.Event) error {
+	if a.Repairing(to.Collection) {
+		save := func(ctx context.Context) error { return a.displace(ctx, checkpoint.Control, to, events) }
+		if err := Commit(ctx, a.Held, checkpoint.Control, lease.Update{}, save); err != nil {
+			return err
+		}
+	}
 	// Only an insert evicts. Growth that came after the last one must come after it here too.
 	cut := len(events)
 	for cut > 0 && events[cut-1].Kind != change.Insert {

@@ -125,7 +125,8 @@ func explain(collection *catalog.Collection, err error) error {
 	const pathNotViable = 28
 	var write mongo.WriteException
 	if cluster.HasCode(err, cluster.DuplicateKey) && errors.As(err, &write) && len(write.WriteErrors) > 0 {
-		return &Collision{Collection: collection, Detail: cluster.Abridge(write.WriteErrors[0].Message)}
+		detail := cluster.Abridge(write.WriteErrors[0].Message)
+		return cluster.Quoting(detail, &Collision{Collection: collection, Detail: detail})
 	}
 	if cluster.HasCode(err, pathNotViable) {
 		return fmt.Errorf("%w: %w", err, catalog.ErrDrift)

@@ -26,9 +26,13 @@ type Catalog struct {
 	Source, Target *cluster.Cluster
 	Selection      selection.Selection
 	Wishes         sharding.Wishes
-	held           *lease.Held
-	arranging      sync.Mutex
-	builds         builds
+	// Keep saves the documents of a target's collection that is about to be dropped, other than by the stream.
+	Keep func(context.Context, Listed) error
+	// Consented says that a person has agreed to the loss of whatever the clone replaces.
+	Consented bool
+	held      *lease.Held
+	arranging sync.Mutex
+	builds    builds
 
 	mutex sync.Mutex
 	byKey map[string]*Collection
@@ -38,7 +42,7 @@ type Catalog struct {
 	names map[change.Namespace]string
 }
 
-// Load reads the store.
+// Load reads the store. Without the lease, the catalog is only for comparing.
 func Load(ctx context.Context, source, target *cluster.Cluster, selected selection.Selection, wishes sharding.Wishes, held *lease.Held) (*Catalog, error) {
 	c := &Catalog{Source: source, Target: target, Selection: selected, Wishes: wishes, held: held}
 	c.builds, c.byKey, c.keys, c.names = newBuilds(), map[string]*Collection{}, map[change.UUID]string{}, map[change.Namespace]string{}
@@ -71,6 +75,11 @@ func find(ctx context.Context, state *mongo.Database, filter bson.M) ([]*Collect
 		return nil, fmt.Errorf("read the target's catalog: %w", err)
 	}
 	return all, nil
+}
+
+// Twins reads the collections that the target has been given.
+func Twins(ctx context.Context, state *mongo.Database) ([]*Collection, error) {
+	return find(ctx, state, bson.M{"created": true})
 }
 
 // Get returns the collection with a key, or nil.

@@ -64,7 +64,9 @@ type Collection struct {
 	Unarranged bool `bson:"unarranged,omitempty"`
 
 	IndexesPending bool `bson:"indexesPending,omitempty"`
-	// RestoredBy names the request to finalize that has dealt with it.
+	// Inconsistent are the indexes that only some of the source's shards had when it was last asked.
+	Inconsistent []IndexFault `bson:"inconsistent,omitempty"`
+	// RestoredBy names the request to finalize that has dealt with it, or is LetGo.
 	RestoredBy string       `bson:"restoredBy,omitempty"`
 	Unrestored []IndexFault `bson:"unrestored,omitempty"`
 }
@@ -75,6 +77,8 @@ type IndexFault struct {
 	// Keys is Extended JSON.
 	Keys   string `bson:"keys"`
 	Reason string `bson:"reason"`
+	// Inconsistent says that it was never tried, since the source's shards disagree on it.
+	Inconsistent bool `bson:"inconsistent,omitempty"`
 }
 
 func newCollection(ns change.Namespace, uuid change.UUID, options Spec) *Collection {

@@ -147,10 +147,13 @@ func (c *Catalog) move(ctx context.Context, collection *Collection, to change.Na
 	switch ours := occupant != nil && displaced != nil && occupant.UUID == displaced.Target; {
 	case ours && !displaced.IndexesPending:
 		fields["dropTarget"] = occupant.UUID.Binary()
+	case ours:
+		err = c.DropListed(ctx, *occupant)
 	case occupant != nil:
-		if err := c.vacate(ctx, to, ours || displaced != nil && displaced.Replaces); err != nil {
-			return err
-		}
+		err = c.vacate(ctx, to, displaced != nil && displaced.Replaces)
+	}
+	if err != nil {
+		return err
 	}
 	return c.alter(ctx, "admin", cluster.Command("renameCollection", collection.String()).With(fields))
 }
@@ -166,6 +169,7 @@ func (c *Catalog) changeIndexes(ctx context.Context, event *change.Event, collec
 		index := Spec(value.Data).Without()
 		// A running build reads the old slice.
 		collection.Indexes = slices.DeleteFunc(slices.Clone(collection.Indexes), func(have Spec) bool { return have.Name() == index.Name() })
+		collection.Inconsistent = slices.DeleteFunc(slices.Clone(collection.Inconsistent), func(fault IndexFault) bool { return dropping && fault.Name == index.Name() })
 		if !dropping {
 			collection.Indexes = append(collection.Indexes, index)
 		} else if collection.Created {

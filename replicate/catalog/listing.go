@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -31,9 +32,9 @@ func (l Listed) Collection(settlesAt bson.Timestamp) *Collection {
 	return collection
 }
 
-// List returns what a cluster has in the selection.
+// List returns what a cluster has in the selection, in the order of their names.
 func List(ctx context.Context, side *cluster.Cluster, selected selection.Selection) ([]Listed, error) {
-	reply, err := side.Run(ctx, "admin", cluster.Command("listDatabases", 1).With(bson.M{"nameOnly": true, "authorizedDatabases": false}))
+	databases, err := Databases(ctx, side)
 	if err != nil {
 		return nil, err
 	}
@@ -43,8 +44,7 @@ func List(ctx context.Context, side *cluster.Cluster, selected selection.Selecti
 	)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelListings)
-	for _, database := range change.Fields(reply.Lookup("databases").Value) {
-		db := Spec(database.Data).Name()
+	for _, db := range databases {
 		if !selected.Reaches(db) {
 			continue
 		}
@@ -56,8 +56,22 @@ func List(ctx context.Context, side *cluster.Cluster, selected selection.Selecti
 			return err
 		})
 	}
-	return all, group.Wait()
+	err = group.Wait()
+	slices.SortFunc(all, func(a, b Listed) int { return strings.Compare(a.Visible().String(), b.Visible().String()) })
+	return all, err
 }
+
+// Databases names all of a cluster's.
+func Databases(ctx context.Context, side *cluster.Cluster) (names []string, err error) {
+	reply, err := side.Run(ctx, "admin", cluster.Command("listDatabases", 1).With(bson.M{"nameOnly": true, "authorizedDatabases": false}))
+	for _, database := range change.Fields(reply.Lookup("databases").Value) {
+		names = append(names, Spec(database.Data).Name())
+	}
+	return names, err
+}
+
+// Visible is the namespace by which users know it.
+func (l Listed) Visible() change.Namespace { return Visible(l.Namespace) }
 
 func listDatabase(ctx context.Context, side *cluster.Cluster, db string, filter bson.M) ([]Listed, error) {
 	docs, err := side.All(ctx, db, cluster.Command("listCollections", 1).With(bson.M{"filter": filter}))
@@ -171,7 +185,7 @@ func (c *Catalog) FindAgain(ctx context.Context, collection *Collection) (bool, 
 func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into *Collection) error {
 	indexes, _, err := listIndexes(ctx, c.Source, ns)
 	if err == nil {
-		into.Size, into.Count, err = c.measure(ctx, ns)
+		into.Size, into.Count, err = measure(ctx, c.Source, ns)
 	}
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
 		return nil // The lookup that follows finds where it went.
@@ -179,13 +193,60 @@ func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into
 	if err != nil {
 		return err
 	}
-	sharded, err := sharding.Read(ctx, c.Source, ns)
-	into.Indexes, into.ShardKey, into.UniqueKey = indexes, Spec(sharded.Key), sharded.Unique
+	into.Indexes = indexes
+	_, err = c.describeSharding(ctx, ns, into)
 	return err
 }
 
-func (c *Catalog) measure(ctx context.Context, ns change.Namespace) (size, count int64, err error) {
-	stats, err := c.Source.Run(ctx, ns.DB, cluster.Command("dataSize", ns.String()).With(bson.M{"estimate": true}))
+// describeSharding also says whether any shard is building an index.
+func (c *Catalog) describeSharding(ctx context.Context, ns change.Namespace, into *Collection) (building bool, err error) {
+	sharded, err := sharding.Read(ctx, c.Source, ns)
+	into.ShardKey, into.UniqueKey, into.Inconsistent = Spec(sharded.Key), sharded.Unique, nil
+	if err != nil || sharded.Key == nil {
+		return false, err
+	}
+	indexes, err := sharding.Indexes(ctx, c.Source, ns)
+	for _, index := range indexes {
+		if building = building || index.Building; !index.Building && len(index.MissingOn) > 0 {
+			into.Inconsistent = append(into.Inconsistent, IndexFault{
+				Name: index.Name, Keys: index.Keys, Inconsistent: true,
+				Reason: "only some of the source's shards have the index " + index.Name + ": it is missing on " + strings.Join(index.MissingOn, ", ") +
+					"; create it on the target, or drop it on the source",
+			})
+		}
+	}
+	return building, err
+}
+
+// Measure returns the server's estimate of its size in bytes and of its documents.
+func (l Listed) Measure(ctx context.Context, side *cluster.Cluster) (size, count int64, err error) {
+	if l.UUID == NoUUID {
+		return 0, 0, nil
+	}
+	if size, count, err = measure(ctx, side, l.Namespace); cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
+		return 0, 0, nil
+	}
+	return size, count, err
+}
+
+// Documents is the server's estimate, which can be far off after a crash. It is zero only if there are none.
+func (l Listed) Documents(ctx context.Context, side *cluster.Cluster) (int64, error) {
+	if full, err := l.HoldsDocuments(ctx, side); err != nil || !full {
+		return 0, err
+	}
+	_, count, err := l.Measure(ctx, side)
+	return max(1, count), err
+}
+
+// Expires says that the server deletes its documents by itself.
+func (l Listed) Expires(ctx context.Context, side *cluster.Cluster) (bool, error) {
+	indexes, _, err := listIndexes(ctx, side, l.Namespace)
+	expires := func(spec Spec) bool { return spec.Has("expireAfterSeconds") }
+	return expires(l.Options) || slices.ContainsFunc(indexes, expires), err
+}
+
+func measure(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (size, count int64, err error) {
+	stats, err := side.Run(ctx, ns.DB, cluster.Command("dataSize", ns.String()).With(bson.M{"estimate": true}))
 	size, _ = stats.Lookup("size").AsInt64OK()
 	count, _ = stats.Lookup("numObjects").AsInt64OK()
 	return size, count, err
@@ -193,7 +254,7 @@ func (c *Catalog) measure(ctx context.Context, ns change.Namespace) (size, count
 
 // MeasureAgain is for a collection of which more has been read than it was described with.
 func (c *Catalog) MeasureAgain(ctx context.Context, collection *Collection, read []bson.Raw) error {
-	size, count, err := c.measure(ctx, collection.Namespace)
+	size, count, err := measure(ctx, c.Source, collection.Namespace)
 	// A server's figures can be far too low after a crash.
 	collection.Size, collection.Count = max(size, int64(cluster.Size(read))), max(count, int64(len(read)))
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {

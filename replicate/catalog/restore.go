@@ -12,39 +12,95 @@ import (
 	"pcsm/replicate/cluster"
 )
 
-// NeedsRestoring says that finalize has work to do on the twin.
-func (c *Collection) NeedsRestoring() bool {
-	return c.Created && (c.IndexesPending || c.TwinKey != nil || c.Options.Has("expireAfterSeconds") ||
-		slices.ContainsFunc(c.Indexes, func(index Spec) bool { return !sameIndex(index, suspended(index)) }))
+// LetGo stands in RestoredBy for a twin that pcsm gave up without a finalize.
+const LetGo = "let go"
+
+func isSuspended(index Spec) bool { return !sameIndex(index, suspended(index)) }
+
+// Suspends says that the twin may lack some of the source's behaviour: unique, TTL, expiry or the cap.
+func (c *Collection) Suspends() bool {
+	return c.Created && (c.Capped() || c.Options.Has("expireAfterSeconds") || slices.ContainsFunc(c.Indexes, isSuspended))
 }
 
-// Restore gives the twin the source's unique and TTL behaviour, and any index that it lacks.
-// What the server refuses goes into Unrestored.
+// NeedsRestoring says that finalize has work to do on the twin.
+func (c *Collection) NeedsRestoring() bool {
+	return c.Suspends() || c.Created && (c.IndexesPending || c.TwinKey != nil || c.ShardKey != nil)
+}
+
+// GiveBack ends what is suspended on a twin that pcsm lets go of. What the server refuses goes into Unrestored.
+func (c *Catalog) GiveBack(ctx context.Context, collection *Collection) error {
+	collection.Unrestored = nil
+	twin, err := Lookup(ctx, c.Target, collection.Namespace)
+	if err != nil || twin == nil || twin.UUID != collection.Target && !c.Target.Info().Sharded {
+		return err
+	}
+	collection.Target = twin.UUID // movePrimary and resharding change it.
+	return c.restore(ctx, collection, slices.DeleteFunc(slices.Clone(collection.Indexes), func(index Spec) bool { return !isSuspended(index) }))
+}
+
+// Restore is GiveBack for a finalize, which also builds any index that the twin lacks, and completes its layout.
 func (c *Catalog) Restore(ctx context.Context, collection *Collection, withSource bool) error {
 	collection.Unrestored, collection.IndexesPending = nil, false
-	attempt := func(name, keys string, err error) error {
-		if err == nil || cluster.Transient(err) || errors.Is(err, lease.ErrDeposed) || errors.Is(err, lease.ErrDeadline) {
+	if err := c.restore(ctx, collection, slices.Clone(collection.Indexes)); err != nil {
+		return err
+	}
+	if withSource && collection.TwinKey != nil {
+		key := change.Describe(collection.TwinKey.value())
+		if err := collection.noteRefusal("(shard key and zones)", key, c.ReconcileLayout(ctx, collection)); err != nil {
 			return err
 		}
-		collection.Unrestored = append(collection.Unrestored, IndexFault{Name: name, Keys: keys, Reason: err.Error()})
+	}
+	return c.noteInconsistent(ctx, collection, withSource)
+}
+
+// noteRefusal keeps an error that no retry would get past, and returns any other.
+func (c *Collection) noteRefusal(name, keys string, err error) error {
+	if err == nil || cluster.Transient(err) || errors.Is(err, lease.ErrDeposed) || errors.Is(err, lease.ErrDeadline) {
+		return err
+	}
+	c.Unrestored = append(c.Unrestored, IndexFault{Name: name, Keys: keys, Reason: err.Error()})
+	return nil
+}
+
+// noteInconsistent adds the indexes that only some of the source's shards have, and the twin therefore has not.
+func (c *Catalog) noteInconsistent(ctx context.Context, collection *Collection, withSource bool) error {
+	if withSource && collection.ShardKey != nil {
+		var now Collection
+		if _, err := c.describeSharding(ctx, collection.Namespace, &now); err != nil {
+			return err
+		}
+		collection.Inconsistent = now.Inconsistent
+	}
+	if len(collection.Inconsistent) == 0 {
 		return nil
 	}
+	have, _, err := listIndexes(ctx, c.Target, collection.Namespace)
+	if err != nil && !cluster.HasCode(err, cluster.NamespaceNotFound) {
+		return err
+	}
+	for _, fault := range collection.Inconsistent {
+		if named(have, fault.Name) == nil && named(collection.Indexes, fault.Name) == nil {
+			collection.Unrestored = append(collection.Unrestored, fault)
+		}
+	}
+	return nil
+}
+
+func (c *Catalog) restore(ctx context.Context, collection *Collection, indexes []Spec) error {
 	have, listErr := c.awaitBuilds(ctx, collection)
 	// Conversions go before builds: a suspended index stands in the way of its plain double.
-	indexes := slices.Clone(collection.Indexes)
 	slices.SortStableFunc(indexes, func(a, b Spec) int { return buildOrder(have, a) - buildOrder(have, b) })
 	for _, index := range indexes {
 		err := listErr
 		if err == nil {
 			err = c.restoreIndex(ctx, collection, named(have, index.Name()), index)
 		}
-		if err := attempt(index.Name(), change.Describe(index.Get("key")), err); err != nil {
+		if err := collection.noteRefusal(index.Name(), change.Describe(index.Get("key")), err); err != nil {
 			return err
 		}
 	}
-	if withSource && collection.TwinKey != nil {
-		key := change.Describe(collection.TwinKey.value())
-		if err := attempt("(shard key and zones)", key, c.ReconcileLayout(ctx, collection)); err != nil {
+	if collection.Capped() {
+		if err := collection.noteRefusal("(cap)", "{}", c.closeOpenCap(ctx, collection)); err != nil {
 			return err
 		}
 	}
@@ -52,7 +108,19 @@ func (c *Catalog) Restore(ctx context.Context, collection *Collection, withSourc
 		return nil
 	}
 	expiry := bson.M{"expireAfterSeconds": collection.Options.fields()["expireAfterSeconds"]}
-	return attempt("_id_", `{"_id":1}`, c.collMod(ctx, collection, expiry))
+	return collection.noteRefusal("_id_", `{"_id":1}`, c.collMod(ctx, collection, expiry))
+}
+
+// closeOpenCap leaves alone a cap that is not pcsm's: the twin may have been its applications' for a while.
+func (c *Catalog) closeOpenCap(ctx context.Context, collection *Collection) error {
+	twin, err := Lookup(ctx, c.Target, collection.Namespace)
+	if err != nil || twin == nil {
+		return err
+	}
+	if size, _ := twin.Options.Get("size").AsInt64OK(); size != openCap {
+		return nil
+	}
+	return c.CloseCap(ctx, collection)
 }
 
 func buildOrder(have []Spec, index Spec) int {

@@ -14,6 +14,7 @@ import (
 	"pcsm/lease"
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/continuity"
 )
 
 // ErrForeign means that the checkpoints were written by something else.
@@ -27,6 +28,10 @@ type Checkpoint struct {
 	Counts   Counts
 	Verified Tally
 	Repaired Tally
+	// DifferedAt is when a difference was last found that no later verify or repair has accounted for.
+	DifferedAt time.Time
+	Evidence   continuity.Evidence
+	Comparison Comparison
 	// Unsettled is a time up to which copied documents may be ahead of the stream,
 	// because they could not be read at an exact snapshot.
 	Unsettled bson.Timestamp
@@ -54,8 +59,10 @@ type Progress struct {
 	Sealed bool `bson:"sealed"`
 	// Incomplete names the first collections that were still being cloned or repaired then.
 	Incomplete string `bson:"incomplete,omitempty"`
-	Verify     Sweep  `bson:"verify"`
-	Repair     Sweep  `bson:"repair"`
+	// LeftOut names the source's databases that are never replicated, although they may be a user's.
+	LeftOut string `bson:"leftOut,omitempty"`
+	Verify  Sweep  `bson:"verify"`
+	Repair  Sweep  `bson:"repair"`
 }
 
 // Sweep says which request for a verify or a repair was last begun.
@@ -67,6 +74,12 @@ type Sweep struct {
 // Done says that a request, which may be empty, needs no more work.
 func (s Sweep) Done(request string) bool {
 	return request == "" || s.Request == request && !s.CompletedAt.IsZero()
+}
+
+// Comparison says how far a request to finalize has compared the catalogs, which it does in the order of their names.
+type Comparison struct {
+	Request string `bson:"request"`
+	Through string `bson:"through"`
 }
 
 // Capped tracks writes to capped collections, which cannot join a transaction.
@@ -84,6 +97,8 @@ type Counts struct {
 	EventsApplied   int64 `bson:"eventsApplied"`
 	CopiedDocuments int64 `bson:"copiedDocuments"`
 	CopiedBytes     int64 `bson:"copiedBytes"`
+	// SavedDocuments have been copied to the displaced database.
+	SavedDocuments int64 `bson:"savedDocuments"`
 }
 
 // Level says that the target has exactly the events up to one cluster time.
@@ -93,18 +108,22 @@ func (c *Checkpoint) Level() bool {
 }
 
 type slot struct {
-	ID               string         `bson:"_id"`
-	Lane             lane           `bson:"lane"`
-	Progress         Progress       `bson:"progress"`
-	Capped           Capped         `bson:"capped"`
-	Reach            change.Token   `bson:"reach"`
-	Counts           Counts         `bson:"counts"`
-	Verified         Tally          `bson:"verified"`
-	Repaired         Tally          `bson:"repaired"`
-	Unsettled        bson.Timestamp `bson:"unsettled"`
-	SavedAt          time.Time      `bson:"savedAt"`
-	LastSuccess      time.Time      `bson:"lastSuccess"`
-	OldestOplogEntry bson.Timestamp `bson:"oldestOplogEntry"`
+	ID               string              `bson:"_id"`
+	Lane             lane                `bson:"lane"`
+	Progress         Progress            `bson:"progress"`
+	Capped           Capped              `bson:"capped"`
+	Reach            change.Token        `bson:"reach"`
+	Counts           Counts              `bson:"counts"`
+	Verified         Tally               `bson:"verified"`
+	Repaired         Tally               `bson:"repaired"`
+	DifferedAt       time.Time           `bson:"differedAt"`
+	Evidence         continuity.Evidence `bson:"evidence"`
+	LastEvent        bson.Timestamp      `bson:"lastEvent"`
+	Comparison       Comparison          `bson:"comparison"`
+	Unsettled        bson.Timestamp      `bson:"unsettled"`
+	SavedAt          time.Time           `bson:"savedAt"`
+	LastSuccess      time.Time           `bson:"lastSuccess"`
+	OldestOplogEntry bson.Timestamp      `bson:"oldestOplogEntry"`
 }
 
 // Load reads the checkpoint. A holder must fence first.
@@ -115,7 +134,7 @@ func Load(ctx context.Context, state *mongo.Database) (*Checkpoint, error) {
 	}
 	control := slots[Control]
 	c := &Checkpoint{
-		Progress: control.Progress, Capped: control.Capped, Reach: control.Reach,
+		Progress: control.Progress, Capped: control.Capped, Reach: control.Reach, Evidence: control.Evidence, Comparison: control.Comparison,
 		LastSuccess: control.LastSuccess, OldestOplogEntry: control.OldestOplogEntry,
 	}
 	var newest lane
@@ -126,8 +145,13 @@ func Load(ctx context.Context, state *mongo.Database) (*Checkpoint, error) {
 		c.Counts.EventsApplied += s.Counts.EventsApplied
 		c.Counts.CopiedDocuments += s.Counts.CopiedDocuments
 		c.Counts.CopiedBytes += s.Counts.CopiedBytes
-		c.Verified.add(s.Verified)
-		c.Repaired.add(s.Repaired)
+		c.Counts.SavedDocuments += s.Counts.SavedDocuments
+		c.Evidence.LastEvent = cluster.Latest(c.Evidence.LastEvent, s.LastEvent)
+		if s.DifferedAt.After(c.DifferedAt) {
+			c.DifferedAt = s.DifferedAt
+		}
+		c.Verified.Add(s.Verified)
+		c.Repaired.Add(s.Repaired)
 		c.Unsettled = cluster.Latest(c.Unsettled, s.Unsettled)
 		if s.SavedAt.After(c.SavedAt) {
 			c.SavedAt = s.SavedAt
@@ -178,6 +202,20 @@ func Clear(ctx context.Context, state *mongo.Database) error {
 // Unset removes fields from every slot. It belongs in a fenced transaction.
 func Unset(ctx context.Context, state *mongo.Database, fields ...string) error {
 	_, err := state.Collection(lease.SlotCollection).UpdateMany(ctx, bson.M{}, bson.A{bson.M{"$unset": fields}})
+	return err
+}
+
+// ForgetDifferences records that a verify or a repair has accounted for all that was found before it was asked for.
+// It belongs in a fenced transaction.
+func ForgetDifferences(ctx context.Context, state *mongo.Database, asked time.Time) error {
+	_, err := state.Collection(lease.SlotCollection).UpdateMany(ctx,
+		bson.M{"differedAt": bson.M{"$lt": asked}}, bson.M{"$unset": bson.M{"differedAt": true}})
+	return err
+}
+
+// CountSaved adds to the documents saved. It belongs in a fenced transaction on that slot.
+func CountSaved(ctx context.Context, state *mongo.Database, slot, count int) error {
+	_, err := state.Collection(lease.SlotCollection).UpdateByID(ctx, lease.SlotID(slot), lease.Update{Inc: bson.M{"counts.savedDocuments": int64(count)}})
 	return err
 }
 

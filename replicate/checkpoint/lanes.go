@@ -63,13 +63,17 @@ func (l *Lanes) Begin(from stream.Position, count int, byCollection bool) {
 // Advance moves lane n, and returns the update that records it in slot n.
 func (l *Lanes) Advance(n int, batch stream.Batch, read, applied int) lease.Update {
 	l.At[n] = batch.End
-	return lease.Update{
+	update := lease.Update{
 		Set: bson.M{"lane": lane{
 			Epoch: l.Epoch, Count: len(l.At), ByCollection: l.ByCollection, Base: l.Base, At: batch.End, Behind: batch.Behind, Quiet: batch.Quiet,
 		}},
 		Inc: bson.M{"counts.eventsRead": int64(read), "counts.eventsApplied": int64(applied)},
 		Now: bson.M{"savedAt": true},
 	}
+	if last := batch.LastEvent(); !last.IsZero() {
+		update.Max = bson.M{"lastEvent": last}
+	}
+	return update
 }
 
 func mergeLanes(slots []slot) (lanes Lanes, newest lane) {

@@ -12,6 +12,8 @@ const (
 	Different = "different"
 	Extra     = "extra"
 	Catalog   = "catalog"
+	// Unmendable is a document that the target cannot store byte for byte.
+	Unmendable = "unmendable"
 )
 
 // The fields in which slots keep the two tallies.
@@ -59,7 +61,8 @@ func (t *Tally) NoteCatalog(namespace, detail string) {
 	t.Note(Catalog, func() Difference { return Difference{Namespace: namespace, Detail: detail} })
 }
 
-func (t *Tally) add(other Tally) {
+// Add adds another tally to this one.
+func (t *Tally) Add(other Tally) {
 	t.Documents += other.Documents
 	t.Bytes += other.Bytes
 	if t.Found == nil {
@@ -76,6 +79,9 @@ func (t *Tally) Update(field string) lease.Update {
 	update := lease.Update{Inc: bson.M{field + ".documents": t.Documents, field + ".bytes": t.Bytes}}
 	for kind, count := range t.Found {
 		update.Inc[field+".found."+kind] = count
+	}
+	if field == VerifiedField && len(t.Found) > 0 || t.Found[Unmendable] > 0 {
+		update.Now = bson.M{"differedAt": true}
 	}
 	if len(t.Listed) > 0 {
 		update.Push = bson.M{field + ".listed": bson.M{"$each": t.Listed, "$slice": mostListed}}

@@ -46,7 +46,8 @@ func (c *Cluster) Now(ctx context.Context) (bson.Timestamp, error) {
 			_, err = c.Run(ctx, "admin", command)
 		}
 		if err == nil {
-			return JustBefore(operationTime(reply)), nil
+			at, err := c.known(operationTime(reply))
+			return JustBefore(at), err
 		}
 		if Transient(err) {
 			return bson.Timestamp{}, err
@@ -64,10 +65,43 @@ func (c *Cluster) LastWrite(ctx context.Context) (bson.Timestamp, error) {
 	if c.Info().Sharded {
 		// Unlike hello, this makes a mongos hear from its shards.
 		reply, err := c.Run(ctx, "admin", Command("listDatabases", 1).With(bson.M{"nameOnly": true}))
-		return TimeOf(reply), err
+		if err != nil {
+			return bson.Timestamp{}, err
+		}
+		return c.known(TimeOf(reply))
 	}
 	reply, err := c.Run(ctx, "admin", Command("hello", 1))
-	return operationTime(reply), err
+	if err != nil {
+		return bson.Timestamp{}, err
+	}
+	return c.known(operationTime(reply))
+}
+
+// known refuses a reply without a time, which a server sends until it has its signing keys after a restart.
+func (c *Cluster) known(at bson.Timestamp) (bson.Timestamp, error) {
+	if at.IsZero() {
+		return at, Unavailable("the " + c.Side + " has just started, and does not tell its cluster time yet")
+	}
+	return at, nil
+}
+
+// Settle is Now for a caller that has just read the catalog, which shows changes that a majority may not have yet.
+// It fails if a replica set has had an election since Identify, as that may have rolled them back.
+func (c *Cluster) Settle(ctx context.Context) (bson.Timestamp, error) {
+	now, err := c.Now(ctx)
+	if err != nil || c.Info().Sharded {
+		return now, err
+	}
+	if !c.WritesNotes() {
+		if err := c.ConfirmPrimary(ctx); err != nil {
+			return now, err
+		}
+	}
+	hello, err := c.Run(ctx, "admin", Command("hello", 1))
+	if err == nil && primaryOf(hello) != c.Info().Primary {
+		err = Unavailable("the " + c.Side + " has had an election while its catalog was read")
+	}
+	return now, err
 }
 
 // TimeOf is the cluster time of a reply or of a session.
@@ -81,26 +115,36 @@ func operationTime(reply bson.Raw) bson.Timestamp {
 	return bson.Timestamp{T: t, I: i}
 }
 
-// FirstOplogEntry returns the time of the first entry at or after from.
-// It is zero if there is none, or if the oplog cannot be read here.
-func (c *Cluster) FirstOplogEntry(ctx context.Context, from bson.Timestamp) (bson.Timestamp, error) {
-	if c.Info().Sharded {
-		return bson.Timestamp{}, nil
-	}
-	entries, err := c.All(ctx, "local", Command("find", "oplog.rs").With(bson.M{
-		"filter": bson.M{"ts": bson.M{"$gte": from}}, "projection": bson.M{"ts": 1}, "limit": 1, "singleBatch": true,
-	}))
-	if HasCode(err, Unauthorized, CappedPositionLost) {
-		return bson.Timestamp{}, nil
-	}
-	if err != nil || len(entries) == 0 {
-		return bson.Timestamp{}, err
-	}
-	t, i, _ := entries[0].Lookup("ts").TimestampOK()
-	return bson.Timestamp{T: t, I: i}, nil
+// OplogEntry is what pcsm needs to know of an entry of the oplog.
+type OplogEntry struct {
+	Time bson.Timestamp
+	// Initiating says that the replica set was initiated here.
+	Initiating bool
 }
 
-// ConfirmPrimary fails unless the server that answers is still backed by a majority.
+// FirstOplogEntry returns the first entry at or after from.
+// It is zero if there is none, or if the oplog cannot be read here.
+func (c *Cluster) FirstOplogEntry(ctx context.Context, from bson.Timestamp) (OplogEntry, error) {
+	if c.Info().Sharded {
+		return OplogEntry{}, nil
+	}
+	entries, err := c.All(ctx, "local", Command("find", "oplog.rs").With(bson.M{
+		"filter": bson.M{"ts": bson.M{"$gte": from}}, "limit": 1, "singleBatch": true,
+		"projection": bson.M{"ts": 1, "initiating": bson.M{"$eq": bson.A{bson.A{"$op", "$o.msg"}, bson.A{"n", "initiating set"}}}},
+	}))
+	if HasCode(err, Unauthorized, CappedPositionLost) {
+		return OplogEntry{}, nil
+	}
+	if err != nil || len(entries) == 0 {
+		return OplogEntry{}, err
+	}
+	var entry OplogEntry
+	entry.Time.T, entry.Time.I, _ = entries[0].Lookup("ts").TimestampOK()
+	entry.Initiating, _ = entries[0].Lookup("initiating").BooleanOK()
+	return entry, nil
+}
+
+// ConfirmPrimary fails unless the server that answers is still backed by a majority, which then has all of its writes.
 func (c *Cluster) ConfirmPrimary(ctx context.Context) error {
 	_, err := c.All(ctx, StateDatabase, Command("find", "lease").With(bson.M{
 		"filter": bson.M{"_id": "none"}, "readConcern": bson.M{"level": "linearizable"},

@@ -16,6 +16,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -118,6 +119,20 @@ func (d Doc) Durable() Doc { return d.With(bson.M{"writeConcern": bson.M{"w": "m
 func (c *Cluster) Run(ctx context.Context, db string, command Doc) (bson.Raw, error) {
 	reply, err := c.Client.Database(db).RunCommand(ctx, bson.D(command)).Raw()
 	return reply, c.blame(command[0].Key, err)
+}
+
+// Ensure creates collections unless they exist, which a transaction cannot always do.
+func (c *Cluster) Ensure(ctx context.Context, db string, names ...string) error {
+	var creations errgroup.Group
+	for _, name := range names {
+		creations.Go(func() error {
+			if _, err := c.Run(ctx, db, Command("create", name).Durable()); !HasCode(err, NamespaceExists) {
+				return err
+			}
+			return nil
+		})
+	}
+	return creations.Wait()
 }
 
 // RunRaw runs a command that is already encoded.

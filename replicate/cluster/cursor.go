@@ -75,10 +75,13 @@ func (c *Cursor) Exhausted() bool { return c.batches.ID() == 0 }
 func (c *Cursor) Fit(docs []bson.Raw, bytes, most int) (count int) {
 	if size := Size(docs); size > 0 {
 		count = max(1, min(most, bytes*len(docs)/size))
-		c.batches.SetBatchSize(int32(count))
+		c.Limit(count)
 	}
 	return count
 }
+
+// Limit sets the most documents of later replies.
+func (c *Cursor) Limit(count int) { c.batches.SetBatchSize(int32(count)) }
 
 // Await sets how long the server waits for a change before it replies with none.
 func (c *Cursor) Await(wait time.Duration) { c.batches.SetMaxAwaitTime(wait) }

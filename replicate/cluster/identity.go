@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"slices"
@@ -31,8 +32,25 @@ type Info struct {
 	Version    Version
 	Sharded    bool
 	Standalone bool
+	// Primary is zero for a sharded cluster.
+	Primary Primary
 	// RoundTrip is the time of the quickest question.
 	RoundTrip time.Duration
+}
+
+// Primary names a replica set's primary. In one history, terms only rise, and each has one process.
+type Primary struct {
+	Term    int64         `bson:"term"`
+	Process bson.ObjectID `bson:"process"`
+}
+
+func primaryOf(hello bson.Raw) Primary {
+	election, elected := hello.Lookup("electionId").ObjectIDOK()
+	if !elected {
+		return Primary{}
+	}
+	process, _ := hello.Lookup("topologyVersion", "processId").ObjectIDOK()
+	return Primary{Term: int64(binary.BigEndian.Uint64(election[4:])), Process: process}
 }
 
 // SameAs tells one cluster reached twice from two that began as one disk snapshot.
@@ -73,7 +91,7 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 	if err == nil {
 		err = bson.Unmarshal(reply, &hello)
 	}
-	asked := time.Now()
+	primary, asked := primaryOf(reply), time.Now()
 	if err == nil {
 		reply, err = c.Run(ctx, "admin", Command("buildInfo", 1))
 	}
@@ -87,7 +105,7 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 	if !hello.Primary {
 		return Info{}, fmt.Errorf("the %s's connection string leads to a member that is not the primary: %w", c.Side, ErrUnavailable)
 	}
-	info := Info{Name: hello.SetName, Hosts: hello.Hosts, Sharded: hello.Msg == "isdbgrid"}
+	info := Info{Name: hello.SetName, Hosts: hello.Hosts, Sharded: hello.Msg == "isdbgrid", Primary: primary}
 	info.Standalone = !info.Sharded && info.Name == ""
 	copy(info.Version[:], build.Version)
 	asked = time.Now()

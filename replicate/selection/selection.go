@@ -15,7 +15,15 @@ import (
 // BucketsPrefix turns a time series' name into that of the collection that stores it.
 const BucketsPrefix = "system.buckets."
 
-var internalDatabases = []string{"admin", "config", "local", cluster.StateDatabase}
+// internal says that a database is never replicated: it is the server's own, pcsm's, or another tool's.
+func internal(db string) bool {
+	return db == "admin" || db == "config" || db == "local" || strings.HasPrefix(db, cluster.StateDatabase) || Bookkeeping(db)
+}
+
+// Bookkeeping says that Atlas or mongosync keeps a database for itself, on each cluster apart.
+func Bookkeeping(db string) bool {
+	return strings.HasPrefix(db, "__mdb_internal_") || strings.HasPrefix(db, "mongosync_")
+}
 
 // Selection is two sorted lists of "db.collection" and "db.*". Its zero value selects everything.
 type Selection struct {
@@ -34,7 +42,7 @@ func Parse(include, exclude []string) (Selection, error) {
 		return s, fmt.Errorf("exclude-namespaces: %w", err)
 	}
 	for _, pattern := range s.Include {
-		if db, _, _ := strings.Cut(pattern, "."); slices.Contains(internalDatabases, db) {
+		if db, _, _ := strings.Cut(pattern, "."); internal(db) {
 			return s, fmt.Errorf("include-namespaces: the database %s is never replicated", db)
 		}
 	}
@@ -80,15 +88,31 @@ func (s Selection) Has(db, collection string) bool {
 		return false
 	}
 	matches := func(pattern string) bool { return Matches(pattern, db, collection) }
-	return !slices.Contains(internalDatabases, db) && !slices.ContainsFunc(s.Exclude, matches) &&
+	return !internal(db) && !slices.ContainsFunc(s.Exclude, matches) &&
 		(len(s.Include) == 0 || slices.ContainsFunc(s.Include, matches))
 }
 
 // Reaches says whether anything in a database can be selected.
 func (s Selection) Reaches(db string) bool {
 	inside := func(pattern string) bool { return strings.HasPrefix(pattern, db+".") }
-	return !slices.Contains(internalDatabases, db) && !slices.Contains(s.Exclude, db+".*") &&
+	return !internal(db) && !slices.Contains(s.Exclude, db+".*") &&
 		(len(s.Include) == 0 || slices.ContainsFunc(s.Include, inside))
+}
+
+// Or fills each list that is empty from another selection.
+func (s Selection) Or(other Selection) Selection {
+	if len(s.Include) == 0 {
+		s.Include = other.Include
+	}
+	if len(s.Exclude) == 0 {
+		s.Exclude = other.Exclude
+	}
+	return s
+}
+
+// Equal says that both have the same patterns.
+func (s Selection) Equal(other Selection) bool {
+	return slices.Equal(s.Include, other.Include) && slices.Equal(s.Exclude, other.Exclude)
 }
 
 // Filter matches the change events of selected namespaces, and possibly others.

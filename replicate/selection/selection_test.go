@@ -38,7 +38,8 @@ func TestHas(t *testing.T) {
 
 func TestTheZeroSelectionHasAllButInternalDatabases(t *testing.T) {
 	assert.True(t, Selection{}.Has("administration", "c"))
-	for _, db := range []string{"admin", "config", "local", "percona_clustersync_mongodb"} {
+	for _, db := range []string{"admin", "config", "local", "percona_clustersync_mongodb", "percona_clustersync_mongodb_displaced",
+		"__mdb_internal_atlas", "mongosync_reserved_for_internal_use"} {
 		assert.False(t, Selection{}.Has(db, "c"), db)
 		assert.False(t, Selection{}.Reaches(db), db)
 	}

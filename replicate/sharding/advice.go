@@ -156,32 +156,15 @@ func (a *adviser) judgeSpread(ctx context.Context) error {
 }
 
 func (a *adviser) judgeIndexes(ctx context.Context) error {
-	// Unlike $indexStats, this needs no monitoring role.
-	catalogs, err := a.source.All(ctx, a.ns.DB, cluster.Command("aggregate", a.ns.Name).With(bson.M{
-		"pipeline": []bson.M{{"$listCatalog": bson.M{}}}, "cursor": bson.M{},
-	}))
-	type variant struct{ name, options string }
-	holders := map[variant]int{}
-	for _, shard := range catalogs {
-		for _, index := range change.Fields(shard.Lookup("md", "indexes").Value) {
-			spec := bson.Raw(index.Data).Lookup("spec").Value
-			var options []string
-			for option, value := range change.Fields(spec) {
-				options = append(options, option+change.Describe(value))
-			}
-			slices.Sort(options)
-			name, _ := bson.Raw(spec).Lookup("name").StringValueOK()
-			holders[variant{name, strings.Join(options, " ")}]++
-		}
-	}
+	indexes, err := Indexes(ctx, a.source, a.ns)
 	var differing []string
-	for index, count := range holders {
-		if count < len(catalogs) {
-			differing = append(differing, index.name)
+	for _, index := range indexes {
+		if index.OptionsDiffer || len(index.MissingOn) > 0 {
+			differing = append(differing, index.Name)
 		}
 	}
-	if slices.Sort(differing); len(differing) > 0 {
-		a.say("indexes differ between shards: "+strings.Join(slices.Compact(differing), ", "),
+	if len(differing) > 0 {
+		a.say("indexes differ between shards: "+strings.Join(differing, ", "),
 			"drop or create them through mongos: the target gets only one shard's indexes")
 	}
 	return err

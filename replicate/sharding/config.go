@@ -37,6 +37,8 @@ type Shard struct {
 	Name     string   `bson:"_id"`
 	Zones    []string `bson:"tags"`
 	Draining bool     `bson:"draining"`
+	// TopologyTime is, on one of the shards, when the last was added or removed.
+	TopologyTime bson.Timestamp `bson:"topologyTime"`
 }
 
 func readConfig[T Sharded | Chunk | ZoneRange | Shard | Settings](ctx context.Context, side *cluster.Cluster, name string, filter bson.M, order string) ([]T, error) {
@@ -83,6 +85,11 @@ func Shards(ctx context.Context, side *cluster.Cluster) ([]Shard, error) {
 		return []Shard{{Name: info.Name}}, nil
 	}
 	return readConfig[Shard](ctx, side, "shards", bson.M{"draining": bson.M{"$ne": true}}, "_id")
+}
+
+// AllShards lists a sharded cluster's shards, with those that are draining.
+func AllShards(ctx context.Context, side *cluster.Cluster) ([]Shard, error) {
+	return readConfig[Shard](ctx, side, "shards", bson.M{}, "_id")
 }
 
 // ZoneRanges lists the zone ranges of all collections.

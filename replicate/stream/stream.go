@@ -47,6 +47,14 @@ type Batch struct {
 // IsSchema says that the batch is one schema event.
 func (b Batch) IsSchema() bool { return len(b.Events) > 0 && b.Events[0].Kind == change.Schema }
 
+// LastEvent is the time of the batch's last event, or zero.
+func (b Batch) LastEvent() bson.Timestamp {
+	if len(b.Events) == 0 {
+		return bson.Timestamp{}
+	}
+	return b.Events[len(b.Events)-1].Time
+}
+
 // Limit bounds a batch.
 type Limit struct {
 	// Events and Commands, which may be zero for no limit, give way to keep a transaction whole. Bytes does not.

@@ -96,7 +96,7 @@ func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection, c
 		return nil, false, nil, fromSource(err)
 	}
 	cursor.Fit(docs, p.cappedStepBytes(), p.Pace.Documents())
-	if later, err = p.readSequel(ctx, collection); err != nil {
+	if later, err = p.readSequel(ctx, collection, nil); err != nil {
 		return nil, false, nil, err
 	}
 	isNew := func(doc bson.Raw) bool { return later.inserted[idText(change.IDOf(doc))] }

@@ -52,10 +52,15 @@ func (p *pass) bury(ctx context.Context, task *Task, collection *catalog.Collect
 	}
 	edit := catalog.Edit{Removed: []*catalog.Collection{collection}}
 	if collection.Created {
-		tally.NoteCatalog(collection.Visible().String(), "the source does not have it")
+		tally.NoteCatalog(collection.Visible().String(), catalog.NotOnSource)
 	}
-	if task.Action == Verify {
+	switch {
+	case task.Action == Verify && collection.Suspends() && !p.Final:
+		return edit, p.Catalog.GiveBack(ctx, collection)
+	case task.Action == Verify:
 		return edit, nil
+	case collection.Created:
+		return edit, p.Catalog.Discard(ctx, collection)
 	}
 	return edit, p.Catalog.Drop(ctx, collection)
 }
@@ -110,11 +115,11 @@ func (p *pass) inspect(ctx context.Context, action Action, collection *catalog.C
 		return false, err
 	}
 	if twin == nil || !collection.Created && !p.Final {
-		tally.NoteCatalog(name, "the target does not have it")
+		tally.NoteCatalog(name, catalog.NotOnTarget)
 		return false, nil
 	}
 	if twin.Namespace != collection.Namespace || (twin.UUID == catalog.NoUUID) != collection.IsView() {
-		tally.NoteCatalog(name, "the target has another kind of collection by this name")
+		tally.NoteCatalog(name, catalog.OtherKind)
 		collection.Replaces = action == Repair
 		return false, nil
 	}
@@ -126,7 +131,7 @@ func (p *pass) inspect(ctx context.Context, action Action, collection *catalog.C
 		collection.Target = twin.UUID // movePrimary and resharding change it. The documents will show any loss.
 	}
 	if twin.UUID != collection.Target && !p.Final {
-		found = append(found, "it was dropped and created again on the target")
+		found = append(found, catalog.Recreated)
 	}
 	for _, detail := range found {
 		tally.NoteCatalog(name, detail)

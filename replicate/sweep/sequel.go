@@ -19,16 +19,20 @@ type sequel struct {
 	touched, inserted map[string]bool
 }
 
-// readSequel must come after the read that it is to explain.
-func (p *pass) readSequel(ctx context.Context, collection *catalog.Collection) (*sequel, error) {
+// readSequel must come after the read that it is to explain. It extends an earlier one, if there is one.
+func (p *pass) readSequel(ctx context.Context, collection *catalog.Collection, later *sequel) (*sequel, error) {
 	now, err := p.source.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
-	later := &sequel{through: now, touched: map[string]bool{}, inserted: map[string]bool{}}
+	if later == nil {
+		later = &sequel{through: p.at, touched: map[string]bool{}, inserted: map[string]bool{}}
+	}
+	from := later.through
+	later.through = now
 	own := bson.M{"ns": bson.D{{Key: "db", Value: collection.DB}, {Key: "coll", Value: collection.Name}}}
 	renamed := false
-	err = stream.Scan(ctx, p.source, p.Catalog.Selection, own, p.at, now, func(event *change.Event) bool {
+	err = stream.Scan(ctx, p.source, p.Catalog.Selection, own, from, now, func(event *change.Event) bool {
 		if event.Kind == change.Schema {
 			renamed = event.Operation() == "rename" || event.Operation() == "drop"
 			return !renamed
@@ -51,7 +55,7 @@ func (s *step) changedSince(ctx context.Context, id bsoncore.Value) (bool, error
 	}
 	if s.later == nil {
 		var err error
-		if s.later, err = s.readSequel(ctx, s.collection); err != nil {
+		if s.later, err = s.readSequel(ctx, s.collection, s.earlier); err != nil {
 			return false, err
 		}
 	}

@@ -26,6 +26,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/displaced"
 )
 
 const (
@@ -40,11 +41,12 @@ var ErrVerify = errors.New("verify")
 
 // Sweeper carries out tasks. After an error, its catalog and tasks must be loaded again.
 type Sweeper struct {
-	Catalog *catalog.Catalog
-	Tasks   *Tasks
-	Held    *lease.Held
-	Pace    *apply.Pace
-	Log     *slog.Logger
+	Catalog   *catalog.Catalog
+	Tasks     *Tasks
+	Held      *lease.Held
+	Pace      *apply.Pace
+	Log       *slog.Logger
+	Displaced *displaced.Store
 	// Final says that the stream has ended: both sides are read as they are now.
 	Final bool
 	// Copied counts the documents cloned.
@@ -59,6 +61,8 @@ type pass struct {
 	source, target *cluster.Cluster
 	at             bson.Timestamp
 	started        time.Time
+	// previewing says that the stream does not stand still, and that no step commits.
+	previewing bool
 	// pause ends when no more work should start.
 	pause  context.Context
 	group  *errgroup.Group
@@ -185,7 +189,7 @@ func (p *pass) describe(ctx context.Context, slot int, collections []*catalog.Co
 		}
 	}
 	if !p.Final {
-		now, err := p.source.Now(ctx)
+		now, err := p.source.Settle(ctx)
 		if err != nil {
 			return err
 		}

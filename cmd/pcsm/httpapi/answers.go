@@ -67,11 +67,22 @@ func (s *server) readStatus(ctx context.Context) (*reconcile.Status, error) {
 	return &status, nil
 }
 
+// explain quotes documents only to a client with the token.
+func (s *server) explain(r *http.Request, err error) outcome {
+	if s.guard.carriesToken(r) {
+		return outcome{Error: err.Error()}
+	}
+	return outcome{Error: reconcile.PublicError(err)}
+}
+
 func (s *server) status(w http.ResponseWriter, r *http.Request) {
 	status, err := s.readStatus(r.Context())
 	if err != nil {
-		writeJSON(w, http.StatusServiceUnavailable, outcome{Error: err.Error()})
+		writeJSON(w, http.StatusServiceUnavailable, s.explain(r, err))
 		return
+	}
+	if !s.guard.carriesToken(r) {
+		status = new(status.Public())
 	}
 	writeJSON(w, http.StatusOK, struct {
 		*reconcile.Status

@@ -57,7 +57,7 @@ func (g guard) refusal(r *http.Request) (code int, reason string) {
 
 func (g guard) carriesToken(r *http.Request) bool {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare([]byte(token), []byte(g.token)) == 1
+	return g.token != "" && strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare([]byte(token), []byte(g.token)) == 1
 }
 
 // isCrossOrigin judges every request as a POST, because even a GET can start a profile.

@@ -25,7 +25,7 @@ func (s *server) start(ctx context.Context, request startRequest) error {
 	options := reconcile.StartOptions{
 		PauseOnInitialSync: request.PauseOnInitialSync,
 		DropExisting:       s.DropExisting,
-		Force:              true, // Scripts may start on a source that is still empty.
+		AllowEmpty:         true, // Scripts may start on a source that is still empty.
 	}
 	// An empty list is how many clients say nothing: it must not widen the flags' selection.
 	if len(request.IncludeNamespaces) > 0 {
@@ -34,7 +34,11 @@ func (s *server) start(ctx context.Context, request startRequest) error {
 	if len(request.ExcludeNamespaces) > 0 {
 		options.Exclude = request.ExcludeNamespaces
 	}
-	return s.instance.Start(ctx, options)
+	dropped, err := s.instance.Start(ctx, options)
+	for _, d := range dropped {
+		s.Log.Warn("will drop", "namespace", d.Namespace, "documents", d.Documents)
+	}
+	return err
 }
 
 func (s *server) pause(ctx context.Context, _ struct{}) error { return s.instance.Pause(ctx) }
@@ -67,14 +71,14 @@ func (s *server) operation[Request any](change func(context.Context, Request) er
 		case badRequest != nil:
 			code, answer = http.StatusBadRequest, outcome{Error: badRequest.Error()}
 		case err != nil:
-			code, answer = failure(err)
+			code, answer = s.failure(r, err)
 		// With no holder at all, as just after start-up, there is nobody to send the client to.
 		case status.Lease.Holder != "" && status.Lease.Holder != s.instance.ID():
 			code, answer = http.StatusConflict, outcome{Error: "not_active",
 				Message: "this instance is a STANDBY; send the request to the ACTIVE one, " + status.Lease.Holder}
 		default:
 			if err := change(r.Context(), request); err != nil {
-				code, answer = failure(err)
+				code, answer = s.failure(r, err)
 			}
 		}
 		if status != nil {
@@ -85,11 +89,11 @@ func (s *server) operation[Request any](change func(context.Context, Request) er
 }
 
 // failure answers a refusal with 200, as scripts expect, and what a retry may cure with 503.
-func failure(err error) (int, outcome) {
+func (s *server) failure(r *http.Request, err error) (int, outcome) {
 	if errors.Is(err, reconcile.ErrNeedsPerson) || errors.Is(err, reconcile.ErrUsage) {
-		return http.StatusOK, outcome{Error: err.Error()}
+		return http.StatusOK, s.explain(r, err)
 	}
-	return http.StatusServiceUnavailable, outcome{Error: err.Error()}
+	return http.StatusServiceUnavailable, s.explain(r, err)
 }
 
 // decode reads a JSON object, or no body at all. An unknown or repeated field is an error:

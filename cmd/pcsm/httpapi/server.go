@@ -17,7 +17,8 @@ import (
 
 // Config is what the API needs beside the instance.
 type Config struct {
-	// Token, if not empty, is required for POSTs and pprof. Beyond loopback they are refused without one.
+	// Token, if not empty, is required for POSTs, pprof and whatever may quote a document.
+	// Beyond loopback, POSTs and pprof are refused without one.
 	Token string
 	// GroupName defaults to the target's name.
 	GroupName string
@@ -29,15 +30,16 @@ type Config struct {
 type server struct {
 	Config
 	instance *reconcile.Instance
+	guard    guard
 	// latest names the group and this host while the target is out of reach.
 	latest atomic.Pointer[reconcile.Status]
 }
 
 // Serve answers requests on a TCP listener until stop is called.
 func Serve(listener net.Listener, instance *reconcile.Instance, config Config) (stop func()) {
-	s := &server{Config: config, instance: instance}
-	s.latest.Store(&reconcile.Status{})
 	guard := guard{token: config.Token, onLoopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback()}
+	s := &server{Config: config, instance: instance, guard: guard}
+	s.latest.Store(&reconcile.Status{})
 	web := &http.Server{
 		Handler:           guard.protect(s.routes()),
 		ReadHeaderTimeout: 5 * time.Second,

@@ -1,0 +1,213 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"pcsm/replicate"
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/continuity"
+)
+
+// FinalizeOptions relax what Finalize demands.
+type FinalizeOptions struct {
+	// Force goes ahead although the source is being written, or the target is known to be unlike it.
+	Force bool
+	// WithoutSource promotes the target as it is.
+	WithoutSource bool
+}
+
+const (
+	// quietTime is how long the source must go unwritten before it counts as quiet.
+	quietTime = time.Second
+	// foresight bounds the first comparison of the catalogs. The holder makes a whole one once it has caught up.
+	foresight = 2 * time.Second
+
+	orForce = "--force finalizes the target as it is"
+)
+
+// Finalize asks for the replication to end. On a finalized target, it tries again any index that could not be restored.
+func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error {
+	return in.change(ctx, func(ctx context.Context, c *clusters, d *desired, progress replicate.Progress) error {
+		request := finalizing{ID: rand.Text(), Force: options.Force, WithoutSource: options.WithoutSource}
+		milestones := progress.Checkpoint.Progress
+		var err error
+		switch {
+		case d.State == Idle, d.State == Failed && !options.WithoutSource:
+			return cannot("finalize", d)
+		case d.State == Finalizing && milestones.Sealed && options.WithoutSource:
+			// The stream has ended, but restoring a sharded collection's layout would still read the source.
+			d.Finalize.WithoutSource = true
+			return nil
+		case d.State == Finalizing && (milestones.Sealed || !options.Force && !options.WithoutSource):
+			return errUnchanged
+		case d.State == Finalized:
+			var status Status
+			if status, err = c.status(ctx); err == nil && len(status.Finalization.UnsuccessfulIndexes) == 0 {
+				err = errUnchanged
+			} else if err == nil && !options.WithoutSource && d.SourceSharded {
+				err = c.checkSameSource(ctx, *d)
+			}
+		case !milestones.CloneCompleted:
+			return refusal{"cannot finalize: the clone is not complete", "run `pcsm once --until-caught-up` first"}
+		case options.WithoutSource:
+			err = c.checkPromotion(ctx, *d, progress, options.Force)
+		default:
+			err = c.checkCutover(ctx, *d, progress, &request)
+		}
+		if err != nil {
+			return err
+		}
+		if options.WithoutSource && !progress.Repaired() {
+			d.Plan.Repair = replicate.Request{}
+		}
+		request.StartedAt, err = c.targetTime(ctx)
+		d.enter(Finalizing, nil)
+		d.Finalize = &request
+		return err
+	})
+}
+
+// checkCutover sets the request's goal, and refuses what the holder would call the finalize off for.
+func (c *clusters) checkCutover(ctx context.Context, d desired, progress replicate.Progress, request *finalizing) error {
+	err := c.checkExisting(ctx, d, progress)
+	// This precedes the goal, which must lie after the source's own finalize.
+	if err == nil && !request.Force {
+		err = c.checkSourceFinalized(ctx, d)
+	}
+	if err == nil {
+		request.Goal, err = c.source.Now(ctx)
+	}
+	if passing(err) {
+		return fmt.Errorf("%w (if the source is gone for good, --without-source promotes the target without its last writes)", err)
+	}
+	if err != nil || request.Force {
+		return err
+	}
+	quiet := time.After(quietTime)
+	var objection error
+	// A repair that is under way may remove the differences.
+	if progress.Repaired() {
+		foreseeing, cancel := context.WithTimeout(ctx, foresight)
+		defer cancel()
+		found, _ := replicate.ForeseeObjections(foreseeing, c.source, c.target, d.Plan)
+		objection = cmp.Or(checkNoDifference(progress), checkNoObjection(found))
+	}
+	<-quiet
+	// Writers can make the catalogs differ for a moment.
+	return cmp.Or(c.checkUnwritten(ctx, d, *request), objection)
+}
+
+func (c *clusters) checkUnwritten(ctx context.Context, d desired, request finalizing) error {
+	written, err := replicate.FirstWrite(ctx, c.source, d.Plan.Selection, request.Goal)
+	if written != "" {
+		return refusal{
+			"cannot finalize: " + written + " is still being written on the source",
+			"stop the writers; with --force, what they write from now on never reaches the target",
+		}
+	}
+	return err
+}
+
+var errSourceIsCopy = refusal{
+	"cannot finalize: the source is itself an unfinalized copy, so it has no unique or TTL behaviour to pass on",
+	"finalize the replication into the source first; with --force, the target stays without",
+}
+
+func (c *clusters) checkSourceFinalized(ctx context.Context, d desired) error {
+	up, err := c.readUpstream(ctx)
+	if err != nil || !up.unfinalized() {
+		return err
+	}
+	listing, err := catalog.List(ctx, c.source, d.Plan.Selection)
+	if up.suspends(listing) {
+		return errSourceIsCopy
+	}
+	return err
+}
+
+func checkNoDifference(progress replicate.Progress) error {
+	if progress.Differs() {
+		return refusal{
+			"cannot finalize: a verify or a repair has found differences, and none has shown since that they are gone",
+			"run `pcsm repair`, or `pcsm verify` if you have removed them yourself; " + orForce,
+		}
+	}
+	return nil
+}
+
+func checkNoObjection(found replicate.Objections) error {
+	switch {
+	case len(found.Differences) > 0:
+		return refusal{
+			"cannot finalize: the target's catalog differs from the source's: " + some(found.Differences),
+			"run `pcsm repair`, with --drop-existing for a collection that only the target has; " + orForce,
+		}
+	case len(found.Building) > 0:
+		return refusal{
+			"cannot finalize: the source is still building an index on " + some(found.Building),
+			"wait until it is built; with --force, the target stays without it",
+		}
+	}
+	return nil
+}
+
+// checkPromotion is for a finalize without the source.
+func (c *clusters) checkPromotion(ctx context.Context, d desired, progress replicate.Progress, force bool) error {
+	reached := c.reachSource(ctx, patientLook)
+	switch {
+	case reached == nil:
+		if err := c.checkReachedNotSwapped(ctx, d); errors.Is(err, ErrNeedsPerson) {
+			return err
+		}
+	case cluster.Denied(reached) && !force:
+		return refusal{"cannot finalize without the source: it answers, but does not show how far it is ahead: " + reached.Error(),
+			"correct --source, and run `pcsm finalize`; " + orForce}
+	}
+	if force {
+		return ctx.Err()
+	}
+	if reached == nil && c.source.Info().ID == d.SourceID {
+		if err := c.checkSourceNotAhead(ctx, d, progress); err != nil {
+			return err
+		}
+	}
+	if d.SourceIsCopy {
+		return errSourceIsCopy
+	}
+	if progress.Differs() && progress.Repaired() {
+		return refusal{"cannot finalize: a verify or a repair has found differences, which `pcsm status` counts", "if the source is gone, " + orForce}
+	}
+	missing, err := replicate.MissingTwins(ctx, c.target, d.Plan)
+	if err == nil && len(missing) > 0 {
+		return refusal{"cannot finalize: the target no longer has " + some(missing), "if the source is gone, " + orForce}
+	}
+	return err
+}
+
+// checkSourceNotAhead lets a source pass that has lost history, since nothing can be caught up from that.
+func (c *clusters) checkSourceNotAhead(ctx context.Context, d desired, progress replicate.Progress) error {
+	asking, cancel := context.WithTimeout(ctx, commandPatience/2)
+	defer cancel()
+	at, written := progress.Checkpoint.Lanes.Position(), ""
+	err := progress.Checkpoint.Evidence.Prove(asking, c.source, at)
+	if err == nil {
+		written, err = replicate.FirstWrite(asking, c.source, d.Plan.Selection, at.Through)
+	}
+	if errors.Is(err, continuity.ErrLost) || err == nil && written == "" {
+		return nil
+	}
+	ahead := written + " has been written there"
+	if err != nil {
+		ahead = "may have been written"
+	}
+	return refusal{
+		fmt.Sprintf("cannot finalize without the source: it answers, and %s since the checkpoint at %s", ahead, at),
+		"run `pcsm finalize`, which catches up first; with --force, those writes are lost",
+	}
+}

@@ -1,0 +1,153 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+)
+
+// These describe a collection that only one side has.
+const (
+	NotOnTarget = "the target does not have it"
+	NotOnSource = "the source does not have it"
+	OtherKind   = "the target has another kind of collection by this name"
+	Recreated   = "it was dropped and created again on the target"
+)
+
+// Pair is what the two clusters have now, and the catalog, under one name. Any of them can be nil.
+type Pair struct {
+	Name           change.Namespace
+	Source, Target *Listed
+	Known          *Collection
+}
+
+// Pairs lists both clusters, in the order of the names. It leaves out what is not copied,
+// and what the target had of its own when the replication began.
+func (c *Catalog) Pairs(ctx context.Context) ([]Pair, error) {
+	var source, target []Listed
+	var foreign []*Collection
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { source, err = List(ctx, c.Source, c.Selection); return err })
+	group.Go(func() (err error) { target, err = List(ctx, c.Target, c.Selection); return err })
+	group.Go(func() (err error) { foreign, err = find(ctx, c.Target.State(), bson.M{"foreign": true}); return err })
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	pairs := map[change.Namespace]Pair{}
+	for _, listed := range target {
+		pairs[listed.Visible()] = Pair{Name: listed.Visible(), Target: &listed, Known: c.named(listed.Namespace)}
+	}
+	for _, listed := range source {
+		name := listed.Visible()
+		pairs[name] = Pair{Name: name, Source: &listed, Target: pairs[name].Target, Known: c.named(name)}
+		if listed.Collection(bson.Timestamp{}).Skipped != "" {
+			delete(pairs, name)
+		}
+	}
+	for _, own := range foreign {
+		if pair := pairs[own.Namespace]; pair.Source == nil && pair.Known == nil {
+			delete(pairs, own.Namespace)
+		}
+	}
+	return slices.SortedFunc(maps.Values(pairs), func(a, b Pair) int { return strings.Compare(a.Name.String(), b.Name.String()) }), nil
+}
+
+// Inspection is how a pair's options and indexes stand.
+type Inspection struct {
+	// Collection is the source's as it is now, with what the target has by its name as the twin; or nil.
+	Collection  *Collection
+	Differences []string
+	// Building says that the source is building an index on it.
+	Building bool
+	// Ahead says that the source has it otherwise than the catalog, or that the twin is unfinished.
+	// The differences may then go away by themselves.
+	Ahead bool
+}
+
+// Inspect compares a pair. It writes nothing, and changes nothing in the catalog.
+func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
+	known := pair.Known
+	if pair.Source == nil {
+		return Inspection{Differences: []string{NotOnSource}, Ahead: known != nil}, nil
+	}
+	now := pair.Source.Collection(bson.Timestamp{})
+	found := Inspection{Collection: now}
+	if !now.IsView() {
+		var err error
+		var onAnyShard bool
+		if now.Indexes, found.Building, err = listIndexes(ctx, c.Source, now.Namespace); err == nil {
+			onAnyShard, err = c.describeSharding(ctx, now.Namespace, now)
+		}
+		if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
+			return c.Inspect(ctx, Pair{Name: pair.Name, Target: pair.Target, Known: known})
+		} else if err != nil {
+			return found, err
+		}
+		found.Building = found.Building || onAnyShard
+	}
+	if known != nil {
+		now.TwinKey, now.IndexesPending = known.TwinKey, known.IndexesPending
+		now.takeInconsistentFrom(known)
+	}
+	found.Ahead = known == nil || !known.matches(now)
+	switch twin := pair.Target; {
+	case twin == nil:
+		found.Differences = []string{NotOnTarget}
+	case twin.Namespace != now.Namespace || (twin.UUID == NoUUID) != now.IsView():
+		found.Differences = []string{OtherKind}
+	default:
+		var err error
+		if found.Differences, err = c.Compare(ctx, now, *twin, false); err != nil {
+			return found, err
+		}
+		now.Created, now.Target = true, twin.UUID
+		if known != nil && known.Created && known.Target != twin.UUID && !c.Target.Info().Sharded {
+			found.Differences = append(found.Differences, Recreated)
+		}
+	}
+	return found, nil
+}
+
+// takeInconsistentFrom keeps to the catalog's view of the indexes on which shards disagree, as a mongos may list them or not.
+func (c *Collection) takeInconsistentFrom(known *Collection) {
+	for _, fault := range c.Inconsistent {
+		c.Indexes = slices.DeleteFunc(c.Indexes, func(index Spec) bool { return index.Name() == fault.Name })
+		if index := named(known.Indexes, fault.Name); index != nil {
+			c.Indexes = append(c.Indexes, index)
+		}
+	}
+}
+
+// matches says that the catalog's entry has a finished twin, and is of the source's collection as that is now.
+func (c *Collection) matches(now *Collection) bool {
+	changed := func(index Spec) bool { return !sameIndex(index, named(now.Indexes, index.Name())) }
+	return c.Created && !c.Stale && !c.Unarranged && !c.IndexesPending && c.Source == now.Source && slices.Equal(c.ShardKey, now.ShardKey) &&
+		len(c.Indexes) == len(now.Indexes) && !slices.ContainsFunc(c.Indexes, changed) &&
+		len(differences(comparableOptions(c.Options, true), comparableOptions(now.Options, true))) == 0
+}
+
+// LostViews returns the catalog's views that the source no longer lists.
+func (c *Catalog) LostViews(ctx context.Context) (lost []*Collection, err error) {
+	listings := map[string][]Listed{}
+	for _, view := range c.All() {
+		if !view.IsView() || !view.Created {
+			continue
+		}
+		if _, asked := listings[view.DB]; !asked {
+			if listings[view.DB], err = listDatabase(ctx, c.Source, view.DB, bson.M{"type": "view"}); err != nil {
+				return nil, err
+			}
+		}
+		if !slices.ContainsFunc(listings[view.DB], func(l Listed) bool { return l.Namespace == view.Namespace }) {
+			lost = append(lost, view)
+		}
+	}
+	return lost, nil
+}

@@ -1,0 +1,102 @@
+package continuity
+
+import (
+	"context"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/stream"
+)
+
+const (
+	eventsPerReply = 1000
+	// firstSpan is how many oplog entries back the search for a last event begins. Later spans are whole seconds.
+	firstSpan  = 256
+	spanGrowth = 8
+	replyWait  = 5 * time.Millisecond
+)
+
+// oplogStart is before every entry. A stream opens there only if the oplog begins with the set's initiation.
+var oplogStart = bson.Timestamp{T: 1, I: 1}
+
+// lastingKinds are the events that every version shows, so that an upgrade of the source loses no marker.
+var lastingKinds = bson.M{"$match": bson.M{"operationType": bson.M{"$in": bson.A{
+	"insert", "update", "replace", "delete", "create", "drop", "rename", "createIndexes", "dropIndexes", "modify",
+}}}}
+
+func rolledPast(err error) bool {
+	const incompleteTransactionHistory = 217
+	return cluster.HasCode(err, cluster.ChangeStreamHistoryLost, incompleteTransactionHistory)
+}
+
+// lastEvent returns the time of a shard's last event from floor to through, or zero. It searches
+// backwards in growing spans, and so reads little of a busy oplog and asks an idle one few times.
+func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor, through bson.Timestamp) (found bson.Timestamp, err error) {
+	from, seconds := bson.Timestamp{T: through.T, I: through.I - min(through.I, firstSpan)}, int64(1)
+	for !floor.After(through) {
+		from = cluster.Latest(from, floor)
+		var last bson.Timestamp
+		read := 0
+		complete, err := visitEvents(ctx, source, Marker{shard, from, through}, eventsPerReply, func(at bson.Timestamp) bool {
+			last, read = at, read+1
+			return read < eventsPerReply || at.T == through.T
+		}, lastingKinds)
+		switch {
+		case err != nil:
+			return found, err
+		case last.IsZero():
+			through, seconds = cluster.JustBefore(from), seconds*spanGrowth
+		case complete:
+			return last, nil
+		default:
+			found, floor, seconds = last, cluster.JustAfter(last), 1
+		}
+		from = bson.Timestamp{T: uint32(max(0, int64(through.T)+1-seconds))}
+	}
+	return found, nil
+}
+
+// visitEvents gives the times of a shard's events within a span, until visit returns false. It says whether it
+// reached the span's end, for which it waits.
+func visitEvents(ctx context.Context, source *cluster.Cluster, span Marker, batchSize int, visit func(bson.Timestamp) bool, stages ...bson.M) (bool, error) {
+	options := stream.Options(source.Info())
+	options["startAtOperationTime"] = span.From
+	pipeline := append(append([]bson.M{{"$changeStream": options}}, stages...), bson.M{"$project": bson.M{"clusterTime": 1}})
+	command := cluster.Command("aggregate", 1).With(bson.M{"pipeline": pipeline, "cursor": bson.M{"batchSize": batchSize}})
+	if span.Shard != "" {
+		command = command.With(bson.M{"$_passthroughToShard": bson.M{"shard": span.Shard}})
+	}
+	cursor, err := source.Open(ctx, "admin", command)
+	if err != nil {
+		return false, err
+	}
+	defer cursor.Close()
+	cursor.Await(replyWait)
+	cursor.Limit(batchSize)
+	for {
+		events, err := cursor.Next(ctx)
+		if err != nil {
+			return false, err
+		}
+		for _, event := range events {
+			var at bson.Timestamp
+			if at.T, at.I, _ = event.Lookup("clusterTime").TimestampOK(); at.After(span.To) {
+				return true, nil
+			}
+			if !visit(at) {
+				return false, nil
+			}
+		}
+		if cursor.Exhausted() {
+			return false, cluster.Unavailable("the source closed a change stream")
+		}
+		// A stream that has read nothing yet gives its starting time.
+		scanned, err := change.TokenOf(cursor.ResumeToken()).Time()
+		if err != nil || len(events) == 0 && scanned.After(span.From) && !span.To.After(scanned) {
+			return err == nil, err
+		}
+	}
+}

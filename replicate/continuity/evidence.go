@@ -1,0 +1,108 @@
+// Package continuity proves that a source still has the history that the target was made from.
+//
+// A change stream proves too little. It resumes past the gap that a restore leaves in an oplog, and at
+// the first entry of a replica set that was initiated again. So the checkpoint keeps the time of each
+// shard's last event, and the source must still show those events, unless its oplog has rolled past them.
+package continuity
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/sharding"
+)
+
+// Evidence is what the source has shown of its history.
+type Evidence struct {
+	// Primary is the latest that a replica set was seen with.
+	Primary cluster.Primary `bson:"primary"`
+	// Markers has one for each shard, as of Through. A replica set has one, from when the stream began.
+	Markers []Marker       `bson:"markers"`
+	Through bson.Timestamp `bson:"through"`
+	// LastEvent is the time of the last that was applied. The lanes commit it with their documents.
+	LastEvent bson.Timestamp `bson:"-"`
+}
+
+// Marker says that a shard had an event between two times, which are equal if the event was seen.
+// Without times, it has never had one.
+type Marker struct {
+	// Shard is empty for the whole cluster.
+	Shard string         `bson:"shard"`
+	From  bson.Timestamp `bson:"from"`
+	To    bson.Timestamp `bson:"to"`
+}
+
+// Renew brings the evidence of a proven source up to a time that the stream has passed. It says whether that changed it.
+func (e *Evidence) Renew(ctx context.Context, source *cluster.Cluster, through bson.Timestamp) (changed bool, err error) {
+	if primary := source.Info().Primary; primary.Term > e.Primary.Term {
+		e.Primary, changed = primary, true
+	}
+	// The merged stream of a sharded source does not say which shard an event came from.
+	if len(e.Markers) > 0 && (!source.Info().Sharded || !e.LastEvent.After(e.Through)) {
+		return changed, nil
+	}
+	shards := []sharding.Shard{{}}
+	if source.Info().Sharded {
+		if shards, err = sharding.AllShards(ctx, source); err != nil {
+			return false, err
+		}
+	}
+	markers := make([]Marker, len(shards))
+	group, ctx := errgroup.WithContext(ctx)
+	for n, shard := range shards {
+		markers[n].Shard = shard.Name
+		floor := oplogStart
+		if at := slices.IndexFunc(e.Markers, func(m Marker) bool { return m.Shard == shard.Name }); at >= 0 {
+			markers[n], floor = e.Markers[at], cluster.JustAfter(e.Through)
+		}
+		group.Go(func() error { return markers[n].renew(ctx, source, floor, through) })
+	}
+	if err := group.Wait(); err != nil {
+		return false, err
+	}
+	e.Markers, e.Through = markers, through
+	return true, nil
+}
+
+func (m *Marker) renew(ctx context.Context, source *cluster.Cluster, floor, through bson.Timestamp) error {
+	last, err := lastEvent(ctx, source, m.Shard, floor, through)
+	if !last.IsZero() {
+		m.From, m.To = last, last
+	}
+	if !rolledPast(err) {
+		return err
+	}
+	if !m.To.IsZero() {
+		return nil
+	}
+	// A member whose oplog reaches back to the set's beginning must show how the data got there.
+	holds, err := holdsData(ctx, source, m.Shard)
+	if holds {
+		m.From, m.To = oplogStart, through
+	}
+	return err
+}
+
+func holdsData(ctx context.Context, source *cluster.Cluster, shard string) (bool, error) {
+	reply, err := source.Run(ctx, "admin", cluster.Command("listDatabases", 1).With(bson.M{
+		"filter": bson.M{"name": bson.M{"$nin": bson.A{"admin", "config", "local"}}}, "nameOnly": shard == "",
+	}))
+	var listed struct {
+		Databases []struct {
+			Shards map[string]int64 `bson:"shards"`
+		} `bson:"databases"`
+	}
+	if err == nil {
+		err = bson.Unmarshal(reply, &listed)
+	}
+	for _, database := range listed.Databases {
+		if shard == "" || database.Shards[shard] > 0 {
+			return true, err
+		}
+	}
+	return false, err
+}

@@ -1,0 +1,200 @@
+package sweep
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"pcsm/replicate/apply"
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
+	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/cluster"
+)
+
+// step compares some consecutive documents of the source with the same span of the target.
+type step struct {
+	*pass
+	slot       int
+	task       *Task
+	collection *catalog.Collection
+	docs       []bson.Raw
+	// next is where the following step begins, or nil at the end of the range.
+	next []byte
+	// unsettled is the time by which every transaction that docs show has had its events.
+	unsettled bson.Timestamp
+
+	tally checkpoint.Tally
+	// later is what has happened on the source since the pass's time, if its documents may show that.
+	later *sequel
+	// earlier is that of an earlier step, which later may go on from.
+	earlier *sequel
+	// insert and remove would make the target equal.
+	insert, remove []bson.Raw
+	// displaced are the documents that a repair removes, and displacedBytes their size.
+	displaced      []bson.Raw
+	displacedBytes int
+	// overflow is where the step gave up among too many documents of the target.
+	overflow []byte
+}
+
+func (s *step) end() []byte {
+	if s.next != nil {
+		return s.next
+	}
+	return s.task.Max
+}
+
+// run says whether the task is over.
+func (s *step) run(ctx context.Context) (bool, error) {
+	if err := s.compare(ctx); err != nil {
+		return false, err
+	}
+	if s.overflow != nil {
+		return true, s.divide(ctx, s.slot, s.task, s.overflow)
+	}
+	if s.collection.Capped() {
+		if err := s.compareOrder(ctx); err != nil {
+			return false, err
+		}
+		if s.task.Action == Repair && (len(s.insert)+len(s.remove) > 0 || s.tally.Found[checkpoint.Catalog] > 0) {
+			return true, s.cloneAgain(ctx)
+		}
+	}
+	s.tally.Documents, s.tally.Bytes = int64(len(s.docs)), int64(cluster.Size(s.docs))
+	err := s.commitStep(ctx, s.slot, s.task.Action, &s.tally, s.unsettled, func(ctx context.Context) error {
+		if err := s.write(ctx); err != nil {
+			return err
+		}
+		return s.Tasks.advance(ctx, s.task, s.next)
+	})
+	return s.next == nil, err
+}
+
+func (s *step) write(ctx context.Context) error {
+	if s.task.Action == Verify {
+		return nil
+	}
+	if err := s.Displaced.Save(ctx, s.slot, s.collection.Namespace, s.displaced); err != nil {
+		return err
+	}
+	if err := apply.Delete(ctx, s.target, s.collection, s.remove); err != nil {
+		return err
+	}
+	return apply.Insert(ctx, s.target, s.collection, s.insert)
+}
+
+func (s *step) compare(ctx context.Context) error {
+	if s.task.Action == Clone && s.task.emptyAt.Equal(s.at) {
+		s.insert = s.docs
+		return nil
+	}
+	find := findRange(s.collection, s.collection.Target, s.task.Min, s.end(), len(s.docs)+1)
+	cursor, err := s.target.Open(ctx, s.collection.DB, find)
+	if err != nil {
+		return catalog.AsDrift(err)
+	}
+	defer cursor.Close()
+	index := newMatcher(s.docs, s.collection.ShardKey)
+	for more := true; more; more = !cursor.Exhausted() {
+		twins, err := cursor.Next(ctx)
+		if err != nil {
+			return catalog.AsDrift(err)
+		}
+		cursor.Fit(twins, s.stepBytes(), mostExtras)
+		for _, twin := range twins {
+			if s.isFull(twin) {
+				s.overflow = boundAt(twin)
+				return nil
+			}
+			if doc := index.match(twin); doc == nil {
+				err = s.found(ctx, checkpoint.Extra, nil, twin)
+			} else if !bytes.Equal(doc, twin) {
+				err = s.found(ctx, checkpoint.Different, doc, twin)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	for n, doc := range s.docs {
+		if !index.matched[n] {
+			if err := s.found(ctx, checkpoint.Missing, doc, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// isFull says that the step should end before twin.
+func (s *step) isFull(twin bson.Raw) bool {
+	if s.displacedBytes > 2*s.share() {
+		// No bound lies between two documents with one _id.
+		return !change.IDOf(twin).Equal(change.IDOf(s.displaced[len(s.displaced)-1]))
+	}
+	return s.tally.Found[checkpoint.Extra] == mostExtras && !s.collection.Capped() && !s.previewing
+}
+
+// unmendable explains a difference that stays whatever is written.
+const unmendable = "its _id is not its first field, and the target cannot store it so; replace it on the source"
+
+// found handles one difference. Either document may be nil.
+func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error {
+	var detail string
+	rewrites := s.task.Action != Verify
+	if stored := asStored(doc); len(stored) > 0 && s.task.Action != Clone {
+		if rewrites {
+			kind = checkpoint.Unmendable
+		}
+		detail, rewrites = unmendable, rewrites && !bytes.Equal(stored, twin)
+	}
+	if doc != nil && rewrites {
+		s.insert = append(s.insert, doc)
+	}
+	if kind == checkpoint.Missing && s.task.Action == Clone {
+		return nil
+	}
+	id := change.IDOf(doc)
+	if twin != nil {
+		id = change.IDOf(twin)
+	}
+	if twin != nil && rewrites {
+		s.remove = append(s.remove, apply.Locate(twin, s.collection.TwinKey))
+		// A capped collection is saved whole, when it is cloned again.
+		if s.task.Action == Repair && !s.collection.Capped() {
+			s.displaced, s.displacedBytes = append(s.displaced, bytes.Clone(twin)), s.displacedBytes+len(twin)
+		}
+	}
+	if excused, err := s.changedSince(ctx, id); err != nil || excused {
+		return err
+	}
+	if s.task.Action == Clone {
+		if bytes.Equal(asStored(doc), twin) {
+			return nil // The stream has inserted it.
+		}
+		quote := "_id " + change.Describe(id)
+		return cluster.Quoting(quote, fmt.Errorf("the target has a document with %s that pcsm did not write: %w", quote, catalog.ErrDrift))
+	}
+	s.tally.Note(kind, func() checkpoint.Difference {
+		return checkpoint.Difference{Namespace: s.collection.Visible().String(), ID: change.Describe(id), Detail: detail}
+	})
+	return nil
+}
+
+// asStored returns what a server makes of a document whose _id is not its first field, and otherwise nil.
+func asStored(doc bson.Raw) bson.Raw {
+	if len(doc) == 0 || doc.Index(0).Key() == "_id" {
+		return nil
+	}
+	stored := bsoncore.NewDocumentBuilder().AppendValue("_id", change.IDOf(doc))
+	for name, value := range change.Fields(doc) {
+		if name != "_id" {
+			stored.AppendValue(name, value)
+		}
+	}
+	return bson.Raw(stored.Build())
+}
