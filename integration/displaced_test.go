@@ -24,11 +24,11 @@ func (s side) saved() map[string][]bson.Raw {
 	all, parts := map[string][]bson.Raw{}, map[bson.ObjectID][][]byte{}
 	for _, raw := range s.find(displacedDocuments, bson.M{}) {
 		var record struct {
-			NS       string
-			Document bson.Raw
-			PartOf   bson.ObjectID `bson:"partOf"`
-			Part     int
-			Bytes    []byte
+			Namespace string
+			Document  bson.Raw
+			PartOf    bson.ObjectID `bson:"partOf"`
+			Part      int
+			Bytes     []byte
 		}
 		require.NoError(s.t, bson.Unmarshal(raw, &record))
 		if record.Document == nil {
@@ -37,7 +37,7 @@ func (s side) saved() map[string][]bson.Raw {
 			record.Document = bytes.Join(parts[record.PartOf], nil)
 		}
 		if record.Document.Validate() == nil {
-			all[record.NS] = append(all[record.NS], record.Document)
+			all[record.Namespace] = append(all[record.Namespace], record.Document)
 		}
 	}
 	return all

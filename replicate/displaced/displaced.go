@@ -31,7 +31,7 @@ const (
 
 // record holds one document, or one part of its bytes.
 type record struct {
-	Namespace string    `bson:"ns"`
+	Namespace string    `bson:"namespace"`
 	SavedAt   time.Time `bson:"savedAt"`
 	Document  bson.Raw  `bson:"document,omitempty"`
 	// PartOf is the same in all parts of a document, and Part counts from 1.
