@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -44,15 +43,14 @@ type Destination struct {
 	follows, collated, capped bool
 }
 
-// A pipeline may have a thousand stages.
-const diffsPerUpdate = 200
-
 // update is one statement: a replacement, or diffs.
 type update struct {
 	filter, document bson.Raw
 	diffs            []bson.Raw
 	// alike, if there are any, are the filters of all documents that take these same diffs.
 	alike []bson.Raw
+	// merged says that the diffs stand for more than one update of the source.
+	merged bool
 }
 
 // write sends the net effect of a batch on one collection.
@@ -75,11 +73,11 @@ func (d *Destination) write(ctx context.Context, w *writer, ops iter.Seq[change.
 		}
 		switch {
 		case !inserted:
-			before = schedule(before, d.filter(op.Key), op.Document, op.Diffs)
+			before = d.schedule(before, d.filter(op.Key), op.Document, op)
 		case op.Document != nil && !d.Filling:
 			inserts = append(inserts, op.Document)
 			if len(op.Diffs) > 0 {
-				after = schedule(after, Locate(op.Document, d.TwinKey), nil, op.Diffs)
+				after = d.schedule(after, Locate(op.Document, d.TwinKey), nil, op)
 			}
 		}
 	}
@@ -95,23 +93,24 @@ func (d *Destination) write(ctx context.Context, w *writer, ops iter.Seq[change.
 		err = d.update(ctx, w, after)
 	}
 	if err != nil {
-		return failedWrite(d.Collection, err)
+		return failedWrite(d.Collection, explainDuplicates(err))
 	}
 	return nil
 }
 
-func schedule(rounds [][]update, filter, document bson.Raw, diffs []bson.Raw) [][]update {
+func (d *Destination) schedule(rounds [][]update, filter, document bson.Raw, op change.Op) [][]update {
+	diffs, most := op.Diffs, d.diffsPerUpdate()
 	for round := 0; document != nil || len(diffs) > 0; round++ {
 		if round == len(rounds) {
 			rounds = append(rounds, nil)
 		}
 		count := 0
-		for bytes := 0; document == nil && count < min(len(diffs), diffsPerUpdate); count++ {
+		for bytes := 0; document == nil && count < min(len(diffs), most); count++ {
 			if bytes += len(diffs[count]); count > 0 && bytes > commandBytes {
 				break
 			}
 		}
-		rounds[round] = append(rounds[round], update{filter: filter, document: document, diffs: diffs[:count]})
+		rounds[round] = append(rounds[round], update{filter: filter, document: document, diffs: diffs[:count], merged: op.Merged})
 		document, diffs = nil, diffs[count:]
 	}
 	return rounds
@@ -192,7 +191,7 @@ func (d *Destination) joinAlike(updates []update) []update {
 				if first.alike == nil {
 					first.alike = []bson.Raw{first.filter}
 				}
-				first.alike = append(first.alike, u.filter)
+				first.alike, first.merged = append(first.alike, u.filter), first.merged || u.merged
 				continue
 			}
 			open[string(u.diffs[0])] = len(statements)
@@ -220,47 +219,15 @@ func (d *Destination) appendUpdate(dst []byte, u update, strict bool) []byte {
 			return change.EndDocument(set, statement)
 		}
 	}
-	pipeline, dst := bsoncore.AppendArrayElementStart(dst, "u")
+	start, dst := bsoncore.AppendArrayElementStart(dst, "u")
+	checked := d.needsDuplicateCheck(u)
+	stages := pipeline{dst: dst, wrapped: strict || checked, checked: checked}
 	if u.document != nil {
-		dst = appendStage(dst, 0, "$replaceWith", "$literal", func(dst []byte) []byte { return append(dst, u.document...) })
+		stages.replaceWith(u.document)
 	} else {
-		dst = appendDiffStages(dst, u.diffs, strict)
+		stages.applyDiffs(u.diffs)
 	}
-	return change.EndDocument(change.EndDocument(dst, pipeline), statement)
-}
-
-// These stages move a document one level down, where any name is allowed, and back.
-var (
-	wrapStage = bsoncore.NewDocumentBuilder().AppendDocument("$replaceWith",
-		bsoncore.NewDocumentBuilder().AppendString("_id", "$_id").AppendString("w", "$$ROOT").Build()).Build()
-	unwrapStage = bsoncore.NewDocumentBuilder().AppendString("$replaceWith", "$w").Build()
-)
-
-func appendDiffStages(dst []byte, diffs []bson.Raw, wrapped bool) []byte {
-	first := 0
-	if wrapped {
-		dst, first = bsoncore.AppendDocumentElement(dst, "0", wrapStage), 1
-	}
-	for n, diff := range diffs {
-		if wrapped {
-			diff = bson.Raw(bsoncore.NewDocumentBuilder().AppendDocument("sw", diff).Build())
-		}
-		dst = appendStage(dst, first+n, "$_internalApplyOplogUpdate", "oplogUpdate", func(dst []byte) []byte {
-			entry, dst := bsoncore.AppendDocumentStart(dst)
-			return change.EndDocument(bsoncore.AppendDocumentElement(bsoncore.AppendInt32Element(dst, "$v", 2), "diff", diff), entry)
-		})
-	}
-	if wrapped {
-		dst = bsoncore.AppendDocumentElement(dst, strconv.Itoa(first+len(diffs)), unwrapStage)
-	}
-	return dst
-}
-
-func appendStage(dst []byte, n int, name, argument string, appendValue func([]byte) []byte) []byte {
-	stage, dst := bsoncore.AppendDocumentElementStart(dst, strconv.Itoa(n))
-	body, dst := bsoncore.AppendDocumentElementStart(dst, name)
-	dst = appendValue(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, argument))
-	return change.EndDocument(change.EndDocument(dst, body), stage)
+	return change.EndDocument(change.EndDocument(stages.dst, start), statement)
 }
 
 // miss is a write that matched fewer documents than the source's did.

@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -110,13 +111,18 @@ func patch(ctx context.Context, target *cluster.Cluster, doc bson.Raw, diffs []b
 	if doc, diffs = change.Compact(doc, diffs); len(diffs) == 0 {
 		return doc, nil
 	}
-	pipeline := bson.A{bson.M{"$limit": 1}, bson.M{"$replaceWith": bson.M{"$literal": doc}}}
-	start, stages := bsoncore.AppendDocumentStart(nil)
-	for _, stage := range change.Fields(change.EndDocument(appendDiffStages(stages, diffs, true), start)) {
-		pipeline = append(pipeline, bson.Raw(stage.Data))
+	// An aggregation, unlike an update, never refuses to change two fields of one name.
+	if slices.ContainsFunc(diffs, func(diff bson.Raw) bool { return change.EntersDuplicate(diff, doc) }) {
+		return nil, errDuplicateField
 	}
+	start, dst := bsoncore.AppendArrayStart(nil)
+	stages := pipeline{dst: dst, wrapped: true, checked: true}
+	stages.add(operator("$limit", integer(1)).Data)
+	stages.replaceWith(doc)
+	stages.applyDiffs(diffs)
+	encoded := bson.RawValue{Type: bson.TypeArray, Value: change.EndDocument(stages.dst, start)}
 	patched, err := target.All(ctx, cluster.StateDatabase,
-		cluster.Command("aggregate", lease.SlotCollection).With(bson.M{"pipeline": pipeline, "cursor": bson.M{}}))
+		cluster.Command("aggregate", lease.SlotCollection).With(bson.M{"pipeline": encoded, "cursor": bson.M{}}))
 	if err != nil || len(patched) == 0 {
 		return nil, cmp.Or(err, lease.ErrDeposed)
 	}

@@ -25,6 +25,8 @@ type Op struct {
 	Document bson.Raw
 	// Diffs come after Document, in order.
 	Diffs []bson.Raw
+	// Merged says that Diffs stand for more than one update.
+	Merged bool
 }
 
 // Fold reduces the events of one collection to an Op for each document.
@@ -74,7 +76,9 @@ func Fold(events []*Event) []Op {
 	kept := ops[:0]
 	for _, op := range ops {
 		if op.Key != nil {
+			updates := len(op.Diffs)
 			op.Document, op.Diffs = Compact(op.Document, op.Diffs)
+			op.Merged = updates > 1 && len(op.Diffs) > 0
 			kept = append(kept, op)
 		}
 	}
