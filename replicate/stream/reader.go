@@ -70,7 +70,12 @@ type reader struct {
 	// unfiltered says that excluded events are read too, because a server that filters
 	// says nothing, and so gives no place to resume from, until it has scanned them all.
 	unfiltered bool
+	// checked is the time up to which the oplog has been searched for applyOps, unless the user may not read it.
+	checked     bson.Timestamp
+	oplogDenied bool
 }
+
+func (r *reader) filtering() bool { return !r.unfiltered && r.selection.Filter() != nil }
 
 func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 	options := bson.M{
@@ -99,9 +104,10 @@ func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 }
 
 func (r *reader) run(ctx context.Context) {
+	r.checked = r.complete.Through
 	err := errReopen
 	for errors.Is(err, errReopen) {
-		filtering := !r.unfiltered && r.selection.Filter() != nil
+		filtering := r.filtering()
 		reading, abandon := context.WithCancelCause(ctx)
 		silence := time.AfterFunc(longestScan, func() {
 			if filtering {
@@ -139,7 +145,10 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 	opened := r.complete
 	for {
 		docs, err := cursor.Next(ctx)
-		if silence.Stop(); err != nil || ctx.Err() != nil {
+		if !silence.Stop() && r.filtering() {
+			<-ctx.Done() // Were it to end later, the reader would resume after a reply that it has not handed on.
+		}
+		if err != nil || ctx.Err() != nil {
 			return cmp.Or(err, ctx.Err())
 		}
 		if cursor.Exhausted() {
@@ -151,6 +160,9 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		}
 		token := change.Token(strings.Clone(string(change.TokenOf(cursor.ResumeToken()))))
 		if next.end, err = r.endOf(token, len(docs) == 0); err != nil {
+			return err
+		}
+		if err := r.checkApplyOps(ctx); err != nil {
 			return err
 		}
 		select {
@@ -202,13 +214,19 @@ func (r *reader) concernsSelection(event *change.Event) bool {
 	case "dropDatabase":
 		return r.selection.Reaches(from.DB)
 	case "drop":
-		if from.Name == "system.views" {
-			return r.selection.Reaches(from.DB)
-		}
+		return r.affectsSelection(from)
 	case "rename":
 		return r.selection.Has(from.DB, from.Name) || r.selection.Has(to.DB, to.Name)
 	}
 	return r.selection.Has(from.DB, from.Name)
+}
+
+// affectsSelection says that a collection is selected, or holds the definitions of views that may be.
+func (r *reader) affectsSelection(ns change.Namespace) bool {
+	if ns.Name == "system.views" {
+		return r.selection.Reaches(ns.DB)
+	}
+	return r.selection.Has(ns.DB, ns.Name)
 }
 
 // endOf judges a post-batch token. One at time T can have events of T still to come.
