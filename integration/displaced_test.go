@@ -71,7 +71,8 @@ func savesWhatItReplaces(p *pair) {
 	p.source.insert("db.capped", `{"_id": 1}`)
 	p.source.insert("db.collated", `{"_id": 1}`)
 	if p.target.Config != nil {
-		p.settle(`--shard-key=db.c={"_id":"hashed"}`)
+		p.settle(`--shard-key=db.c={"_id":1}`)
+		p.target.administer("db", `{"split": "$db.c", "middle": {"_id": 2}}`, moveChunk("c", `{"_id": 2}`, "$away"))
 	}
 	p.settle()
 	p.target.play("db", deleteID("1"), updateID("2", `{"$set": {"theirs": true}}`), insertIDs(`"extra"`),

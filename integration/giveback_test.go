@@ -14,9 +14,10 @@ import (
 func (p *pair) replicateSuspended() {
 	p.t.Helper()
 	p.source.do("db", `{"create": "series", "timeseries": {"timeField": "t"}, "expireAfterSeconds": 3600}`,
-		`{"create": "clustered", "clusteredIndex": {"key": {"_id": 1}, "unique": true}, "expireAfterSeconds": 3600}`,
-		`{"createIndexes": "both", "indexes": [{"name": "plain", "key": {"a": 1}}, {"name": "unique", "key": {"a": 1}, "unique": true}]}`)
+		`{"create": "clustered", "clusteredIndex": {"key": {"_id": 1}, "unique": true}, "expireAfterSeconds": 3600}`)
 	p.replicateConstraints()
+	p.source.do("db", `{"createIndexes": "both", "indexes": [{"name": "plain", "key": {"a": 1}}, {"name": "unique", "key": {"a": 1}, "unique": true}]}`)
+	p.catchUp()
 }
 
 func TestResetGivesBackWhatWasSuspended(t *testing.T) {

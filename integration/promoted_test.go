@@ -46,7 +46,7 @@ func TestAPromotedTargetIsReplacedOnlyByForceOnTheCommandLine(t *testing.T) {
 	p.run("reset")
 	refusesEveryWay("--reset-state")
 	p.run("reset", "--force")
-	p.target.do("admin", renameCommand("shop.orders", "shop.old"), renameCommand("shop.old", "shop.orders"))
+	p.target.play("shop", renameCommand("orders", "old"), renameCommand("old", "orders"))
 	refusesEveryWay()
 
 	assert.Contains(t, p.run("start", "--drop-existing", "--force").Stderr, "applications may have written")
@@ -126,6 +126,23 @@ func TestStartListsWhatItWillDropAndAsksOnATerminal(t *testing.T) {
 	p.catchUp()
 	assert.Equal(t, []string{"new"}, p.target.ids("db.b"))
 	assert.Equal(t, []string{"1"}, p.target.ids("db.kept"))
+}
+
+func TestWhatHasArrivedSinceTheStartIsSavedBeforeItIsDropped(t *testing.T) {
+	p := newPair(t)
+	for _, namespace := range []string{"db.agreed", "db.grown", "db.new"} {
+		p.source.insert(namespace, `{"_id": "the source's"}`)
+	}
+	p.target.insert("db.agreed", `{"_id": "listed"}`)
+	p.target.insert("db.grown", `{"_id": "listed"}`)
+	p.run("start", "--drop-existing")
+	p.target.insert("db.grown", `{"_id": "since"}`)
+	p.target.insert("db.new", `{"_id": "since"}`)
+
+	assert.Contains(t, p.catchUp().Stderr, displacedDocuments)
+
+	p.requireCopy()
+	assert.Equal(t, []string{"db.grown listed", "db.grown since", "db.new since"}, p.target.savedIDs())
 }
 
 func TestAnOldCopyOfWhatTheSourceHasDroppedGoesWithDropExisting(t *testing.T) {

@@ -67,7 +67,7 @@ func TestAnIndexThatOnlySomeShardsHaveIsReported(t *testing.T) {
 	assert.Contains(t, index.Reason, "missing on source-shard")
 
 	p.exits(invoke.ExitNeedsPerson, "finalize")
-	p.source.do("db", `{"dropIndexes": "c", "index": "partial"}`)
+	p.source.shard(away).do("db", `{"dropIndexes": "c", "index": "partial"}`)
 	p.run("finalize")
 	assert.Empty(t, p.status().Finalization.UnsuccessfulIndexes)
 }

@@ -11,6 +11,7 @@ import (
 
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/cluster"
 )
 
 // A scheduled job that is down for longer than the oplog lasts needs a repair.
@@ -146,6 +147,9 @@ func (c *clusters) checkOplog(ctx context.Context, f *findings, progress replica
 	case c.source.Info().Sharded:
 		f.warn(topic, "mongos does not show the shards' oplogs, so their window is unknown",
 			"run rs.printReplicationInfo() on each shard and the config server: each must cover the longest gap between two invocations")
+	case oldest.IsZero() && !c.source.Info().Version.AtLeast(cluster.Version{7}):
+		f.warn(topic, "the source's oplog cannot be read, so its window is unknown, and writes by applyOps would be missed, as 6.0 sends no event for them",
+			"grant the source's user the backup role")
 	case oldest.IsZero():
 		f.warn(topic, "the source's oplog cannot be read, so its window is unknown, and catching up on an idle source can take ten seconds",
 			"grant the source's user the backup role")

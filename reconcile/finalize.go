@@ -111,6 +111,9 @@ func (c *clusters) checkUnwritten(ctx context.Context, d desired, request finali
 			"stop the writers; with --force, what they write from now on never reaches the target",
 		}
 	}
+	if err != nil && !passing(err) {
+		return fmt.Errorf("%w: %w", refuse("cannot finalize"), err)
+	}
 	return err
 }
 

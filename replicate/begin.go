@@ -118,7 +118,7 @@ func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, er
 		}
 		// The source has dropped it since. If it stays, it is a difference.
 		if mayDrop(occupant) {
-			if err := e.catalog.DropListed(ctx, occupant); err != nil {
+			if err := e.catalog.Displace(ctx, occupant); err != nil {
 				return nil, err
 			}
 		}

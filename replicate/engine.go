@@ -113,10 +113,13 @@ func (e *Engine) load(ctx context.Context) error {
 		Displaced: saved, Repairing: e.repairing, TargetIsAhead: e.plan.Repair.FollowsLoss && !e.Progress().Repaired(),
 	}
 	e.sweeper = &sweep.Sweeper{Catalog: e.catalog, Tasks: e.tasks, Held: e.Held, Pace: e.Pace, Log: e.Log, Displaced: saved, Copied: e.DocumentsCopied}
+	agreed := &consents{target: e.Target, generation: e.plan.Generation}
 	e.catalog.Keep = func(ctx context.Context, listed catalog.Listed) error {
+		if covered, err := agreed.cover(ctx, listed); err != nil || covered {
+			return err
+		}
 		return e.sweeper.Keep(ctx, e.plan.Generation+e.plan.Repair.ID, listed)
 	}
-	e.catalog.Consented = e.plan.DropExisting && e.plan.Repair.ID == "" && !(e.Progress().Begun() && e.checkpoint.Progress.CloneCompleted)
 	e.sweeper.Unsettled.Store(&e.checkpoint.Unsettled)
 	return nil
 }

@@ -50,6 +50,7 @@ func (p *program) start(c *cli.Context, instance *reconcile.Instance) error {
 		if err != nil {
 			return err
 		}
+		options.Agreed = dropped
 	}
 	dropped, err := instance.Start(c.Context, options)
 	if err != nil {

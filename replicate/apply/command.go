@@ -131,7 +131,7 @@ func explain(collection *catalog.Collection, err error) error {
 	if cluster.HasCode(err, pathNotViable) {
 		return fmt.Errorf("%w: %w", err, catalog.ErrDrift)
 	}
-	return catalog.AsDrift(err)
+	return explainDuplicates(catalog.AsDrift(err))
 }
 
 // writer sends requests at once or, if it gathers them, at the end of a transaction.

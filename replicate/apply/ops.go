@@ -93,7 +93,7 @@ func (d *Destination) write(ctx context.Context, w *writer, ops iter.Seq[change.
 		err = d.update(ctx, w, after)
 	}
 	if err != nil {
-		return failedWrite(d.Collection, explainDuplicates(err))
+		return failedWrite(d.Collection, err)
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -123,8 +122,11 @@ func patch(ctx context.Context, target *cluster.Cluster, doc bson.Raw, diffs []b
 	encoded := bson.RawValue{Type: bson.TypeArray, Value: change.EndDocument(stages.dst, start)}
 	patched, err := target.All(ctx, cluster.StateDatabase,
 		cluster.Command("aggregate", lease.SlotCollection).With(bson.M{"pipeline": encoded, "cursor": bson.M{}}))
-	if err != nil || len(patched) == 0 {
-		return nil, cmp.Or(err, lease.ErrDeposed)
+	if err != nil {
+		return nil, explainDuplicates(err)
+	}
+	if len(patched) == 0 {
+		return nil, lease.ErrDeposed
 	}
 	return patched[0], nil
 }

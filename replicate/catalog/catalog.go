@@ -26,10 +26,9 @@ type Catalog struct {
 	Source, Target *cluster.Cluster
 	Selection      selection.Selection
 	Wishes         sharding.Wishes
-	// Keep saves the documents of a target's collection that is about to be dropped, other than by the stream.
-	Keep func(context.Context, Listed) error
-	// Consented says that a person has agreed to the loss of whatever the clone replaces.
-	Consented bool
+	// Keep saves the documents of a target's collection that is about to be dropped, other than by the stream,
+	// unless a person has agreed to their loss.
+	Keep      func(context.Context, Listed) error
 	held      *lease.Held
 	arranging sync.Mutex
 	builds    builds

@@ -28,15 +28,7 @@ func (c *Catalog) vacate(ctx context.Context, ns change.Namespace, evenDocuments
 				"which saves its documents and drops it", Visible(ns))
 		}
 	}
-	return c.replace(ctx, *occupant)
-}
-
-// replace drops what stands in a twin's place.
-func (c *Catalog) replace(ctx context.Context, occupant Listed) error {
-	if c.Consented {
-		return c.DropListed(ctx, occupant)
-	}
-	return c.Displace(ctx, occupant)
+	return c.Displace(ctx, *occupant)
 }
 
 // Displace drops what was listed on the target, once its documents are saved.
@@ -63,7 +55,7 @@ func (c *Catalog) Drop(ctx context.Context, collection *Collection) error {
 	if collection.Created {
 		return c.dropBy(ctx, collection, c.DropListed)
 	}
-	return c.dropBy(ctx, collection, c.replace)
+	return c.Discard(ctx, collection)
 }
 
 // Discard is Drop where no event has shown the source's drop, so that the twin may be all that is left.

@@ -78,13 +78,7 @@ type reader struct {
 func (r *reader) filtering() bool { return !r.unfiltered && r.selection.Filter() != nil }
 
 func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
-	options := bson.M{
-		"allChangesForCluster": true, "showExpandedEvents": true, "showSystemEvents": true, "showRawUpdateDescription": true,
-	}
-	if !r.source.Info().Sharded {
-		// The inserts of convertToCapped and cloneCollectionAsCapped are marked as migrations.
-		options["showMigrationEvents"] = true
-	}
+	options := Options(r.source.Info())
 	if from := max(r.complete.Token, r.delivered); from != "" {
 		options["resumeAfter"] = from.Document()
 	} else {

@@ -14,6 +14,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/displaced"
 )
 
 // SavingStore is the state collection that says how far each collection has been saved, until all of it is.
@@ -25,12 +26,13 @@ type saving struct {
 	Min    []byte `bson:"min"`
 }
 
-// Keep saves all documents of a target's collection for a repair, in steps that a later invocation goes on from.
+// Keep saves all documents of a target's collection, in steps that a later invocation goes on from.
 func (s *Sweeper) Keep(ctx context.Context, repair string, listed catalog.Listed) error {
 	target := s.Catalog.Target
 	if full, err := listed.HoldsDocuments(ctx, target); err != nil || !full {
 		return err
 	}
+	s.Log.Warn("saving a collection's documents before it is dropped", "namespace", listed.Visible().String(), "savedIn", displaced.Namespace)
 	store, id := target.State().Collection(SavingStore), bson.M{"_id": listed.UUID.Binary()}
 	var progress saving
 	err := target.Ensure(ctx, cluster.StateDatabase, SavingStore)

@@ -59,10 +59,8 @@ func (p *pass) bury(ctx context.Context, task *Task, collection *catalog.Collect
 		return edit, p.Catalog.GiveBack(ctx, collection)
 	case task.Action == Verify:
 		return edit, nil
-	case collection.Created:
-		return edit, p.Catalog.Discard(ctx, collection)
 	}
-	return edit, p.Catalog.Drop(ctx, collection)
+	return edit, p.Catalog.Discard(ctx, collection)
 }
 
 func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) ([]*Task, error) {
