@@ -78,9 +78,7 @@ func TestFinalizeDoesNotOverlookApplyOpsOnMongoDB6(t *testing.T) {
 		p.source.do("admin", applyOpsWrites[0])
 	}
 
-	result := p.wait(finalize)
-	assert.NotZero(t, result.ExitCode)
-	assert.Contains(t, result.Stderr, "applyOps wrote to db.c")
+	assert.Contains(t, p.waitFor(invoke.ExitNeedsPerson, finalize).Stderr, "applyOps wrote to db.c")
 	assert.Equal(t, "running", p.status().State)
 }
 

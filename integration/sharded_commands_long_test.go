@@ -23,7 +23,8 @@ func TestEachCommandAsTheFirstThatAShardedTargetSees(t *testing.T) {
 }
 
 func TestAShardThatWasRemovedWithUnreadEventsIsRefusedUntilRepair(t *testing.T) {
-	p := newOwnPair(t, cluster.Options{Shards: 3}, cluster.Options{})
+	// 8.0 refuses by itself to resume a stream from before any removal.
+	p := newOwnPair(t, cluster.Options{Shards: 3, Version: "6.0"}, cluster.Options{})
 	p.source.insertNumbered("db.c", 0, 100, 0)
 	p.source.administer("db", splitAcross("c", `{"_id": 1}`, `{"_id": 50}`)...)
 	home, away := p.source.homeAndAway("db")

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -15,6 +16,9 @@ const objectTooLarge = 10334
 // explain gives the way out of the errors that no retry can get past.
 func (r *reader) explain(ctx context.Context, err error) error {
 	switch {
+	case cluster.HasCode(err, cluster.ChangeStreamHistoryLost) && strings.Contains(err.Error(), "removed shard"):
+		return fmt.Errorf("a shard has been removed from the source since the checkpoint at %s, and its changes with it; "+
+			"run `pcsm repair` to resume without copying everything again", r.complete)
 	case cluster.HasCode(err, cluster.ChangeStreamHistoryLost):
 		return fmt.Errorf("the source's oplog has rolled past the checkpoint at %s, so changes are lost; "+
 			"run `pcsm repair` to resume without copying everything again", r.complete)
