@@ -173,6 +173,7 @@ func TestRepairSaysWhatItCannotMend(t *testing.T) {
 	p.source.do("admin", `{"applyOps": [{"op": "i", "ns": "db.c", "o": {"a": 1, "_id": 2}}]}`)
 	require.Equal(t, "a", p.source.find("db.c", bson.M{"_id": 2})[0].Index(0).Key())
 	p.catchUp()
+	p.refuses([]string{"differences"}, "finalize")
 	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "verify").Stdout, "not its first field")
 
 	result := p.exits(invoke.ExitNeedsPerson, "repair")
@@ -183,6 +184,10 @@ func TestRepairSaysWhatItCannotMend(t *testing.T) {
 	p.refuses([]string{"differences"}, "finalize")
 
 	p.source.play("db", updateID("2", `{"a": 1, "mended": true}`))
+	p.run("verify")
+	p.source.do("admin", `{"applyOps": [{"op": "i", "ns": "db.c", "o": {"a": 1, "_id": 3}}]}`)
+	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "finalize").Stderr, "differences")
+	p.source.play("db", deleteID("3"))
 	p.run("verify")
 	p.run("finalize")
 	p.requireFinalCopy()

@@ -46,7 +46,7 @@ func (f *findings) warn(topic, message, fix string) {
 
 // Check is a preflight that writes nothing. It goes by the same rules as the refusals, but on past the first.
 func (in *Instance) Check(ctx context.Context) ([]Finding, error) {
-	ctx, cancel := context.WithTimeout(ctx, commandPatience)
+	ctx, cancel := withPatience(ctx)
 	defer cancel()
 	c := in.clusters.Load()
 	if c.source == nil {

@@ -137,8 +137,8 @@ func (c *clusters) checkSourceFinalized(ctx context.Context, d desired) error {
 func checkNoDifference(progress replicate.Progress) error {
 	if progress.Differs() {
 		return refusal{
-			"cannot finalize: a verify or a repair has found differences, and none has shown since that they are gone",
-			"run `pcsm repair`, or `pcsm verify` if you have removed them yourself; " + orForce,
+			"cannot finalize: differences have been found, and no verify or repair has shown since that they are gone",
+			"`pcsm verify` lists any that are left, and `pcsm repair` removes them; " + orForce,
 		}
 	}
 	return nil
@@ -184,7 +184,7 @@ func (c *clusters) checkPromotion(ctx context.Context, d desired, progress repli
 		return errSourceIsCopy
 	}
 	if progress.Differs() && progress.Repaired() {
-		return refusal{"cannot finalize: a verify or a repair has found differences, which `pcsm status` counts", "if the source is gone, " + orForce}
+		return refusal{"cannot finalize: differences from the source have been found, and not repaired", "if the source is gone, " + orForce}
 	}
 	missing, err := replicate.MissingTwins(ctx, c.target, d.Plan)
 	if err == nil && len(missing) > 0 {

@@ -42,9 +42,6 @@ func (v verdict) Unwrap() error { return v.kind }
 func refuse(text string) error { return verdict{ErrNeedsPerson, text} }
 func misuse(text string) error { return verdict{ErrUsage, text} }
 
-// commandPatience bounds each operation other than Once.
-const commandPatience = 30 * time.Second
-
 // Config describes an Instance. Only Target is always needed.
 type Config struct {
 	// Source and Target are connection strings.
@@ -166,7 +163,7 @@ func (in *Instance) Role() Role {
 
 // command runs an operation other than Once, on a target that has been identified.
 func (in *Instance) command(ctx context.Context, run func(context.Context, *clusters) error) error {
-	ctx, cancel := context.WithTimeout(ctx, commandPatience)
+	ctx, cancel := withPatience(ctx)
 	defer cancel()
 	return in.longCommand(ctx, run)
 }

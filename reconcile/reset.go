@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -111,6 +112,7 @@ func (in *Instance) forget(ctx context.Context, c *clusters, held *lease.Held, f
 	if err != nil {
 		return err
 	}
+	defer time.AfterFunc(2*time.Second, func() { in.log.Info("making indexes unique again, which reads each of them") }).Stop()
 	faults, err := replicate.GiveBack(ctx, held, c.target)
 	if err != nil {
 		return fmt.Errorf("give back unique and TTL behaviour: %w", err)

@@ -42,11 +42,14 @@ func retry(ctx context.Context, log *slog.Logger, attempt func() error) error {
 		return struct{}{}, err
 	}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(firstContact),
 		backoff.WithNotify(func(err error, _ time.Duration) { log.Warn("will try again", "error", err) }))
-	// The last attempt's error says more than that time ran out.
-	if stopped := backoff.AsRetryError(err); stopped != nil && !errors.Is(ctx.Err(), context.Canceled) {
+	stopped := backoff.AsRetryError(err)
+	switch {
+	case stopped == nil:
+		return nil
+	case ctx.Err() == nil || errors.Is(stopped.LastErr, context.Cause(ctx)):
 		return stopped.LastErr
 	}
-	return backoff.LastError(err)
+	return fmt.Errorf("%w: %w", context.Cause(ctx), stopped.LastErr)
 }
 
 // stallPatience is how long a holder may go without a commit before it counts as stuck.

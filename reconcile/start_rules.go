@@ -129,6 +129,7 @@ func (s *newReplication) listDropped(ctx context.Context, owners replicate.Owner
 		group.Go(func() (err error) {
 			s.dropped[n] = Dropped{Namespace: listed.Visible().String(), Promoted: owners.Promoted(listed), uuid: listed.UUID}
 			s.dropped[n].Documents, err = listed.Documents(ctx, s.target)
+			noteStep(ctx)
 			return err
 		})
 	}

@@ -23,8 +23,6 @@ const (
 	// An idle stream is checkpointed this often, which is what keeps its lag at zero.
 	heartbeat = 500 * time.Millisecond
 	buildPoll = 25 * time.Millisecond
-	// No server is stopped, restored and elected again in less than shortestRestore.
-	shortestRestore = 1500 * time.Millisecond
 )
 
 // ErrLate means that the next transaction should wait for an invocation with more time, which can apply it whole.
@@ -38,6 +36,7 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	lanes := &e.checkpoint.Lanes
 	if e.stream == nil {
 		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), nil)
+		e.unproven = time.Since(e.Proven) > stream.ShortestRestore
 	}
 	e.stream.Hurry(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.checkpoint.Unsettled}, bson.Timestamp.Compare))
 	batch, err := e.stream.Next(stop, e.applier.Limit())
@@ -47,13 +46,12 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	case err != nil:
 		return err
 	}
-	// A cursor that was opened after a silence may be on a source that has been restored meanwhile.
-	if time.Since(e.continuous) > shortestRestore {
+	if e.stream.Interrupted() || e.unproven {
 		if err := e.Prove(ctx); err != nil {
 			return err
 		}
+		e.unproven = false
 	}
-	e.continuous = time.Now()
 	e.checkpoint.Evidence.LastEvent = cluster.Latest(e.checkpoint.Evidence.LastEvent, batch.LastEvent())
 	switch {
 	case batch.IsSchema():

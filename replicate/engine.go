@@ -65,8 +65,8 @@ type Engine struct {
 	goal, fresh bson.Timestamp
 	// quietAfter is a time taken after the last event of a sharded source.
 	quietAfter bson.Timestamp
-	// continuous is when the source was last proven, or last sent a batch.
-	continuous  time.Time
+	// unproven says that the source may have been restored between its proof and the opening of the stream.
+	unproven    bool
 	viewsListed time.Time
 	saved       time.Time
 	moved       bool
@@ -74,7 +74,7 @@ type Engine struct {
 
 // Open loads the replication, or begins it. The holder must have fenced. The Engine's background work ends with ctx.
 func Open(ctx context.Context, job Job, plan Plan) (*Engine, error) {
-	e := &Engine{Job: job, plan: plan, continuous: job.Proven}
+	e := &Engine{Job: job, plan: plan}
 	if err := e.load(ctx); err != nil {
 		return nil, err
 	}

@@ -19,21 +19,21 @@ const copiesStore = "copies"
 
 // earlierCopy is a collection or view that an earlier replication made on the target.
 type earlierCopy struct {
-	Name     string      `bson:"_id"`
-	UUID     change.UUID `bson:"uuid"`
-	SourceID string      `bson:"sourceId"`
-	Promoted bool        `bson:"promoted"`
+	Name     change.Namespace `bson:"_id"`
+	UUID     change.UUID      `bson:"uuid"`
+	SourceID string           `bson:"sourceId"`
+	Promoted bool             `bson:"promoted"`
 }
 
 // Owners knows whose a target's collections are.
 type Owners struct {
 	earlier []Past
-	copies  map[string]earlierCopy
+	copies  map[change.Namespace]earlierCopy
 }
 
 // LoadOwners reads the target.
 func LoadOwners(ctx context.Context, target *cluster.Cluster, earlier []Past) (Owners, error) {
-	owners := Owners{earlier: earlier, copies: map[string]earlierCopy{}}
+	owners := Owners{earlier: earlier, copies: map[change.Namespace]earlierCopy{}}
 	if len(earlier) == 0 {
 		return owners, nil
 	}
@@ -45,45 +45,43 @@ func LoadOwners(ctx context.Context, target *cluster.Cluster, earlier []Past) (O
 	if err != nil {
 		return owners, fmt.Errorf("read the target's earlier copies: %w", err)
 	}
-	latest, err := copiesInCatalog(ctx, target, earlier)
+	last := earlier[len(earlier)-1]
+	latest, err := copiesInCatalog(ctx, target, last)
 	for _, c := range append(stored, latest...) {
+		c.Promoted = c.Promoted || last.Promoted && last.Selection.Has(c.Name.DB, c.Name.Name)
 		owners.copies[c.Name] = c
 	}
 	return owners, err
 }
 
 // copiesInCatalog returns those of an ended replication whose catalog is still there.
-func copiesInCatalog(ctx context.Context, target *cluster.Cluster, earlier []Past) (copies []earlierCopy, err error) {
-	if len(earlier) == 0 {
-		return nil, nil
-	}
+func copiesInCatalog(ctx context.Context, target *cluster.Cluster, last Past) (copies []earlierCopy, err error) {
 	stored, err := checkpoint.Load(ctx, target.State())
-	last := earlier[len(earlier)-1]
 	if err != nil || stored.Progress.Generation != last.Generation {
 		return nil, err
 	}
 	twins, err := catalog.Twins(ctx, target.State())
 	for _, twin := range twins {
-		copies = append(copies, earlierCopy{Name: twin.Visible().String(), UUID: twin.Target, SourceID: last.SourceID, Promoted: last.Promoted})
+		copies = append(copies, earlierCopy{Name: twin.Visible(), UUID: twin.Target, SourceID: last.SourceID})
 	}
 	return copies, err
 }
 
-// rememberCopies belongs in a fenced transaction.
-func rememberCopies(ctx context.Context, state *mongo.Database, copies []earlierCopy) error {
-	if len(copies) == 0 {
-		return nil
+// remember belongs in a fenced transaction.
+func (o Owners) remember(ctx context.Context, state *mongo.Database) error {
+	var writes []mongo.WriteModel
+	for name, c := range o.copies {
+		writes = append(writes, mongo.NewReplaceOneModel().SetUpsert(true).SetFilter(bson.M{"_id": name}).SetReplacement(c))
 	}
-	writes := make([]mongo.WriteModel, len(copies))
-	for n, c := range copies {
-		writes[n] = mongo.NewReplaceOneModel().SetUpsert(true).SetFilter(bson.M{"_id": c.Name}).SetReplacement(c)
+	if len(writes) == 0 {
+		return nil
 	}
 	_, err := state.Collection(copiesStore).BulkWrite(ctx, writes)
 	return err
 }
 
 func (o Owners) copyOf(listed catalog.Listed) (earlierCopy, bool) {
-	c, found := o.copies[listed.Visible().String()]
+	c, found := o.copies[listed.Visible()]
 	return c, found && c.UUID == listed.UUID
 }
 

@@ -62,7 +62,7 @@ func (e *Engine) letGoOfUnselected(ctx context.Context) error {
 
 // Forget removes all that a replication has stored, except which collections it made. The holder must have fenced.
 func Forget(ctx context.Context, held *lease.Held, target *cluster.Cluster, earlier []Past) error {
-	copies, err := copiesInCatalog(ctx, target, earlier)
+	owners, err := LoadOwners(ctx, target, earlier)
 	if err != nil && !errors.Is(err, checkpoint.ErrForeign) {
 		return err
 	}
@@ -76,7 +76,7 @@ func Forget(ctx context.Context, held *lease.Held, target *cluster.Cluster, earl
 				return err
 			}
 		}
-		if err := rememberCopies(ctx, target.State(), copies); err != nil {
+		if err := owners.remember(ctx, target.State()); err != nil {
 			return err
 		}
 		return checkpoint.Clear(ctx, target.State())

@@ -52,7 +52,7 @@ func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invoc
 		if err = instance.CheckSelection(ctx); err == nil {
 			err = how.request(ctx)
 		}
-		if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		if err != nil && c.Context.Err() != nil {
 			return classifiedError{"stopped by a signal; pcsm status shows whether the request was recorded", reconcile.ErrGoalNotReached}
 		} else if err != nil {
 			return err

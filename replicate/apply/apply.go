@@ -37,8 +37,10 @@ type Applier struct {
 // work is what one lane, or the capped collections, have to write.
 type work struct {
 	read, applied int
-	order         []*Destination
-	events        map[*Destination][]*change.Event
+	// reordered says that a document does not begin with its _id.
+	reordered bool
+	order     []*Destination
+	events    map[*Destination][]*change.Event
 }
 
 func (w *work) add(to *Destination, event *change.Event) {
@@ -86,6 +88,9 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	for n, lane := range perLane {
 		if together || batch.End.Token > lanes.At[n].Token {
 			update := lanes.Advance(n, batch, lane.read, lane.applied)
+			if lane.reordered {
+				checkpoint.NoteDifference(&update)
+			}
 			group.Go(func() error { return a.commit(ctx, n, update, lane) })
 			applied += lane.applied
 		}
@@ -144,6 +149,7 @@ func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination
 		lane.read++
 		if to != nil {
 			lane.applied++
+			lane.reordered = lane.reordered || (event.Kind == change.Insert || event.Kind == change.Replace) && !change.BeginsWithID(event.Body)
 			if !isCapped {
 				lane.add(to, event)
 			}

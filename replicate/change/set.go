@@ -92,3 +92,6 @@ func SetsEmptyTimestamp(diff bson.Raw) bool {
 	}
 	return false
 }
+
+// BeginsWithID is false for a document that no server would store as it is: each moves the _id to the front.
+func BeginsWithID(doc bson.Raw) bool { return len(doc) > 9 && string(doc[5:9]) == "_id\x00" }

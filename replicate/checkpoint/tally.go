@@ -4,6 +4,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/lease"
+	"pcsm/replicate/change"
 )
 
 // The kinds of difference.
@@ -32,6 +33,25 @@ type Tally struct {
 	Found map[string]int64 `bson:"found"`
 	// Listed holds the first of them.
 	Listed []Difference `bson:"listed"`
+	// Reordered says that one of the documents does not begin with its _id, and so cannot be copied byte for byte.
+	Reordered bool `bson:"-"`
+}
+
+// Count adds documents of the source.
+func (t *Tally) Count(docs []bson.Raw) {
+	t.Documents += int64(len(docs))
+	for _, doc := range docs {
+		t.Bytes += int64(len(doc))
+		t.Reordered = t.Reordered || !change.BeginsWithID(doc)
+	}
+}
+
+// NoteDifference makes an update record that the target differs, which finalize then refuses.
+func NoteDifference(update *lease.Update) {
+	if update.Now == nil {
+		update.Now = bson.M{}
+	}
+	update.Now["differedAt"] = true
 }
 
 // Difference is one way in which the target is unlike the source.
@@ -81,7 +101,7 @@ func (t *Tally) Update(field string) lease.Update {
 		update.Inc[field+".found."+kind] = count
 	}
 	if field == VerifiedField && len(t.Found) > 0 || t.Found[Unmendable] > 0 {
-		update.Now = bson.M{"differedAt": true}
+		NoteDifference(&update)
 	}
 	if len(t.Listed) > 0 {
 		update.Push = bson.M{field + ".listed": bson.M{"$each": t.Listed, "$slice": mostListed}}

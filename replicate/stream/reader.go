@@ -30,6 +30,9 @@ const (
 	// A no-op is due this often while someone waits for a time, and this often otherwise.
 	hurriedNoteGap = 100 * time.Millisecond
 	idleNoteGap    = time.Second
+
+	// ShortestRestore is less than any server takes to stop, be restored and win an election.
+	ShortestRestore = time.Second
 )
 
 // errReopen asks for a new cursor, from where the last left off.
@@ -59,6 +62,9 @@ type reader struct {
 	match     bson.M
 	replies   chan reply
 	goal      atomic.Pointer[goal]
+	// heard is when the server last answered. interrupted says that a cursor was opened after a longer silence than ShortestRestore.
+	heard       time.Time
+	interrupted atomic.Bool
 
 	// complete is the latest position that a reply ended on.
 	complete Position
@@ -135,6 +141,9 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		return err
 	}
 	defer cursor.Close()
+	if time.Since(r.heard) > ShortestRestore {
+		r.interrupted.Store(true)
+	}
 	r.lastNote = time.Now()
 	opened := r.complete
 	for {
@@ -148,7 +157,8 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		if cursor.Exhausted() {
 			return fmt.Errorf("the source closed the cursor: %w", cluster.ErrUnavailable)
 		}
-		next := reply{received: time.Now(), sourceTime: cluster.TimeOf(session.ClusterTime()).T}
+		r.heard = time.Now()
+		next := reply{received: r.heard, sourceTime: cluster.TimeOf(session.ClusterTime()).T}
 		if next.events, err = r.parse(docs); err != nil {
 			return err
 		}

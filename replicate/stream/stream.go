@@ -74,7 +74,7 @@ type Stream struct {
 // Open starts to read after from. It returns at once; errors come from Next.
 func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, match bson.M) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
-	r := &reader{source: source, selection: selected, match: match, complete: from, replies: make(chan reply, repliesAhead)}
+	r := &reader{source: source, selection: selected, match: match, complete: from, heard: time.Now(), replies: make(chan reply, repliesAhead)}
 	r.goal.Store(&goal{})
 	go r.run(ctx)
 	return &Stream{reader: r, close: cancel}
@@ -82,6 +82,9 @@ func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selec
 
 // Close ends the stream.
 func (s *Stream) Close() { s.close() }
+
+// Interrupted says, once, that the source may have been restored since the stream was opened, without an error to show it.
+func (s *Stream) Interrupted() bool { return s.reader.interrupted.Swap(false) }
 
 // Hurry says that the caller is waiting for the stream to pass a time.
 func (s *Stream) Hurry(at bson.Timestamp) {

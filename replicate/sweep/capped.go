@@ -53,7 +53,8 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection
 			}
 			finish = func(ctx context.Context) error { return p.Tasks.advance(ctx, task, nil) }
 		}
-		tally := checkpoint.Tally{Documents: int64(len(docs)), Bytes: int64(cluster.Size(docs))}
+		var tally checkpoint.Tally
+		tally.Count(docs)
 		if err := p.commit(ctx, slot, p.record(Clone, &tally, later.through), finish); err != nil {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/cluster"
 )
 
 // Preview is what a repair would change. It is found without the lease, and by reading alone.
@@ -84,7 +83,7 @@ func (p *pass) previewDocuments(ctx context.Context, collection *catalog.Collect
 	find := findRange(collection, collection.Readable, nil, nil, tastedDocuments)
 	return p.inSteps(ctx, p.source, collection.DB, find, func(docs []bson.Raw, next []byte) error {
 		s := step{pass: p, task: task, collection: collection, docs: docs, next: next, earlier: later}
-		s.tally.Documents, s.tally.Bytes = int64(len(docs)), int64(cluster.Size(docs))
+		s.tally.Count(docs)
 		err := s.compare(ctx)
 		preview.add(s.tally)
 		task.Min, later = next, cmp.Or(s.later, later)

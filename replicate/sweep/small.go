@@ -133,8 +133,7 @@ func (p *pass) add(ctx context.Context, slot int, b *bundle, task *Task, collect
 		return false, err
 	}
 	b.members = append(b.members, m)
-	b.tally.Documents += int64(len(docs))
-	b.tally.Bytes += int64(size)
+	b.tally.Count(docs)
 	b.unsettled = cluster.Latest(b.unsettled, source.unsettled())
 	return true, nil
 }

@@ -64,7 +64,7 @@ func (s *step) run(ctx context.Context) (bool, error) {
 			return true, s.cloneAgain(ctx)
 		}
 	}
-	s.tally.Documents, s.tally.Bytes = int64(len(s.docs)), int64(cluster.Size(s.docs))
+	s.tally.Count(s.docs)
 	err := s.commitStep(ctx, s.slot, s.task.Action, &s.tally, s.unsettled, func(ctx context.Context) error {
 		if err := s.write(ctx); err != nil {
 			return err
@@ -187,7 +187,7 @@ func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error
 
 // asStored returns what a server makes of a document whose _id is not its first field, and otherwise nil.
 func asStored(doc bson.Raw) bson.Raw {
-	if len(doc) == 0 || doc.Index(0).Key() == "_id" {
+	if len(doc) == 0 || change.BeginsWithID(doc) {
 		return nil
 	}
 	stored := bsoncore.NewDocumentBuilder().AppendValue("_id", change.IDOf(doc))

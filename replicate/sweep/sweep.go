@@ -305,6 +305,9 @@ func (p *pass) record(action Action, tally *checkpoint.Tally, unsettled bson.Tim
 	switch action {
 	case Clone:
 		update.Inc = bson.M{"counts.copiedDocuments": tally.Documents, "counts.copiedBytes": tally.Bytes}
+		if tally.Reordered {
+			checkpoint.NoteDifference(&update)
+		}
 	case Verify:
 		return tally.Update(checkpoint.VerifiedField)
 	case Repair:
