@@ -44,7 +44,7 @@ linters:
         reconcile:
           list-mode: lax
           files: ["${base-path}/reconcile/**", "!$test"]
-          allow: [pcsm/lease, pcsm/replicate]
+          allow: [pcsm/lease, pcsm/replicate, pcsm/reconcile/preflight]
           deny:
             - { pkg: pcsm/, desc: reconcile builds on lease and replicate alone }
         pushgateway:

@@ -120,7 +120,7 @@ func (run *invocation) assess(d desired, progress replicate.Progress) (need, err
 	}
 	switch {
 	case run.options.Goal == FinalizeDone && d.State != Finalizing && d.State != Finalized && d.State != Failed && d.Error != "":
-		return over, refuse(d.Error)
+		return over, refuse(d.Error, "")
 	case d.State == Running, d.State == Finalizing, d.State == Finalized && !progress.Verified():
 		return now, nil
 	case run.options.Resident:

@@ -1,6 +1,6 @@
 package reconcile
 
-import "pcsm/replicate/cluster"
+import "pcsm/replicate/clock"
 
 // In a chain, the source is itself a target. Until that replication ends, it has no unique or TTL behaviour to pass on.
 
@@ -29,7 +29,7 @@ func (p *pass) watchUpstream() error {
 	up, err := p.readUpstream(p.ctx)
 	if err == nil && !up.unfinalized() {
 		p.upstreamEnded, err = p.source.Now(p.ctx)
-		p.goal = cluster.Latest(p.goal, p.upstreamEnded)
+		p.goal = clock.Latest(p.goal, p.upstreamEnded)
 	}
 	return err
 }

@@ -5,17 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"pcsm/reconcile/preflight"
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/cluster"
 )
-
-// A scheduled job that is down for longer than the oplog lasts needs a repair.
-const comfortableOplog = time.Hour
 
 // findings collects what Check has to say.
 type findings struct {
@@ -26,11 +22,11 @@ type findings struct {
 
 // rule adds the outcome of a refusal's rule, and says whether it passed.
 func (f *findings) rule(topic, fine string, err error) bool {
-	switch objection, refused := errors.AsType[refusal](err); {
+	switch objection, refused := errors.AsType[Verdict](err); {
 	case err == nil:
 		f.all = append(f.all, Finding{Severity: "ok", Topic: topic, Message: fine})
 	case refused:
-		f.all = append(f.all, Finding{Severity: "error", Topic: topic, Message: objection.cause, Fix: objection.fix})
+		f.all = append(f.all, Finding{Severity: "error", Topic: topic, Message: objection.Cause, Fix: objection.Fix})
 	default:
 		f.all = append(f.all, Finding{Severity: "error", Topic: topic, Message: err.Error()})
 		if passing(err) {
@@ -42,6 +38,16 @@ func (f *findings) rule(topic, fine string, err error) bool {
 
 func (f *findings) warn(topic, message, fix string) {
 	f.all = append(f.all, Finding{Severity: "warning", Topic: topic, Message: message, Fix: fix})
+}
+
+func (f *findings) advise(topic string, all ...preflight.Advice) {
+	for _, advice := range all {
+		if advice.Fix == "" {
+			f.rule(topic, advice.Message, nil)
+		} else {
+			f.warn(topic, advice.Message, advice.Fix)
+		}
+	}
 }
 
 // Check is a preflight that writes nothing. It goes by the same rules as the refusals, but on past the first.
@@ -101,7 +107,7 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 		f.rule("selection", "", err)
 	}
 	c.checkOplog(ctx, f, progress)
-	c.adviseOnSharding(ctx, f, listing)
+	f.advise("sharding", preflight.Sharding(ctx, c.source, c.target, c.layout, listing)...)
 	collections := make([]*catalog.Collection, len(listing))
 	for n, listed := range listing {
 		collections[n] = listed.Collection(bson.Timestamp{})
@@ -124,7 +130,7 @@ func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d de
 		return s.listing, nil
 	}
 	f.rule("selection", selects(s.listing), s.checkSelection(ctx))
-	if c.source.Info().Sharded || c.target.Info().Sharded || len(in.wishes.Keys)+len(in.wishes.Zones) > 0 {
+	if c.source.Info().Sharded || c.target.Info().Sharded || len(in.layout.Keys)+len(in.layout.Zones) > 0 {
 		f.rule("sharding", "every zone and shard key can be placed", s.checkLayout(ctx))
 	}
 	f.rule("target contents", "no documents would be overwritten", s.checkContents(ctx))
@@ -139,26 +145,13 @@ func (c *clusters) checkOplog(ctx context.Context, f *findings, progress replica
 	if err == nil {
 		newest, err = c.source.LastWrite(ctx)
 	}
-	window := time.Duration(newest.T-oldest.T) * time.Second
 	at := progress.Checkpoint.Lanes.Position()
 	switch {
 	case err != nil:
 		f.rule(topic, "", err)
-	case c.source.Info().Sharded:
-		f.warn(topic, "mongos does not show the shards' oplogs, so their window is unknown",
-			"run rs.printReplicationInfo() on each shard and the config server: each must cover the longest gap between two invocations")
-	case oldest.IsZero() && !c.source.Info().Version.AtLeast(cluster.Version{7}):
-		f.warn(topic, "the source's oplog cannot be read, so its window is unknown, and writes by applyOps would be missed, as 6.0 sends no event for them",
-			"grant the source's user the backup role")
-	case oldest.IsZero():
-		f.warn(topic, "the source's oplog cannot be read, so its window is unknown, and catching up on an idle source can take ten seconds",
-			"grant the source's user the backup role")
 	case progress.Begun() && !progress.Checkpoint.Progress.Sealed && !at.Covers(oldest) && oldest.T > at.Through.T && !first.Initiating:
-		f.rule(topic, "", refusal{"the source's oplog has rolled past the checkpoint at " + at.String(), "run `pcsm repair`"})
-	case window < comfortableOplog:
-		f.warn(topic, fmt.Sprintf("the source's oplog reaches back only %s", window),
-			"unless the cluster is new, enlarge the oplog: it must cover the longest gap between two invocations")
+		f.rule(topic, "", refuse("the source's oplog has rolled past the checkpoint at "+at.String(), "run `pcsm repair`"))
 	default:
-		f.rule(topic, fmt.Sprintf("the source's oplog reaches back %s", window), nil)
+		f.advise(topic, preflight.Oplog(c.source.Info(), oldest, newest))
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"pcsm/replicate"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/clock"
 )
 
 // change runs a command that edits the desired state.
@@ -39,7 +39,7 @@ func cannot(operation string, d *desired) error {
 		return errFailed(*d)
 	}
 	fix := map[State]string{Idle: "run `pcsm start` first", Paused: "run `pcsm resume` first"}[d.State]
-	return refusal{fmt.Sprintf("cannot %s: the replication is %s", operation, d.State), fix}
+	return refuse(fmt.Sprintf("cannot %s: the replication is %s", operation, d.State), fix)
 }
 
 // Pause asks that nothing be replicated until Resume.
@@ -77,7 +77,7 @@ func (in *Instance) Resume(ctx context.Context, fromFailure bool) error {
 // AwaitObserved returns when no holder is working by an earlier desired state.
 func (in *Instance) AwaitObserved(ctx context.Context) error {
 	return in.command(ctx, func(ctx context.Context, c *clusters) error {
-		for ; ; cluster.Sleep(ctx, standbyPoll) {
+		for ; ; clock.Sleep(ctx, standbyPoll) {
 			d, err := c.readDesired(ctx)
 			if err != nil || d.Observed == d.Revision {
 				return err

@@ -62,8 +62,8 @@ type finalizing struct {
 	CompletedAt   time.Time      `bson:"completedAt,omitempty"`
 }
 
-var errForeignState = refuse("the target's percona_clustersync_mongodb database holds state of a format that this pcsm " +
-	"does not know, from another program or a later release; if that replication is over, run `pcsm reset`")
+var errForeignState = refuse("the target's percona_clustersync_mongodb database holds state of a format that this pcsm "+
+	"does not know, from another program or a later release; if that replication is over, run `pcsm reset`", "")
 
 func (c *clusters) desires() *mongo.Collection { return c.target.State().Collection(desiredID) }
 

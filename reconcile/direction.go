@@ -60,10 +60,10 @@ const swapped = "source and target seem to be swapped: "
 // checkNotReversed refuses a source that is being copied from the target.
 func (c *clusters) checkNotReversed(up upstream) error {
 	if up.SourceID == c.target.Info().ID && up.unfinalized() {
-		return refusal{
-			swapped + "the source is itself the target of an unfinalized replication from this target",
+		return refuse(
+			swapped+"the source is itself the target of an unfinalized replication from this target",
 			"swap them back, or to turn the direction, run `pcsm finalize` on that replication first",
-		}
+		)
 	}
 	return nil
 }
@@ -74,10 +74,10 @@ func (c *clusters) checkDirection(d desired, up upstream) error {
 		return err
 	}
 	if last, found := replicate.LastFrom(up.history, c.target.Info().ID); found && !last.Promoted && !c.hasFollowedSource(d) {
-		return refusal{
-			swapped + "the source is a copy of this target that was reset and never finalized",
+		return refuse(
+			swapped+"the source is a copy of this target that was reset and never finalized",
 			"swap them back; `pcsm start --force` makes this target follow that copy, and loses what only this target has",
-		}
+		)
 	}
 	return nil
 }
@@ -93,10 +93,10 @@ func (c *clusters) checkNeverCopied(d desired, up upstream) error {
 		return err
 	}
 	if _, found := replicate.LastFrom(up.history, c.target.Info().ID); found && !c.hasFollowedSource(d) {
-		return refusal{
-			swapped + "the source was copied from this target, and finalized",
+		return refuse(
+			swapped+"the source was copied from this target, and finalized",
 			"swap them back; the way back to this target begins with `pcsm start`, which first says what it would replace",
-		}
+		)
 	}
 	return nil
 }
@@ -141,11 +141,11 @@ func (c *clusters) checkSourceIsLarger(ctx context.Context, source, target []cat
 	if err != nil || onSource >= onTarget {
 		return err
 	}
-	return refusal{
+	return refuse(
 		fmt.Sprintf("source and target may be swapped: the target holds more selected data (%s) than the source (%s)",
 			humanize.Bytes(uint64(onTarget)), humanize.Bytes(uint64(onSource))),
 		"check them, and if they are right, run `pcsm start`",
-	}
+	)
 }
 
 // totalSize stops adding once it has enough.
@@ -171,7 +171,7 @@ func (c *clusters) checkWayBack(ctx context.Context, last replicate.Past, replac
 	var copied selection.Selection
 	for _, listed := range replaced {
 		if !last.Promoted || !last.Selection.Has(listed.DB, listed.Name) {
-			return refusal{fmt.Sprintf("the source was copied from this target, but %s was not finalized there, and would be replaced", listed.Visible()), fix}
+			return refuse(fmt.Sprintf("the source was copied from this target, but %s was not finalized there, and would be replaced", listed.Visible()), fix)
 		}
 		copied.Include = append(copied.Include, listed.DB+".*")
 	}
@@ -184,9 +184,9 @@ func (c *clusters) checkWayBack(ctx context.Context, last replicate.Past, replac
 	defer cancel()
 	switch written, err := replicate.FirstWriteByAnApplication(scanning, c.target, watched, last.Through); {
 	case written != "":
-		return refusal{fmt.Sprintf("%s has been written on this target since it was copied to the source, which never got those writes", written), fix}
+		return refuse(fmt.Sprintf("%s has been written on this target since it was copied to the source, which never got those writes", written), fix)
 	case err != nil && ctx.Err() == nil && (scanning.Err() != nil || !cluster.Transient(err)):
-		return refusal{"this target's oplog does not show whether it has been written since it was copied to the source", fix}
+		return refuse("this target's oplog does not show whether it has been written since it was copied to the source", fix)
 	default:
 		return err
 	}

@@ -54,7 +54,7 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 				err = c.checkSameSource(ctx, *d)
 			}
 		case !milestones.CloneCompleted:
-			return refusal{"cannot finalize: the clone is not complete", "run `pcsm once --until-caught-up` first"}
+			return refuse("cannot finalize: the clone is not complete", "run `pcsm once --until-caught-up` first")
 		case options.WithoutSource:
 			err = c.checkPromotion(ctx, *d, progress, options.Force)
 		default:
@@ -106,21 +106,21 @@ func (c *clusters) checkCutover(ctx context.Context, d desired, progress replica
 func (c *clusters) checkUnwritten(ctx context.Context, d desired, request finalizing) error {
 	written, err := replicate.FirstWrite(ctx, c.source, d.Plan.Selection, request.Goal)
 	if written != "" {
-		return refusal{
-			"cannot finalize: " + written + " is still being written on the source",
+		return refuse(
+			"cannot finalize: "+written+" is still being written on the source",
 			"stop the writers; with --force, what they write from now on never reaches the target",
-		}
+		)
 	}
 	if err != nil && !passing(err) {
-		return fmt.Errorf("%w: %w", refuse("cannot finalize"), err)
+		return fmt.Errorf("%w: %w", refuse("cannot finalize", ""), err)
 	}
 	return err
 }
 
-var errSourceIsCopy = refusal{
+var errSourceIsCopy = refuse(
 	"cannot finalize: the source is itself an unfinalized copy, so it has no unique or TTL behaviour to pass on",
 	"finalize the replication into the source first; with --force, the target stays without",
-}
+)
 
 func (c *clusters) checkSourceFinalized(ctx context.Context, d desired) error {
 	up, err := c.readUpstream(ctx)
@@ -136,10 +136,10 @@ func (c *clusters) checkSourceFinalized(ctx context.Context, d desired) error {
 
 func checkNoDifference(progress replicate.Progress) error {
 	if progress.Differs() {
-		return refusal{
+		return refuse(
 			"cannot finalize: differences have been found, and no verify or repair has shown since that they are gone",
-			"`pcsm verify` lists any that are left, and `pcsm repair` removes them; " + orForce,
-		}
+			"`pcsm verify` lists any that are left, and `pcsm repair` removes them; "+orForce,
+		)
 	}
 	return nil
 }
@@ -147,15 +147,15 @@ func checkNoDifference(progress replicate.Progress) error {
 func checkNoObjection(found replicate.Objections) error {
 	switch {
 	case len(found.Differences) > 0:
-		return refusal{
-			"cannot finalize: the target's catalog differs from the source's: " + some(found.Differences),
-			"run `pcsm repair`, with --drop-existing for a collection that only the target has; " + orForce,
-		}
+		return refuse(
+			"cannot finalize: the target's catalog differs from the source's: "+some(found.Differences),
+			"run `pcsm repair`, with --drop-existing for a collection that only the target has; "+orForce,
+		)
 	case len(found.Building) > 0:
-		return refusal{
-			"cannot finalize: the source is still building an index on " + some(found.Building),
+		return refuse(
+			"cannot finalize: the source is still building an index on "+some(found.Building),
 			"wait until it is built; with --force, the target stays without it",
-		}
+		)
 	}
 	return nil
 }
@@ -169,8 +169,8 @@ func (c *clusters) checkPromotion(ctx context.Context, d desired, progress repli
 			return err
 		}
 	case cluster.Denied(reached) && !force:
-		return refusal{"cannot finalize without the source: it answers, but does not show how far it is ahead: " + reached.Error(),
-			"correct --source, and run `pcsm finalize`; " + orForce}
+		return refuse("cannot finalize without the source: it answers, but does not show how far it is ahead: "+reached.Error(),
+			"correct --source, and run `pcsm finalize`; "+orForce)
 	}
 	if force {
 		return ctx.Err()
@@ -184,11 +184,11 @@ func (c *clusters) checkPromotion(ctx context.Context, d desired, progress repli
 		return errSourceIsCopy
 	}
 	if progress.Differs() && progress.Repaired() {
-		return refusal{"cannot finalize: differences from the source have been found, and not repaired", "if the source is gone, " + orForce}
+		return refuse("cannot finalize: differences from the source have been found, and not repaired", "if the source is gone, "+orForce)
 	}
-	missing, err := replicate.MissingTwins(ctx, c.target, d.Plan)
+	missing, err := replicate.MissingOnTarget(ctx, c.target, d.Plan)
 	if err == nil && len(missing) > 0 {
-		return refusal{"cannot finalize: the target no longer has " + some(missing), "if the source is gone, " + orForce}
+		return refuse("cannot finalize: the target no longer has "+some(missing), "if the source is gone, "+orForce)
 	}
 	return err
 }
@@ -209,8 +209,8 @@ func (c *clusters) checkSourceNotAhead(ctx context.Context, d desired, progress 
 	if err != nil {
 		ahead = "may have been written"
 	}
-	return refusal{
+	return refuse(
 		fmt.Sprintf("cannot finalize without the source: it answers, and %s since the checkpoint at %s", ahead, at),
 		"run `pcsm finalize`, which catches up first; with --force, those writes are lost",
-	}
+	)
 }

@@ -20,28 +20,6 @@ import (
 	"pcsm/replicate/sharding"
 )
 
-// The kinds of error that callers tell apart with errors.Is. Any other may pass by itself.
-var (
-	// ErrUsage is a wrong Config or argument.
-	ErrUsage = errors.New("wrong usage")
-	// ErrNeedsPerson is a refusal, the failed state, differences found, or an index that could not be restored.
-	ErrNeedsPerson = errors.New("needs a person")
-	// ErrGoalNotReached means that an invocation ended before its Goal.
-	ErrGoalNotReached = errors.New("goal not reached")
-)
-
-// verdict is an error of one of those kinds, with a text of its own.
-type verdict struct {
-	kind error
-	text string
-}
-
-func (v verdict) Error() string { return v.text }
-func (v verdict) Unwrap() error { return v.kind }
-
-func refuse(text string) error { return verdict{ErrNeedsPerson, text} }
-func misuse(text string) error { return verdict{ErrUsage, text} }
-
 // Config describes an Instance. Only Target is always needed.
 type Config struct {
 	// Source and Target are connection strings.
@@ -67,7 +45,7 @@ type Config struct {
 type Instance struct {
 	config    Config
 	selection selection.Selection
-	wishes    sharding.Wishes
+	layout    sharding.LayoutOptions
 	candidate *lease.Candidate
 	log       *slog.Logger
 
@@ -80,7 +58,7 @@ type Instance struct {
 type clusters struct {
 	source, target *cluster.Cluster
 	election       *lease.Election
-	wishes         sharding.Wishes
+	layout         sharding.LayoutOptions
 	targetFit      atomic.Bool
 }
 
@@ -102,7 +80,7 @@ func Open(config Config) (*Instance, error) {
 	}
 	in.selection, err = selection.Parse(config.Include, config.Exclude)
 	if err == nil {
-		in.wishes, err = sharding.ParseWishes(config.Zones, config.ShardKeys)
+		in.layout, err = sharding.ParseLayoutOptions(config.Zones, config.ShardKeys)
 	}
 	if err == nil {
 		id := strings.TrimSpace(config.InstanceID)
@@ -121,7 +99,7 @@ func Open(config Config) (*Instance, error) {
 
 // connect makes new clients, and closes any old ones.
 func (in *Instance) connect() (err error) {
-	c := &clusters{wishes: in.wishes}
+	c := &clusters{layout: in.layout}
 	if c.target, err = cluster.Connect("target", in.config.Target); err != nil {
 		return err
 	}
@@ -177,12 +155,4 @@ func (in *Instance) longCommand(ctx context.Context, run func(context.Context, *
 		}
 		return run(ctx, c)
 	}))
-}
-
-// judge marks the errors that no later run can get past.
-func judge(err error) error {
-	if cluster.Denied(err) {
-		return refuse(err.Error())
-	}
-	return err
 }

@@ -10,7 +10,7 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate/apply"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/clock"
 )
 
 const (
@@ -88,7 +88,7 @@ func (run *invocation) acquire(wanted need) (*lease.Held, error) {
 // standBy waits a moment, and says whether the invocation goes on.
 func (run *invocation) standBy() bool {
 	if run.options.patient() {
-		cluster.Sleep(run.stop, standbyPoll)
+		clock.Sleep(run.stop, standbyPoll)
 	}
 	return run.options.patient()
 }

@@ -112,27 +112,27 @@ func (run *invocation) verdict(status *Status) error {
 		if status != nil && (status.State == Idle || status.State == Paused) {
 			text += ": the replication is " + string(status.State)
 		}
-		return verdict{ErrGoalNotReached, text}
+		return Verdict{Kind: ErrGoalNotReached, Cause: text}
 	case goal == VerifyDone && status.Verification != nil && status.Verification.Total() > 0:
 		advice := "`pcsm repair` removes them, and saves what it replaces"
 		if status.State == Finalized {
 			advice = "the target is finalized, so they include whatever has been written on either side since, and pcsm changes nothing there"
 		}
-		return refuse(fmt.Sprintf("verify found %d differences; %s", status.Verification.Total(), advice))
+		return refuse(fmt.Sprintf("verify found %d differences; %s", status.Verification.Total(), advice), "")
 	case goal == RepairDone && status.Repair != nil && status.Repair.Unmendable > 0:
 		return refuse(fmt.Sprintf("repair could not mend %s, which the target cannot store byte for byte: the _id is not the first field; "+
-			"replace each on the source, and run `pcsm verify`", english.Plural(int(status.Repair.Unmendable), "document", "")))
+			"replace each on the source, and run `pcsm verify`", english.Plural(int(status.Repair.Unmendable), "document", "")), "")
 	case goal == FinalizeDone && status.Finalization != nil && len(status.Finalization.UnsuccessfulIndexes) > 0:
 		var names []string
 		for _, index := range status.Finalization.UnsuccessfulIndexes {
 			names = append(names, index.IndexName+" on "+index.Namespace)
 		}
 		slices.Sort(names)
-		return refuse("finalize could not restore the index " + strings.Join(names, ", ") +
-			"; remove the cause that `pcsm status` names, and run `pcsm finalize` again")
+		return refuse("finalize could not restore the index "+strings.Join(names, ", ")+
+			"; remove the cause that `pcsm status` names, and run `pcsm finalize` again", "")
 	case goal == FinalizeDone && status.Finalization != nil && status.Finalization.Incomplete != "":
-		return refuse("the target is finalized, but these were still being cloned or repaired, " +
-			"and may lack documents or have older ones: " + status.Finalization.Incomplete)
+		return refuse("the target is finalized, but these were still being cloned or repaired, "+
+			"and may lack documents or have older ones: "+status.Finalization.Incomplete, "")
 	}
 	return nil
 }

@@ -99,7 +99,7 @@ func (p *pass) replicate() (need, error) {
 	if err := p.watchUpstream(); err != nil {
 		return now, err
 	}
-	p.engine.Hurry(p.goal)
+	p.engine.WaitingFor(p.goal)
 	var pausing, finished bool
 	err := p.stepUntil(func(progress replicate.Progress) bool {
 		pausing = p.desired.PauseOnInitialSync && progress.Checkpoint.Progress.SyncCompleted

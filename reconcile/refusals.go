@@ -22,27 +22,15 @@ var (
 	errNoSource     = misuse("no source is given: use --source, --source-file or PCSM_SOURCE_URI")
 )
 
-// refusal is a rule's objection: its cause, and the way out if there is one.
-type refusal struct{ cause, fix string }
-
-func (r refusal) Unwrap() error { return ErrNeedsPerson }
-
-func (r refusal) Error() string {
-	if r.fix == "" {
-		return r.cause
-	}
-	return r.cause + "; " + r.fix
-}
-
 func identify(ctx context.Context, side *cluster.Cluster) error {
 	info, err := side.Identify(ctx)
 	switch {
 	case err != nil:
 		return err
 	case info.Standalone:
-		return refusal{"the " + side.Side + " is a standalone server", "pcsm needs a replica set, and one member is enough"}
+		return refuse("the "+side.Side+" is a standalone server", "pcsm needs a replica set, and one member is enough")
 	case !info.Version.AtLeast(oldestSupported) || info.Version.AtLeast(firstUntried):
-		return refusal{fmt.Sprintf("the %s runs MongoDB %s", side.Side, info.Version), "pcsm supports 6.0 to 8.x"}
+		return refuse(fmt.Sprintf("the %s runs MongoDB %s", side.Side, info.Version), "pcsm supports 6.0 to 8.x")
 	}
 	return nil
 }
@@ -66,10 +54,10 @@ func (c *clusters) checkPair(ctx context.Context) error {
 	}
 	source, target := c.source.Info(), c.target.Info()
 	if source.SameAs(target) {
-		return refusal{cause: "the source and the target are the same cluster, " + source.Name}
+		return refuse("the source and the target are the same cluster, "+source.Name, "")
 	}
 	if !target.Version.Series().AtLeast(source.Version.Series()) {
-		return refusal{fmt.Sprintf("the target (MongoDB %s) is older than the source (%s)", target.Version, source.Version), "upgrade the target"}
+		return refuse(fmt.Sprintf("the target (MongoDB %s) is older than the source (%s)", target.Version, source.Version), "upgrade the target")
 	}
 	return nil
 }
@@ -81,10 +69,10 @@ func (c *clusters) checkPrivileges(ctx context.Context) error {
 			return err
 		}
 		if len(missing) > 0 {
-			return refusal{
+			return refuse(
 				fmt.Sprintf("the %s's user lacks the privileges %s", side.Side, strings.Join(missing, ", ")),
-				"grant it " + cluster.Roles(side.Side),
-			}
+				"grant it "+cluster.Roles(side.Side),
+			)
 		}
 	}
 	return nil
@@ -94,10 +82,10 @@ func checkSelection(d desired, given selection.Selection) error {
 	stored := d.Plan.Selection
 	if len(given.Include) > 0 && !slices.Equal(given.Include, stored.Include) ||
 		len(given.Exclude) > 0 && !slices.Equal(given.Exclude, stored.Exclude) {
-		return refusal{
+		return refuse(
 			fmt.Sprintf("this replication began with other namespaces (include %q, exclude %q)", stored.Include, stored.Exclude),
 			"leave the selection out, or run `pcsm reset`, after which everything is copied again, and start with another",
-		}
+		)
 	}
 	return nil
 }
@@ -113,11 +101,11 @@ func (c *clusters) checkSelects(ctx context.Context, selected selection.Selectio
 	}
 	for _, pattern := range selected.Include {
 		if !slices.ContainsFunc(included, func(l catalog.Listed) bool { return selection.Matches(pattern, l.DB, l.Name) }) {
-			return refusal{fmt.Sprintf("the include pattern %q matches nothing on the source", pattern), wayOut}
+			return refuse(fmt.Sprintf("the include pattern %q matches nothing on the source", pattern), wayOut)
 		}
 	}
 	if len(listing) == 0 {
-		return refusal{"the selection matches nothing on the source", wayOut}
+		return refuse("the selection matches nothing on the source", wayOut)
 	}
 	return nil
 }
@@ -135,14 +123,14 @@ func (c *clusters) checkSameSource(ctx context.Context, d desired) error {
 	if err := c.checkPair(ctx); err != nil {
 		return err
 	}
-	if !d.Plan.Wishes.Allows(c.wishes) {
-		return refusal{"this replication began with other values of --zone or --shard-key", "leave them out, or run `pcsm reset`, after which everything is copied again"}
+	if !d.Plan.Layout.Allows(c.layout) {
+		return refuse("this replication began with other values of --zone or --shard-key", "leave them out, or run `pcsm reset`, after which everything is copied again")
 	}
 	if info := c.source.Info(); info.ID != d.SourceID {
-		return refusal{
+		return refuse(
 			fmt.Sprintf("this target replicates another cluster (%s) than this source (%s)", d.SourceName, info.Name),
-			"check --source and --target; if that cluster is gone, " + promote + ", and `pcsm reset` ends the replication without that",
-		}
+			"check --source and --target; if that cluster is gone, "+promote+", and `pcsm reset` ends the replication without that",
+		)
 	}
 	return nil
 }
@@ -157,13 +145,13 @@ func (c *clusters) checkHistory(ctx context.Context, d desired, progress replica
 	}
 	switch err := progress.Checkpoint.Evidence.Prove(ctx, c.source, progress.Checkpoint.Lanes.Position()); {
 	case errors.Is(err, continuity.ErrLost):
-		return brokenHistory{err, refusal{err.Error(), "the target may have the only copy of some writes, and " + promote +
-			"; to follow the source all the same, `pcsm repair --dry-run` says what that deletes, and `pcsm repair --force` saves it first, " +
-			"which `pcsm reset` and a new start do not"}}
+		return brokenHistory{err, refuse(err.Error(), "the target may have the only copy of some writes, and "+promote+
+			"; to follow the source all the same, `pcsm repair --dry-run` says what that deletes, and `pcsm repair --force` saves it first, "+
+			"which `pcsm reset` and a new start do not")}
 	case errors.Is(err, continuity.ErrGap) && restarting:
 		return nil
 	case errors.Is(err, continuity.ErrGap):
-		return brokenHistory{err, refusal{err.Error(), "run `pcsm repair`, which rewrites only what differs"}}
+		return brokenHistory{err, refuse(err.Error(), "run `pcsm repair`, which rewrites only what differs")}
 	default:
 		return err
 	}
@@ -171,17 +159,17 @@ func (c *clusters) checkHistory(ctx context.Context, d desired, progress replica
 
 // brokenHistory is a refusal that a repair can get past.
 type brokenHistory struct {
-	proof error
-	refusal
+	proof, refusal error
 }
 
+func (b brokenHistory) Error() string   { return b.refusal.Error() }
 func (b brokenHistory) Unwrap() []error { return []error{b.proof, b.refusal} }
 
 func errFailed(d desired) error {
-	return cluster.Quoting(strings.TrimPrefix(d.Error, d.PublicError), refusal{
-		"the replication has failed: " + d.Error,
+	return cluster.Quoting(strings.TrimPrefix(d.Error, d.PublicError), refuse(
+		"the replication has failed: "+d.Error,
 		"once the cause is removed, run `pcsm resume --from-failure`, or `pcsm repair`, which saves what it replaces",
-	})
+	))
 }
 
 // some names the first few.

@@ -60,7 +60,7 @@ func (in *Instance) Repair(ctx context.Context, options RepairOptions) error {
 // planRepair returns the request that the source's history calls for, whether or not that is forced.
 func (c *clusters) planRepair(ctx context.Context, d desired, progress replicate.Progress, options RepairOptions) (replicate.Request, error) {
 	if progress.Checkpoint.Progress.Sealed {
-		return replicate.Request{}, refusal{cause: "cannot repair: the replication is finalized, and the target may have been written since"}
+		return replicate.Request{}, refuse("cannot repair: the replication is finalized, and the target may have been written since", "")
 	}
 	if d.State != Running && d.State != Failed {
 		return replicate.Request{}, cannot("repair", &d)
@@ -101,10 +101,10 @@ func (in *Instance) checkLoss(ctx context.Context, c *clusters, d desired, optio
 		in.log.Warn("the source has lost history: the repair will "+loss, "savedIn", displaced.Namespace)
 		return nil
 	}
-	return refusal{
-		"cannot repair: the source has lost history, as after a restore from a backup, and following it would " + loss,
-		promote + "; otherwise `pcsm repair --dry-run` lists the differences, and `pcsm repair --force` saves those documents in " + displaced.Namespace + " and follows the source",
-	}
+	return refuse(
+		"cannot repair: the source has lost history, as after a restore from a backup, and following it would "+loss,
+		promote+"; otherwise `pcsm repair --dry-run` lists the differences, and `pcsm repair --force` saves those documents in "+displaced.Namespace+" and follows the source",
+	)
 }
 
 func (c *clusters) checkNoPromotedDropped(ctx context.Context, d desired, options RepairOptions) error {
@@ -113,10 +113,10 @@ func (c *clusters) checkNoPromotedDropped(ctx context.Context, d desired, option
 	}
 	promoted, err := replicate.PromotedInTheWay(ctx, c.source, c.target, d.Plan)
 	if len(promoted) > 0 {
-		return refusal{
-			"cannot repair: the target was finalized before, and these belong to its applications: " + some(promoted),
-			"rename them on the target; with --force, they are saved in " + displaced.Namespace + " and dropped",
-		}
+		return refuse(
+			"cannot repair: the target was finalized before, and these belong to its applications: "+some(promoted),
+			"rename them on the target; with --force, they are saved in "+displaced.Namespace+" and dropped",
+		)
 	}
 	return err
 }

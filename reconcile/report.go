@@ -105,7 +105,7 @@ func (c *clusters) describeGroup(ctx context.Context, status *Status) error {
 
 func describeReplication(status *Status, d desired, progress replicate.Progress, summary catalog.Summary) {
 	stored := progress.Checkpoint
-	status.Level = progress.Level() && (!d.SourceSharded || stored.Quiet)
+	status.Level = progress.Consistent() && (!d.SourceSharded || stored.Quiet)
 	status.EventsRead, status.EventsApplied = stored.Counts.EventsRead, stored.Counts.EventsApplied
 	status.IncludeNamespaces, status.ExcludeNamespaces = d.Plan.Selection.Include, d.Plan.Selection.Exclude
 	status.NotCopied, status.LastSuccess = replicate.NotCopied(summary.Notable, stored.Progress.LeftOut), stored.LastSuccess

@@ -10,7 +10,7 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/clock"
 )
 
 // ResetScope is which of pcsm's own state to clear.
@@ -50,10 +50,10 @@ func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) err
 		if err != nil {
 			return err
 		}
-		busy := refusal{
+		busy := refuse(
 			fmt.Sprintf("cannot reset: %s holds the lease", state.InstanceID),
 			"stop it and wait for the lease to end, or depose it with --force",
-		}
+		)
 		if state.Live && !force && !c.election.Took(state) {
 			return busy
 		}
@@ -119,7 +119,7 @@ func (in *Instance) forget(ctx context.Context, c *clusters, held *lease.Held, f
 	}
 	if len(faults) > 0 && !force {
 		return fmt.Errorf("%w: %s; %w", ErrNotRestored, some(faults),
-			refuse("remove the cause and run `pcsm reset` again, or with --force to leave them as they are"))
+			refuse("remove the cause and run `pcsm reset` again, or with --force to leave them as they are", ""))
 	}
 	for _, fault := range faults {
 		in.log.Warn("not restored", "fault", fault)
@@ -174,7 +174,7 @@ func (in *Instance) StepDown(ctx context.Context) (holder string, err error) {
 		if err != nil {
 			return err
 		}
-		for ; ; cluster.Sleep(ctx, standbyPoll) {
+		for ; ; clock.Sleep(ctx, standbyPoll) {
 			if state, err := c.election.Read(ctx); err != nil || !state.Live || state.Term != asked.Term {
 				return err
 			}

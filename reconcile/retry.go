@@ -9,6 +9,7 @@ import (
 
 	"github.com/cenkalti/backoff/v7"
 
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 )
 
@@ -74,7 +75,7 @@ func (run *invocation) persist(attempt func() (done bool, err error)) (trouble e
 		}
 		run.log.Warn("will try again", "error", err)
 		trouble, run.admitted = err, time.Time{}
-		cluster.Sleep(run.stop, retry.NextBackOff())
+		clock.Sleep(run.stop, retry.NextBackOff())
 		if min(time.Since(run.lastFine), time.Since(rebuilt)) > rebuildAfter {
 			rebuilt = time.Now()
 			run.rebuildClients()

@@ -29,7 +29,7 @@ func TestACommandTriesATransientErrorForAsLongAsAFirstContact(t *testing.T) {
 }
 
 func TestACommandDoesNotTryARefusalAgain(t *testing.T) {
-	attempts, objection := 0, refusal{cause: "no"}
+	attempts, objection := 0, refuse("no", "")
 
 	err := retry(t.Context(), discarded, func() error { attempts++; return objection })
 

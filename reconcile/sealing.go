@@ -44,11 +44,11 @@ func (p *pass) finalize() error {
 // catchUp says whether the target has all that the source has. If writers have come back or the two differ, it calls the finalize off.
 func (p *pass) catchUp(request finalizing) (bool, error) {
 	if p.target.Info().Sharded {
-		if _, err := p.engine.AdoptMovedTwins(p.ctx); err != nil {
+		if _, err := p.engine.AdoptMovedCollections(p.ctx); err != nil {
 			return false, err
 		}
 	}
-	p.engine.Hurry(request.Goal)
+	p.engine.WaitingFor(request.Goal)
 	caughtUp := func(progress replicate.Progress) bool { return progress.CaughtUp(request.Goal) }
 	if err := p.stepUntil(caughtUp); err != nil || !caughtUp(p.engine.Progress()) {
 		return false, err

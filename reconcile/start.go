@@ -70,10 +70,10 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) (dropped []
 			return errUnchanged
 		}
 		if d.State != Idle && d.State != Finalized {
-			return refusal{
+			return refuse(
 				fmt.Sprintf("the target already has a replication, which is %s", d.State),
 				"finalize it, or run `pcsm reset`, after which everything is copied again",
-			}
+			)
 		}
 		switch dropped, err = c.start(ctx, d, progress, generation, selected, options); {
 		case err != nil || !options.DropExisting && !options.DryRun:
@@ -118,7 +118,7 @@ func (c *clusters) start(ctx context.Context, d *desired, progress replicate.Pro
 		State: Running, SourceID: source.ID, SourceName: source.Name, SourceSharded: source.Sharded, SourceIsCopy: s.upstream.suspends(s.listing),
 		PauseOnInitialSync: options.PauseOnInitialSync,
 		Plan: replicate.Plan{
-			Generation: generation, Selection: s.selected, Wishes: c.wishes.NotingNamesakes(sourceShards, targetShards),
+			Generation: generation, Selection: s.selected, Layout: c.layout.NotingZonesByName(sourceShards, targetShards),
 			DropExisting: options.DropExisting, Forced: options.Force, Earlier: s.earlier,
 		},
 	}

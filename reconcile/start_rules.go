@@ -87,11 +87,11 @@ func (s *newReplication) checkContents(ctx context.Context) error {
 		}
 	}
 	if len(promoted) > 0 && !(s.options.Force && s.options.DropExisting) {
-		return refusal{
-			"the target has been finalized, and a new replication would destroy all that its applications have written since, in " + some(promoted),
-			"for the way back, swap source and target; otherwise exclude these, or if nothing in them is needed, agree to their loss with " +
+		return refuse(
+			"the target has been finalized, and a new replication would destroy all that its applications have written since, in "+some(promoted),
+			"for the way back, swap source and target; otherwise exclude these, or if nothing in them is needed, agree to their loss with "+
 				"--force beside --drop-existing on the command line",
-		}
+		)
 	}
 	if last, back := replicate.LastFrom(s.upstream.history, s.target.Info().ID); back && !s.options.Force {
 		others := slices.DeleteFunc(doomed, func(l catalog.Listed) bool { return owners.CopiedFrom(l, s.source.Info().ID) })
@@ -107,10 +107,10 @@ func (s *newReplication) checkContents(ctx context.Context) error {
 		return suspicion
 	}
 	cause := "a new replication would overwrite documents on the target, in " + some(full)
-	if objection, larger := errors.AsType[refusal](suspicion); larger {
-		cause = objection.cause + ", and " + cause
+	if objection, larger := errors.AsType[Verdict](suspicion); larger {
+		cause = objection.Cause + ", and " + cause
 	}
-	return refusal{cause, "check that source and target are not swapped; then exclude these, or run `pcsm start --drop-existing`, which deletes their documents for good"}
+	return refuse(cause, "check that source and target are not swapped; then exclude these, or run `pcsm start --drop-existing`, which deletes their documents for good")
 }
 
 // listDropped fills in dropped, and returns the same as they are listed.

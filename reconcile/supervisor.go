@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/clock"
 )
 
 const (
@@ -30,7 +30,7 @@ func (t *term) supervise(ctx context.Context, pause context.CancelFunc, abort co
 	s := &supervisor{term: t, started: time.Now(), raised: t.stepPatience}
 	s.loaded.Store(math.MaxInt64)
 	go func() {
-		for ; ctx.Err() == nil; cluster.Sleep(ctx, supervisorPoll) {
+		for ; ctx.Err() == nil; clock.Sleep(ctx, supervisorPoll) {
 			if t.revision.Load() > s.loaded.Load() {
 				pause()
 			}

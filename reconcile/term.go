@@ -10,6 +10,7 @@ import (
 	"pcsm/lease"
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/sweep"
 )
@@ -91,7 +92,7 @@ func (t *term) drainLimit(cause error) time.Duration {
 
 // watch brings in what others write: a request to step down, a higher term, a new desired state.
 func (t *term) watch() {
-	for ; t.ending.Err() == nil; cluster.Sleep(t.ending, watchPoll) {
+	for ; t.ending.Err() == nil; clock.Sleep(t.ending, watchPoll) {
 		ctx, cancel := context.WithTimeout(t.abort, t.candidate.TTL)
 		if state, _ := t.held.Observe(ctx); state.StepDown && state.Term == t.held.Term {
 			t.end(errStepDown)
@@ -149,7 +150,7 @@ func (t *term) work() (done bool, err error) {
 		t.log.Warn("will try again from the checkpoint", "error", err)
 		t.admitted = time.Time{}
 		t.failures++
-		if cluster.Sleep(t.ending, retry.NextBackOff()); t.ending.Err() != nil {
+		if clock.Sleep(t.ending, retry.NextBackOff()); t.ending.Err() != nil {
 			return t.reached, t.endedBy(err)
 		}
 	}
@@ -193,7 +194,7 @@ func (t *term) fail(cause error) (bool, error) {
 	case failed.State == Failed:
 		return true, errFailed(failed)
 	case failed.Error != "":
-		return true, refuse(failed.Error)
+		return true, refuse(failed.Error, "")
 	}
 	return false, nil
 }
@@ -221,7 +222,7 @@ func (t *term) release(trouble error) error {
 	}
 	t.log.Info("STANDBY", "term", t.held.Term, "instance", t.ID())
 	if (t.yielding || errors.Is(cause, errStepDown)) && t.options.patient() && !t.reached {
-		cluster.Sleep(t.stop, handoverTime)
+		clock.Sleep(t.stop, handoverTime)
 	}
 	return trouble
 }

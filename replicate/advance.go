@@ -14,7 +14,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/stream"
 	"pcsm/replicate/sweep"
 )
@@ -38,7 +38,7 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), nil)
 		e.unproven = time.Since(e.Proven) > stream.ShortestRestore
 	}
-	e.stream.Hurry(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.checkpoint.Unsettled}, bson.Timestamp.Compare))
+	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.checkpoint.Unsettled}, bson.Timestamp.Compare))
 	batch, err := e.stream.Next(stop, e.applier.Limit())
 	switch {
 	case err != nil && errors.Is(err, stop.Err()):
@@ -52,13 +52,13 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		}
 		e.unproven = false
 	}
-	e.checkpoint.Evidence.LastEvent = cluster.Latest(e.checkpoint.Evidence.LastEvent, batch.LastEvent())
+	e.checkpoint.Evidence.LastEvent = clock.Latest(e.checkpoint.Evidence.LastEvent, batch.LastEvent())
 	switch {
 	case batch.IsSchema():
 		return e.passBarrier(ctx, stop, batch)
 	case len(batch.Events) == 0 && batch.End == lanes.Position() && time.Since(e.saved) < heartbeat:
 		return nil
-	case e.oversized(batch) && e.checkpoint.Level() && e.EventsApplied.Load() > 0 && e.Late():
+	case e.oversized(batch) && e.checkpoint.Consistent() && e.EventsApplied.Load() > 0 && e.Late():
 		return ErrLate
 	}
 	if err := e.judgeQuiet(ctx, &batch); err != nil {
@@ -95,7 +95,7 @@ func (e *Engine) judgeQuiet(ctx context.Context, batch *stream.Batch) (err error
 
 // oversized says that the batch is the first part of a transaction that no batch can hold.
 func (e *Engine) oversized(batch stream.Batch) bool {
-	return !batch.End.Level && change.Size(batch.Events) > e.Pace.Bytes()/2
+	return !batch.End.BetweenTransactions && change.Size(batch.Events) > e.Pace.Bytes()/2
 }
 
 // passBarrier applies a schema event, or leaves it waiting for an index build.
@@ -130,7 +130,7 @@ func (e *Engine) awaitBuild(ctx, stop context.Context) error {
 	if err := e.collectBuilds(ctx, buildPoll); err != nil {
 		return err
 	}
-	cluster.Sleep(stop, buildPoll/5-time.Since(started))
+	clock.Sleep(stop, buildPoll/5-time.Since(started))
 	if e.Held.Idle() < heartbeat {
 		return nil
 	}
@@ -142,12 +142,12 @@ func (e *Engine) save(ctx context.Context, edit catalog.Edit) error {
 	if err := e.catalog.Save(ctx, edit); err != nil {
 		return err
 	}
-	for _, collection := range append(edit.Removed, edit.Reborn...) {
+	for _, collection := range append(edit.Removed, edit.Restarted...) {
 		if err := e.tasks.Cancel(ctx, collection.Key); err != nil {
 			return err
 		}
 	}
-	for _, collection := range edit.Reborn {
+	for _, collection := range edit.Restarted {
 		if collection.Skipped != "" {
 			e.Log.Warn("not copied", "namespace", collection.String(), "reason", collection.Skipped)
 		} else if !collection.Created {

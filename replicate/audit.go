@@ -95,7 +95,7 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 		if collection.Created {
 			tally.NoteCatalog(collection.Visible().String(), "the source has dropped or renamed it")
 		}
-		if err := e.catalog.Discard(ctx, collection); err != nil && !errors.Is(err, catalog.ErrTwinGone) {
+		if err := e.catalog.Discard(ctx, collection); err != nil && !errors.Is(err, catalog.ErrTargetGone) {
 			return fmt.Errorf("drop %s: %w", collection.Visible(), err)
 		}
 		if twin, ok := s.target[collection.Visible()]; ok && twin.UUID == collection.Target {
@@ -163,5 +163,5 @@ func (e *Engine) replan(ctx context.Context, listed, lost []*catalog.Collection,
 	if err != nil {
 		return fmt.Errorf("plan the %s: %w", action, err)
 	}
-	return e.enlist(ctx, listed, action)
+	return e.addTasks(ctx, listed, action)
 }

@@ -20,8 +20,8 @@ import (
 	"pcsm/replicate/sweep"
 )
 
-// enlistedPerCommit keeps a large catalog within what a transaction can hold.
-const enlistedPerCommit = 5000
+// tasksPerCommit keeps a large catalog within what a transaction can hold.
+const tasksPerCommit = 5000
 
 // survey is the source's collections, listed at some time between two cluster times.
 type survey struct {
@@ -70,7 +70,7 @@ func (e *Engine) begin(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
 	}
-	if err := e.enlist(ctx, collections, sweep.Clone); err != nil {
+	if err := e.addTasks(ctx, collections, sweep.Clone); err != nil {
 		return err
 	}
 	leftOut := LeftOut(databases)
@@ -127,9 +127,9 @@ func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, er
 	return collections, nil
 }
 
-// enlist stores the collections, each with a task. The caller then commits the milestone that says it is done.
-func (e *Engine) enlist(ctx context.Context, collections []*catalog.Collection, action sweep.Action) error {
-	for some := range slices.Chunk(collections, enlistedPerCommit) {
+// addTasks stores the collections, each with a task. The caller then commits the milestone that says it is done.
+func (e *Engine) addTasks(ctx context.Context, collections []*catalog.Collection, action sweep.Action) error {
+	for some := range slices.Chunk(collections, tasksPerCommit) {
 		var tasks []*sweep.Task
 		for _, collection := range some {
 			if collection.Skipped == "" {
@@ -157,7 +157,7 @@ func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, also func(
 	}
 	start := stream.Batch{End: stream.After(after)}
 	e.checkpoint.Lanes.Begin(start.End, 1, false)
-	e.checkpoint.Capped, e.checkpoint.Reach = checkpoint.Capped{}, ""
+	e.checkpoint.Capped, e.checkpoint.MustInclude = checkpoint.Capped{}, ""
 	milestones := bson.M{"progress": e.checkpoint.Progress, "evidence": e.checkpoint.Evidence}
 	return e.Held.Commit(ctx, 0, e.checkpoint.Lanes.Advance(0, start, 0, 0), func(ctx context.Context) error {
 		if err := checkpoint.Unset(ctx, e.Target.State(), "capped", "reach", "lastEvent"); err != nil {

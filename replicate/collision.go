@@ -60,7 +60,7 @@ func (e *Engine) awaitDeparture(ctx context.Context, batch stream.Batch, failure
 		return true
 	})
 	update := lease.Update{Set: bson.M{"reach": departure.Token}}
-	if departure.Token <= e.checkpoint.Reach {
+	if departure.Token <= e.checkpoint.MustInclude {
 		// A schema event lies between the two, so the insert must take the old document's place.
 		update = lease.Update{Max: bson.M{"unsettled": departure.Time}}
 		if err == nil && !departure.Time.After(e.checkpoint.Unsettled) {
@@ -82,8 +82,8 @@ func (e *Engine) diagnose(ctx context.Context, failure error) error {
 	switch {
 	case collided:
 		return cluster.Quoting(collision.Detail, e.explainCollision(ctx, collision, failure))
-	case errors.Is(failure, catalog.ErrTwinGone) && e.Target.Info().Sharded:
-		if moved, err := e.AdoptMovedTwins(ctx); err != nil || moved {
+	case errors.Is(failure, catalog.ErrTargetGone) && e.Target.Info().Sharded:
+		if moved, err := e.AdoptMovedCollections(ctx); err != nil || moved {
 			return errors.Join(err, fmt.Errorf("a collection has moved on the target: %w", cluster.ErrUnavailable))
 		}
 	}
@@ -92,7 +92,7 @@ func (e *Engine) diagnose(ctx context.Context, failure error) error {
 
 func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collision, failure error) error {
 	collection := collision.Collection
-	if collection.TwinKey != nil {
+	if collection.TargetShardKey != nil {
 		// A transaction that is still open would hold up a chunk's move, and with it all that follows.
 		if err := e.Held.Fence(ctx); err != nil {
 			return err
@@ -114,15 +114,15 @@ func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collisio
 		return fmt.Errorf("%s has one _id on two shards of the source, and the target would hold both in one place (%s); "+
 			"give each document its own _id, then run `pcsm repair`, as you should if something else wrote to the target",
 			collection.Visible(), collision.Detail)
-	case collection.TwinKey != nil:
+	case collection.TargetShardKey != nil:
 		return errors.New(failure.Error()) // Unlike drift, this is tried again: an orphan may have gone just now.
 	}
 	return failure
 }
 
-// AdoptMovedTwins follows movePrimary and resharding on the target, which change a UUID.
+// AdoptMovedCollections follows movePrimary and resharding on the target, which change a UUID.
 // So would a drop and a create, which is why each such twin is swept again.
-func (e *Engine) AdoptMovedTwins(ctx context.Context) (bool, error) {
+func (e *Engine) AdoptMovedCollections(ctx context.Context) (bool, error) {
 	if err := e.Held.Fence(ctx); err != nil {
 		return false, err
 	}

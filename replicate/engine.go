@@ -20,6 +20,7 @@ import (
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/displaced"
 	"pcsm/replicate/stream"
@@ -97,7 +98,7 @@ func (e *Engine) load(ctx context.Context) error {
 		return err
 	})
 	group.Go(func() (err error) {
-		e.catalog, err = catalog.Load(ctx, e.Source, e.Target, e.plan.Selection, e.plan.Wishes, e.Held)
+		e.catalog, err = catalog.Load(ctx, e.Source, e.Target, e.plan.Selection, e.plan.Layout, e.Held)
 		return err
 	})
 	group.Go(func() (err error) {
@@ -129,8 +130,8 @@ func (e *Engine) Progress() Progress {
 	return Progress{Plan: e.plan, Checkpoint: e.checkpoint, Tasks: e.tasks.Counts(), IndexesPending: e.catalog.IndexesPending()}
 }
 
-// Hurry says that the caller is waiting for the stream to pass goal.
-func (e *Engine) Hurry(goal bson.Timestamp) { e.goal = cluster.Latest(e.goal, goal) }
+// WaitingFor says that the caller is waiting for the stream to pass goal.
+func (e *Engine) WaitingFor(goal bson.Timestamp) { e.goal = clock.Latest(e.goal, goal) }
 
 // Step does one batch of the stream, then one slice of sweeping if that is due.
 // When stop ends, it starts nothing more. When ctx does, it abandons what is in flight.
@@ -153,7 +154,7 @@ func (e *Engine) step(ctx, stop context.Context) error {
 		}
 		// Without a no-op of pcsm's own, the stream can be sure only of what precedes the last entry.
 		if e.fresh = now; !e.Source.WritesNotes() {
-			e.fresh = cluster.JustBefore(now)
+			e.fresh = clock.JustBefore(now)
 		}
 	}
 	if err := e.advance(ctx, stop); err != nil {
@@ -162,7 +163,7 @@ func (e *Engine) step(ctx, stop context.Context) error {
 	if err := e.tendBuilds(ctx); err != nil {
 		return err
 	}
-	if !wantsSweep || !e.checkpoint.Level() || !e.checkpoint.Lanes.Position().Covers(e.fresh) || e.barrier != nil {
+	if !wantsSweep || !e.checkpoint.Consistent() || !e.checkpoint.Lanes.Position().Covers(e.fresh) || e.barrier != nil {
 		return nil
 	}
 	return e.sweep(ctx, stop)
@@ -170,7 +171,7 @@ func (e *Engine) step(ctx, stop context.Context) error {
 
 // Drain goes on until the target is level, or until stop ends.
 func (e *Engine) Drain(ctx, stop context.Context) error {
-	for e.stream != nil && e.barrier == nil && !e.checkpoint.Level() && stop.Err() == nil {
+	for e.stream != nil && e.barrier == nil && !e.checkpoint.Consistent() && stop.Err() == nil {
 		if err := e.advance(ctx, stop); err != nil {
 			return e.diagnose(ctx, err)
 		}
@@ -181,7 +182,7 @@ func (e *Engine) Drain(ctx, stop context.Context) error {
 		if err := e.advance(ctx, stop); err != nil {
 			return e.diagnose(ctx, err)
 		}
-		if e.EventsApplied.Load() != applied && e.checkpoint.Level() {
+		if e.EventsApplied.Load() != applied && e.checkpoint.Consistent() {
 			break
 		}
 	}
@@ -208,14 +209,14 @@ func (e *Engine) sweep(ctx, stop context.Context) error {
 		}
 		e.checkpoint.Unsettled, e.fresh = *e.sweeper.Unsettled.Load(), bson.Timestamp{}
 		if !worked {
-			cluster.Sleep(stop, retrySlice)
+			clock.Sleep(stop, retrySlice)
 		}
 	}
 	if err := e.recordMilestones(ctx, idle); err != nil {
 		return err
 	}
 	if progress.Sealed && idle {
-		cluster.Sleep(stop, retrySlice)
+		clock.Sleep(stop, retrySlice)
 		return nil
 	}
 	return e.tendBuilds(ctx)

@@ -108,7 +108,7 @@ func PromotedInTheWay(ctx context.Context, source, target *cluster.Cluster, plan
 	}
 	_, pairs, err := loadPairs(ctx, source, target, plan)
 	for _, pair := range pairs {
-		if isTwin := pair.Known != nil && pair.Known.Created; pair.Target != nil && !isTwin && owners.Promoted(*pair.Target) {
+		if isCopy := pair.Known != nil && pair.Known.Created; pair.Target != nil && !isCopy && owners.Promoted(*pair.Target) {
 			names = append(names, pair.Name.String())
 		}
 	}

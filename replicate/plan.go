@@ -13,10 +13,10 @@ import (
 // Plan is what the user has asked for. It is fixed for the life of an Engine.
 type Plan struct {
 	// Generation names the replication. A new one starts from nothing.
-	Generation   string              `bson:"generation"`
-	Selection    selection.Selection `bson:"selection"`
-	Wishes       sharding.Wishes     `bson:"wishes"`
-	DropExisting bool                `bson:"dropExisting"`
+	Generation   string                 `bson:"generation"`
+	Selection    selection.Selection    `bson:"selection"`
+	Layout       sharding.LayoutOptions `bson:"wishes"`
+	DropExisting bool                   `bson:"dropExisting"`
 	// Forced lets DropExisting replace collections that have been promoted.
 	Forced bool `bson:"forced"`
 	// Earlier are the replications that this target has had. They outlast a reset.

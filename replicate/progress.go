@@ -45,16 +45,16 @@ func (p Progress) Begun() bool {
 	return p.Plan.Generation != "" && p.Checkpoint.Progress.Generation == p.Plan.Generation
 }
 
-// Level says that the target has all documents, just as the source had them at one time.
-func (p Progress) Level() bool {
+// Consistent says that the target has all documents, just as the source had them at one time.
+func (p Progress) Consistent() bool {
 	c := p.Checkpoint
-	return p.Begun() && c.Level() && c.Lanes.Position().Covers(c.Unsettled) && p.Tasks.Writing() == 0 && p.Repaired() &&
+	return p.Begun() && c.Consistent() && c.Lanes.Position().Covers(c.Unsettled) && p.Tasks.Writing() == 0 && p.Repaired() &&
 		c.Progress.Incomplete == ""
 }
 
 // CaughtUp says that the target is level at goal or later, with all its indexes.
 func (p Progress) CaughtUp(goal bson.Timestamp) bool {
-	return p.Level() && p.Checkpoint.Progress.SyncCompleted && p.IndexesPending == 0 && p.Checkpoint.Lanes.Position().Covers(goal)
+	return p.Consistent() && p.Checkpoint.Progress.SyncCompleted && p.IndexesPending == 0 && p.Checkpoint.Lanes.Position().Covers(goal)
 }
 
 // Verified says that no verify is outstanding.

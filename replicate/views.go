@@ -27,5 +27,5 @@ func (e *Engine) findLostViews(ctx context.Context) error {
 	for _, view := range lost {
 		view.Described = false
 	}
-	return e.enlist(ctx, lost, sweep.Clone)
+	return e.addTasks(ctx, lost, sweep.Clone)
 }

@@ -62,7 +62,7 @@ func ForeseeObjections(ctx context.Context, source, target *cluster.Cluster, pla
 
 // loadPairs is for a caller without the lease.
 func loadPairs(ctx context.Context, source, target *cluster.Cluster, plan Plan) (*catalog.Catalog, []catalog.Pair, error) {
-	known, err := catalog.Load(ctx, source, target, plan.Selection, plan.Wishes, nil)
+	known, err := catalog.Load(ctx, source, target, plan.Selection, plan.Layout, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -95,8 +95,8 @@ func inspect(ctx context.Context, known *catalog.Catalog, pairs []catalog.Pair, 
 	return found, nil
 }
 
-// MissingTwins names the collections that pcsm has made on the target, and that are no longer there. It needs no source.
-func MissingTwins(ctx context.Context, target *cluster.Cluster, plan Plan) (missing []string, err error) {
+// MissingOnTarget names the collections that pcsm has made on the target, and that are no longer there. It needs no source.
+func MissingOnTarget(ctx context.Context, target *cluster.Cluster, plan Plan) (missing []string, err error) {
 	twins, err := catalog.Twins(ctx, target.State())
 	if err != nil {
 		return nil, err

@@ -33,7 +33,7 @@ func (p *program) check(c *cli.Context, instance *reconcile.Instance) error {
 		}
 	}
 	if err == nil && len(blocked) > 0 {
-		err = classifiedError{"not ready to replicate; fix the errors under: " + strings.Join(blocked, ", "), reconcile.ErrNeedsPerson}
+		err = reconcile.Verdict{Kind: reconcile.ErrNeedsPerson, Cause: "not ready to replicate; fix the errors under: " + strings.Join(blocked, ", ")}
 	}
 	return errors.Join(err, p.answer(struct {
 		verdict

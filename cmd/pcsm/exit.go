@@ -24,18 +24,9 @@ func exitCode(err error) int {
 	}
 }
 
-// classifiedError has an exit code's class without that class's words in its text.
-type classifiedError struct {
-	text  string
-	class error
-}
-
-func (e classifiedError) Error() string { return e.text }
-func (e classifiedError) Unwrap() error { return e.class }
-
 var credentials = regexp.MustCompile(`://.*@`)
 
 // usageErrorf hides credentials, since it may quote a connection string that was put in the wrong place.
 func usageErrorf(format string, args ...any) error {
-	return classifiedError{credentials.ReplaceAllString(fmt.Sprintf(format, args...), "://***@"), reconcile.ErrUsage}
+	return reconcile.Verdict{Kind: reconcile.ErrUsage, Cause: credentials.ReplaceAllString(fmt.Sprintf(format, args...), "://***@")}
 }

@@ -53,7 +53,7 @@ func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invoc
 			err = how.request(ctx)
 		}
 		if err != nil && c.Context.Err() != nil {
-			return classifiedError{"stopped by a signal; pcsm status shows whether the request was recorded", reconcile.ErrGoalNotReached}
+			return reconcile.Verdict{Kind: reconcile.ErrGoalNotReached, Cause: "stopped by a signal; pcsm status shows whether the request was recorded"}
 		} else if err != nil {
 			return err
 		}

@@ -35,7 +35,7 @@ func (p *program) newPublisher(c *cli.Context) (*publisher, error) {
 	}
 	gateway, err := pushgateway.New(address, c.String("pushgateway-ca-file"))
 	if err != nil {
-		return nil, classifiedError{err.Error(), reconcile.ErrUsage}
+		return nil, reconcile.Verdict{Kind: reconcile.ErrUsage, Cause: err.Error()}
 	}
 	target, err := secret(c, "target")
 	return &publisher{gateway: gateway, log: p.log, groupName: c.String("group-name"), targetName: replicaSetOption(target)}, err

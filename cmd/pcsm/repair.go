@@ -59,7 +59,7 @@ func (p *program) previewRepair(c *cli.Context, instance *reconcile.Instance, op
 	if err != nil && ctx.Err() == nil {
 		return err
 	} else if err != nil {
-		err = classifiedError{"the dry run was stopped before it had compared everything", reconcile.ErrGoalNotReached}
+		err = reconcile.Verdict{Kind: reconcile.ErrGoalNotReached, Cause: "the dry run was stopped before it had compared everything"}
 	}
 	return errors.Join(err, p.answer(struct {
 		verdict

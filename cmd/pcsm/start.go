@@ -99,5 +99,5 @@ func (p *program) announce(ctx context.Context, dropped []reconcile.Dropped) err
 		}
 	case <-ctx.Done():
 	}
-	return classifiedError{"not started, and nothing is dropped", reconcile.ErrNeedsPerson}
+	return reconcile.Verdict{Kind: reconcile.ErrNeedsPerson, Cause: "not started, and nothing is dropped"}
 }

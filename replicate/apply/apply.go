@@ -15,6 +15,7 @@ import (
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/displaced"
+	"pcsm/replicate/rawbson"
 	"pcsm/replicate/stream"
 )
 
@@ -58,9 +59,9 @@ func (w *work) add(to *Destination, event *change.Event) {
 func (a *Applier) Limit() stream.Limit {
 	limit := stream.Limit{Events: a.Pace.Events(), Bytes: a.Pace.Bytes(), Commands: checkpoint.MostLanes * a.commandsPerLane()}
 	if capped := a.Checkpoint.Capped; capped.Attempt > capped.Done {
-		limit.Reach = capped.Attempt
+		limit.MustInclude = capped.Attempt
 	}
-	limit.Reach = max(limit.Reach, a.Checkpoint.Reach)
+	limit.MustInclude = max(limit.MustInclude, a.Checkpoint.MustInclude)
 	return limit
 }
 
@@ -73,8 +74,8 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 		return 0, err
 	}
 	lanes := &a.Checkpoint.Lanes
-	together := lanes.Together()
-	if together {
+	aligned := lanes.Aligned()
+	if aligned {
 		count, byCollection := a.chooseLanes(ctx, batch, len(routes))
 		lanes.Begin(lanes.Position(), count, byCollection)
 	}
@@ -86,7 +87,7 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	var group errgroup.Group
 	applied := 0
 	for n, lane := range perLane {
-		if together || batch.End.Token > lanes.At[n].Token {
+		if aligned || batch.End.Token > lanes.At[n].Token {
 			update := lanes.Advance(n, batch, lane.read, lane.applied)
 			if lane.reordered {
 				checkpoint.NoteDifference(&update)
@@ -149,7 +150,7 @@ func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination
 		lane.read++
 		if to != nil {
 			lane.applied++
-			lane.reordered = lane.reordered || (event.Kind == change.Insert || event.Kind == change.Replace) && !change.BeginsWithID(event.Body)
+			lane.reordered = lane.reordered || (event.Kind == change.Insert || event.Kind == change.Replace) && !rawbson.BeginsWithID(event.Body)
 			if !isCapped {
 				lane.add(to, event)
 			}

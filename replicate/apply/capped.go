@@ -40,7 +40,7 @@ func (a *Applier) applyCapped(ctx context.Context, capped work) error {
 		if redo {
 			to.Trust = Doubtful
 		}
-		if err := a.writeCapped(ctx, to, capped.events[to]); errors.Is(err, catalog.ErrDrift) && !errors.Is(err, catalog.ErrTwinGone) {
+		if err := a.writeCapped(ctx, to, capped.events[to]); errors.Is(err, catalog.ErrDrift) && !errors.Is(err, catalog.ErrTargetGone) {
 			state.Drift = "write to " + to.String()
 			return errors.Join(err, save())
 		} else if err != nil {

@@ -15,6 +15,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // A command is sent when it is this full. One larger statement goes alone.
@@ -76,7 +77,7 @@ func (r request) send(ctx context.Context, target *cluster.Cluster) error {
 			command = r.appendStatement(command, next)
 			next++
 		}
-		*buffer = change.EndDocument(change.EndDocument(command, array), start)
+		*buffer = rawbson.EndDocument(rawbson.EndDocument(command, array), start)
 		reply, err := target.RunRaw(ctx, r.collection.DB, *buffer)
 		if err != nil {
 			return explain(r.collection, err)
@@ -193,7 +194,7 @@ func deletion(collection *catalog.Collection, filters []bson.Raw) request {
 	}
 	return request{
 		collection: collection, verb: "delete", count: len(groups),
-		size: func(n int) int { return cluster.Size(groups[n]) },
+		size: func(n int) int { return rawbson.Size(groups[n]) },
 		appendStatement: func(dst []byte, n int) []byte {
 			statement, dst := bsoncore.AppendDocumentStart(dst)
 			if len(groups[n]) == 1 {
@@ -201,7 +202,7 @@ func deletion(collection *catalog.Collection, filters []bson.Raw) request {
 			} else {
 				dst = bsoncore.AppendInt32Element(appendAnyOf(dst, groups[n]), "limit", 0)
 			}
-			return change.EndDocument(dst, statement)
+			return rawbson.EndDocument(dst, statement)
 		},
 	}
 }
@@ -220,7 +221,7 @@ func appendAnyOf(dst []byte, keys []bson.Raw) []byte {
 	id, dst := bsoncore.AppendDocumentElementStart(dst, "_id")
 	list, dst := bsoncore.AppendArrayElementStart(dst, "$in")
 	for n, key := range keys {
-		dst = bsoncore.AppendValueElement(dst, strconv.Itoa(n), change.IDOf(key))
+		dst = bsoncore.AppendValueElement(dst, strconv.Itoa(n), rawbson.IDOf(key))
 	}
-	return change.EndDocument(change.EndDocument(change.EndDocument(dst, list), id), filter)
+	return rawbson.EndDocument(rawbson.EndDocument(rawbson.EndDocument(dst, list), id), filter)
 }

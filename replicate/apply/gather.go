@@ -9,8 +9,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // A larger request is worth a round trip of its own: the server spends more on each statement of a bulkWrite.
@@ -113,9 +113,9 @@ func encodeBulk(target *cluster.Cluster, requests []request) (command bson.Raw, 
 			AppendBinary("collectionUUID", bson.TypeBinaryUUID, r.collection.Target[:]).Build())
 		dst, statements, count = longer, statements+r.count, count+1
 	}
-	dst = bsoncore.AppendArrayElement(change.EndDocument(dst, ops), "nsInfo", namespaces.Build())
+	dst = bsoncore.AppendArrayElement(rawbson.EndDocument(dst, ops), "nsInfo", namespaces.Build())
 	dst = bsoncore.AppendDocumentElement(dst, "cursor", bsoncore.NewDocumentBuilder().AppendInt32("batchSize", commandStatements+1).Build())
-	return change.EndDocument(dst, start), count
+	return rawbson.EndDocument(dst, start), count
 }
 
 // appendOps returns nil if the command would be too large. A statement can be far larger than its diff.
@@ -124,7 +124,7 @@ func (r request) appendOps(dst []byte, first, namespace int) []byte {
 	for n := range r.count {
 		op, longer := bsoncore.AppendDocumentElementStart(dst, strconv.Itoa(first+n))
 		statement = r.appendStatement(statement[:0], n)
-		dst = change.EndDocument(appendAsOp(bsoncore.AppendInt32Element(longer, r.verb, int32(namespace)), r.verb, statement), op)
+		dst = rawbson.EndDocument(appendAsOp(bsoncore.AppendInt32Element(longer, r.verb, int32(namespace)), r.verb, statement), op)
 		if len(dst) > commandBytes {
 			return nil
 		}
@@ -137,7 +137,7 @@ func appendAsOp(dst []byte, verb string, statement []byte) []byte {
 	if verb == "insert" {
 		return bsoncore.AppendDocumentElement(dst, "document", statement)
 	}
-	for name, value := range change.Fields(statement) {
+	for name, value := range rawbson.Fields(statement) {
 		switch name {
 		case "q":
 			dst = bsoncore.AppendValueElement(dst, "filter", value)

@@ -29,7 +29,7 @@ func (a *Applier) commandsPerLane() int {
 // chooseLanes says how many lanes share a batch, and whether they take whole collections.
 func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collections int) (count int, byCollection bool) {
 	events := batch.Events
-	if len(events) == 0 || events[0].Time.Equal(events[len(events)-1].Time) && batch.End.Level {
+	if len(events) == 0 || events[0].Time.Equal(events[len(events)-1].Time) && batch.End.BetweenTransactions {
 		return 1, false // One source transaction stays one transaction.
 	}
 	if exceeds(events, a.commandsPerLane()) {

@@ -12,6 +12,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // Trust is how much is known of a twin's documents.
@@ -60,7 +61,7 @@ func (d *Destination) write(ctx context.Context, w *writer, ops iter.Seq[change.
 	for op := range ops {
 		inserted := !op.Existed || op.Removed
 		// A replacement may belong on another shard.
-		if d.TwinKey != nil && op.Document != nil && !inserted {
+		if d.TargetShardKey != nil && op.Document != nil && !inserted {
 			op.Removed, inserted = true, true
 		}
 		if inserted && (d.Trust == Doubtful || d.Trust == Unsettled && op.InTransaction && op.Document != nil) {
@@ -77,7 +78,7 @@ func (d *Destination) write(ctx context.Context, w *writer, ops iter.Seq[change.
 		case op.Document != nil && !d.Filling:
 			inserts = append(inserts, op.Document)
 			if len(op.Diffs) > 0 {
-				after = d.schedule(after, Locate(op.Document, d.TwinKey), nil, op)
+				after = d.schedule(after, Locate(op.Document, d.TargetShardKey), nil, op)
 			}
 		}
 	}
@@ -139,7 +140,7 @@ func (d *Destination) update(ctx context.Context, w *writer, rounds [][]update) 
 				return err
 			}
 		}
-		if d.TwinKey != nil {
+		if d.TargetShardKey != nil {
 			moving := slices.DeleteFunc(slices.Clone(updates), func(u update) bool { return !d.moves(u) })
 			if err := d.move(ctx, target, moving); err != nil {
 				return err
@@ -173,7 +174,7 @@ func (d *Destination) updating(updates []update, strict bool) request {
 }
 
 func (u update) size() int {
-	return len(u.filter) + len(u.document) + cluster.Size(u.diffs) + cluster.Size(u.alike)
+	return len(u.filter) + len(u.document) + rawbson.Size(u.diffs) + rawbson.Size(u.alike)
 }
 
 // joinAlike makes one statement of updates that do the same to several documents, as those of an updateMany do.
@@ -212,11 +213,11 @@ func (d *Destination) appendUpdate(dst []byte, u update, strict bool) []byte {
 		dst = appendFilter(dst, d.Collection, u.filter)
 	}
 	if u.document != nil && !change.HasOperatorField(u.document) {
-		return change.EndDocument(bsoncore.AppendDocumentElement(dst, "u", u.document), statement)
+		return rawbson.EndDocument(bsoncore.AppendDocumentElement(dst, "u", u.document), statement)
 	}
 	if len(u.diffs) == 1 && len(u.diffs[0]) < largestSet && d.Trust <= Partial {
 		if set, ok := change.AppendSet(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, "u"), u.diffs[0]); ok {
-			return change.EndDocument(set, statement)
+			return rawbson.EndDocument(set, statement)
 		}
 	}
 	start, dst := bsoncore.AppendArrayElementStart(dst, "u")
@@ -227,7 +228,7 @@ func (d *Destination) appendUpdate(dst []byte, u update, strict bool) []byte {
 	} else {
 		stages.applyDiffs(u.diffs)
 	}
-	return change.EndDocument(change.EndDocument(stages.dst, start), statement)
+	return rawbson.EndDocument(rawbson.EndDocument(stages.dst, start), statement)
 }
 
 // miss is a write that matched fewer documents than the source's did.
@@ -257,7 +258,7 @@ func (m *miss) identify(ctx context.Context, target *cluster.Cluster) {
 			return // The drift is reported all the same.
 		}
 		if len(found) == 0 {
-			m.absent = change.Describe(change.IDOf(filter))
+			m.absent = rawbson.Describe(rawbson.IDOf(filter))
 			return
 		}
 	}

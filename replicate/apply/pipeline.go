@@ -3,10 +3,10 @@ package apply
 import (
 	"strconv"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
-
-	"pcsm/replicate/change"
 )
 
 // diffsPerUpdate is how many diffs fit in a pipeline. Some builds of the server allow it only 200 stages.
@@ -43,7 +43,7 @@ func (p *pipeline) addWith(name, argument string, appendValue func([]byte) []byt
 	stage, dst := bsoncore.AppendDocumentElementStart(p.dst, strconv.Itoa(p.stages))
 	body, dst := bsoncore.AppendDocumentElementStart(dst, name)
 	dst = appendValue(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, argument))
-	p.dst = change.EndDocument(change.EndDocument(dst, body), stage)
+	p.dst = rawbson.EndDocument(rawbson.EndDocument(dst, body), stage)
 	p.stages++
 }
 
@@ -72,6 +72,6 @@ func (p *pipeline) applyDiff(diff bson.Raw) {
 	}
 	p.addWith("$_internalApplyOplogUpdate", "oplogUpdate", func(dst []byte) []byte {
 		entry, dst := bsoncore.AppendDocumentStart(dst)
-		return change.EndDocument(bsoncore.AppendDocumentElement(bsoncore.AppendInt32Element(dst, "$v", 2), "diff", diff), entry)
+		return rawbson.EndDocument(bsoncore.AppendDocumentElement(bsoncore.AppendInt32Element(dst, "$v", 2), "diff", diff), entry)
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // Filter matches just the document with a key. The key lacks the fields that the document
@@ -19,13 +20,13 @@ func Filter(key bson.Raw, pattern []byte) bson.Raw {
 	if len(pattern) == 0 && onlyID(key) {
 		return key
 	}
-	filter := bsoncore.NewDocumentBuilder().AppendValue("_id", change.IDOf(key))
-	for path, value := range change.Fields(key) {
+	filter := bsoncore.NewDocumentBuilder().AppendValue("_id", rawbson.IDOf(key))
+	for path, value := range rawbson.Fields(key) {
 		if path != "_id" {
 			filter.StartDocument(path).AppendValue("$eq", value).FinishDocument()
 		}
 	}
-	for path := range change.Fields(pattern) {
+	for path := range rawbson.Fields(pattern) {
 		if key.Lookup(path).IsZero() {
 			filter.AppendNull(path)
 		}
@@ -39,7 +40,7 @@ func Locate(doc bson.Raw, pattern []byte) bson.Raw {
 }
 
 func onlyID(key bson.Raw) bool {
-	return len(key) == len(change.IDOf(key).Data)+len("size\x00_id\x00\x00")
+	return len(key) == len(rawbson.IDOf(key).Data)+len("size\x00_id\x00\x00")
 }
 
 func (d *Destination) filter(key bson.Raw) bson.Raw {
@@ -47,8 +48,8 @@ func (d *Destination) filter(key bson.Raw) bson.Raw {
 	case d.TimeSeries():
 		return Filter(key, nil) // The update of a bucket can come without the key.
 	case d.follows:
-		return Filter(key, d.FirstKey)
-	case d.Trust != Exact || d.TwinKey != nil:
+		return Filter(key, d.FirstTargetShardKey)
+	case d.Trust != Exact || d.TargetShardKey != nil:
 		return Filter(key, d.SourceKey) // The twin may have what the document became on another shard.
 	case !onlyID(key):
 		return change.KeyOf(key, nil) // The twin has one document with this _id, and it is the right one.
@@ -64,12 +65,12 @@ func (d *Destination) inTheWay(op change.Op) []bson.Raw {
 	case !d.follows:
 		return []bson.Raw{change.KeyOf(op.Key, nil)}
 	}
-	return []bson.Raw{d.filter(op.Key), d.filter(change.KeyOf(op.Document, d.TwinKey))}
+	return []bson.Raw{d.filter(op.Key), d.filter(change.KeyOf(op.Document, d.TargetShardKey))}
 }
 
 func (d *Destination) moves(u update) bool {
 	for _, diff := range u.diffs {
-		if change.Touches(diff, d.TwinKey) {
+		if change.Touches(diff, d.TargetShardKey) {
 			return true
 		}
 	}
@@ -96,7 +97,7 @@ func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates
 		if err != nil {
 			return err
 		}
-		filters, docs = append(filters, Locate(found[0], d.TwinKey)), append(docs, doc)
+		filters, docs = append(filters, Locate(found[0], d.TargetShardKey)), append(docs, doc)
 	}
 	if err := Delete(ctx, target, d.Collection, filters); err != nil {
 		return err
@@ -119,7 +120,7 @@ func patch(ctx context.Context, target *cluster.Cluster, doc bson.Raw, diffs []b
 	stages.add(operator("$limit", integer(1)).Data)
 	stages.replaceWith(doc)
 	stages.applyDiffs(diffs)
-	encoded := bson.RawValue{Type: bson.TypeArray, Value: change.EndDocument(stages.dst, start)}
+	encoded := bson.RawValue{Type: bson.TypeArray, Value: rawbson.EndDocument(stages.dst, start)}
 	patched, err := target.All(ctx, cluster.StateDatabase,
 		cluster.Command("aggregate", lease.SlotCollection).With(bson.M{"pipeline": encoded, "cursor": bson.M{}}))
 	if err != nil {

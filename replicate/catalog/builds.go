@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 )
 
@@ -107,7 +108,7 @@ func (c *Catalog) checkNoBuild(ctx context.Context, collection *Collection) erro
 	if !collection.Created || !collection.IndexesPending {
 		return nil
 	}
-	_, building, err := c.twinIndexes(ctx, collection)
+	_, building, err := c.targetIndexes(ctx, collection)
 	if building {
 		return ErrBuilding
 	}
@@ -117,8 +118,8 @@ func (c *Catalog) checkNoBuild(ctx context.Context, collection *Collection) erro
 	return err
 }
 
-// twinIndexes is listIndexes, to which a build that waits for its turn does not show.
-func (c *Catalog) twinIndexes(ctx context.Context, collection *Collection) (finished []Spec, building bool, err error) {
+// targetIndexes is listIndexes, to which a build that waits for its turn does not show.
+func (c *Catalog) targetIndexes(ctx context.Context, collection *Collection) (finished []Spec, building bool, err error) {
 	// This goes first, so that a build that begins between the two is seen. It takes no privilege: all instances share a user.
 	waiting, err := c.Target.All(ctx, "admin", cluster.Command("aggregate", 1).With(bson.M{"cursor": bson.M{}, "pipeline": []bson.M{
 		{"$currentOp": bson.M{"localOps": true}},
@@ -134,8 +135,8 @@ func (c *Catalog) twinIndexes(ctx context.Context, collection *Collection) (fini
 // awaitBuilds returns the twin's indexes once an earlier invocation's builds are over. To ask for
 // the same indexes would wait as well, but on the server, where each invocation would leave one more waiting.
 func (c *Catalog) awaitBuilds(ctx context.Context, collection *Collection) ([]Spec, error) {
-	for ; ; cluster.Sleep(ctx, buildPoll) {
-		if have, building, err := c.twinIndexes(ctx, collection); err != nil || !building {
+	for ; ; clock.Sleep(ctx, buildPoll) {
+		if have, building, err := c.targetIndexes(ctx, collection); err != nil || !building {
 			return have, err
 		}
 	}
@@ -144,7 +145,7 @@ func (c *Catalog) awaitBuilds(ctx context.Context, collection *Collection) ([]Sp
 // AsDrift explains the errors that mean that the twin is no longer there.
 func AsDrift(err error) error {
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.CollectionUUIDMismatch) {
-		return ErrTwinGone
+		return ErrTargetGone
 	}
 	return err
 }

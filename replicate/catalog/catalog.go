@@ -25,7 +25,7 @@ const Store = "catalog"
 type Catalog struct {
 	Source, Target *cluster.Cluster
 	Selection      selection.Selection
-	Wishes         sharding.Wishes
+	Layout         sharding.LayoutOptions
 	// Keep saves the documents of a target's collection that is about to be dropped, other than by the stream,
 	// unless a person has agreed to their loss.
 	Keep      func(context.Context, Listed) error
@@ -42,8 +42,8 @@ type Catalog struct {
 }
 
 // Load reads the store. Without the lease, the catalog is only for comparing.
-func Load(ctx context.Context, source, target *cluster.Cluster, selected selection.Selection, wishes sharding.Wishes, held *lease.Held) (*Catalog, error) {
-	c := &Catalog{Source: source, Target: target, Selection: selected, Wishes: wishes, held: held}
+func Load(ctx context.Context, source, target *cluster.Cluster, selected selection.Selection, layout sharding.LayoutOptions, held *lease.Held) (*Catalog, error) {
+	c := &Catalog{Source: source, Target: target, Selection: selected, Layout: layout, held: held}
 	c.builds, c.byKey, c.keys, c.names = newBuilds(), map[string]*Collection{}, map[change.UUID]string{}, map[change.Namespace]string{}
 	all, err := find(ctx, target.State(), bson.M{"foreign": nil})
 	for _, collection := range all {
@@ -134,13 +134,13 @@ func (c *Catalog) All() []*Collection {
 type Edit struct {
 	Changed []*Collection
 	Removed []*Collection
-	// Reborn are those of Changed whose documents start afresh: they are either created empty, or to be cloned.
-	Reborn []*Collection
+	// Restarted are those of Changed whose documents start afresh: they are either created empty, or to be cloned.
+	Restarted []*Collection
 }
 
-func (e *Edit) rebirth(collection *Collection) {
+func (e *Edit) restart(collection *Collection) {
 	e.Changed = append(e.Changed, collection)
-	e.Reborn = append(e.Reborn, collection)
+	e.Restarted = append(e.Restarted, collection)
 }
 
 // Save makes the edit, in the working copy and in the store. It belongs in a fenced transaction.

@@ -17,6 +17,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/rawbson"
 	"pcsm/replicate/selection"
 )
 
@@ -57,9 +58,9 @@ type Collection struct {
 	// ShardKey and UniqueKey are the source's.
 	ShardKey  Spec `bson:"shardKey,omitempty"`
 	UniqueKey bool `bson:"uniqueKey,omitempty"`
-	// TwinKey is the target's, and FirstKey what that was before it was refined.
-	TwinKey  Spec `bson:"twinKey,omitempty"`
-	FirstKey Spec `bson:"firstKey,omitempty"`
+	// TargetShardKey is the target's, and FirstTargetShardKey what that was before it was refined.
+	TargetShardKey      Spec `bson:"twinKey,omitempty"`
+	FirstTargetShardKey Spec `bson:"firstKey,omitempty"`
 	// Unarranged says that the twin is yet to be sharded and spread, and takes no documents until then.
 	Unarranged bool `bson:"unarranged,omitempty"`
 
@@ -150,7 +151,7 @@ func comparableOptions(options Spec, withExpiry bool) Spec {
 	if expiry := options.Get("expireAfterSeconds"); withExpiry && expiry.Type != 0 {
 		plain = plain.With("expireAfterSeconds", expiry)
 	}
-	for name, value := range change.Fields(defaultOptions) {
+	for name, value := range rawbson.Fields(defaultOptions) {
 		if plain.Get(name).Equal(value) {
 			plain = plain.Without(name)
 		}

@@ -34,8 +34,8 @@ func (c *Catalog) Compare(ctx context.Context, collection *Collection, twin List
 		}
 	}
 	for _, index := range have {
-		untilBuilt := collection.IndexesPending && supports(index, collection.TwinKey)
-		if named(wanted, index.Name()) == nil && !collection.servesOnlyTwinKey(index) && !untilBuilt {
+		untilBuilt := collection.IndexesPending && supports(index, collection.TargetShardKey)
+		if named(wanted, index.Name()) == nil && !collection.servesOnlyTargetKey(index) && !untilBuilt {
 			found = append(found, "index "+index.Name()+" is extra")
 		}
 	}
@@ -82,7 +82,7 @@ func (c *Catalog) Mend(ctx context.Context, collection *Collection, twin Listed)
 	indexes := collection.wantedIndexes(false)
 	for _, index := range have {
 		// Those that serve the key are left to the next build, which knows how to replace them.
-		kept := supports(index, collection.TwinKey) && (len(indexes) > 0 || collection.needsKeyIndex())
+		kept := supports(index, collection.TargetShardKey) && (len(indexes) > 0 || collection.needsKeyIndex())
 		if !kept && !slices.ContainsFunc(indexes, func(want Spec) bool { return sameIndex(index, want) }) {
 			if err := c.dropIndex(ctx, collection, index.Name()); err != nil {
 				return false, err

@@ -74,7 +74,7 @@ func (c *Catalog) dropBy(ctx context.Context, collection *Collection, drop func(
 			err = drop(ctx, *occupant)
 		}
 	}
-	collection.Created, collection.IndexesPending, collection.TwinKey = false, false, nil
+	collection.Created, collection.IndexesPending, collection.TargetShardKey = false, false, nil
 	return err
 }
 
@@ -90,7 +90,7 @@ func (c *Catalog) standsFor(ctx context.Context, occupant Listed, collection *Co
 		return false, nil
 	}
 	if collection.Created {
-		return false, ErrTwinGone // It may have been moved, which gives it a new UUID.
+		return false, ErrTargetGone // It may have been moved, which gives it a new UUID.
 	}
 	full, err := occupant.HoldsDocuments(ctx, c.Target)
 	return err == nil && (!full || collection.Replaces), err

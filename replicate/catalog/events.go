@@ -10,6 +10,7 @@ import (
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/sharding"
 )
@@ -65,7 +66,7 @@ func (c *Catalog) create(ctx context.Context, event *change.Event, listed *Colle
 	collection := newCollection(event.Namespace(), event.UUID, options)
 	collection.Described = true
 	collection.Replaces = listed != nil && listed.Replaces
-	edit.rebirth(collection)
+	edit.restart(collection)
 	if collection.Skipped != "" {
 		return nil
 	}
@@ -108,7 +109,7 @@ func (c *Catalog) rename(ctx context.Context, event *change.Event, collection *C
 	// Buckets cannot be renamed, so a time series is cloned again under its new name.
 	// So is a capped collection behind mongos, which convertToCapped may have filled unseen until now.
 	moves := selected && collection != nil && collection.Created && !collection.TimeSeries() && collection.DB == to.DB &&
-		(!collection.Capped() || !c.Source.Info().Sharded) && slices.Equal(c.Wishes.KeyOf(collection.Namespace), c.Wishes.KeyOf(to))
+		(!collection.Capped() || !c.Source.Info().Sharded) && slices.Equal(c.Layout.KeyOf(collection.Namespace), c.Layout.KeyOf(to))
 	if moves {
 		if err := c.move(ctx, collection, to, displaced); err != nil {
 			return err
@@ -130,7 +131,7 @@ func (c *Catalog) rename(ctx context.Context, event *change.Event, collection *C
 		}
 	}
 	if selected {
-		edit.rebirth(newCollection(to, event.UUID, nil))
+		edit.restart(newCollection(to, event.UUID, nil))
 	}
 	return nil
 }
@@ -165,7 +166,7 @@ func (c *Catalog) changeIndexes(ctx context.Context, event *change.Event, collec
 			return err
 		}
 	}
-	for _, value := range change.Fields(event.Description().Lookup("indexes").Value) {
+	for _, value := range rawbson.Fields(event.Description().Lookup("indexes").Value) {
 		index := Spec(value.Data).Without()
 		// A running build reads the old slice.
 		collection.Indexes = slices.DeleteFunc(slices.Clone(collection.Indexes), func(have Spec) bool { return have.Name() == index.Name() })
@@ -173,12 +174,12 @@ func (c *Catalog) changeIndexes(ctx context.Context, event *change.Event, collec
 		if !dropping {
 			collection.Indexes = append(collection.Indexes, index)
 		} else if collection.Created {
-			if collection.Follows() && collection.servesOnlyTwinKey(index) || sharding.SameKey(collection.TwinKey, index.Sub("key")) {
+			if collection.Follows() && collection.servesOnlyTargetKey(index) || sharding.SameKey(collection.TargetShardKey, index.Sub("key")) {
 				if err := c.catchUpKey(ctx, collection); err != nil {
 					return err
 				}
 			}
-			if collection.servesOnlyTwinKey(index) {
+			if collection.servesOnlyTargetKey(index) {
 				continue
 			}
 			// Now, not with the next build: the source may next write what this index would refuse.
@@ -240,7 +241,7 @@ func (c *Catalog) modifyIndexAs(ctx context.Context, changes Spec, collection *C
 	}
 	before := collection.Indexes[at]
 	index := before
-	for name, value := range change.Fields(changes.Without("name", "keyPattern")) {
+	for name, value := range rawbson.Fields(changes.Without("name", "keyPattern")) {
 		switch {
 		case name == "forceNonUnique":
 			index = index.Without("unique")
@@ -257,10 +258,10 @@ func (c *Catalog) modifyIndexAs(ctx context.Context, changes Spec, collection *C
 		return nil
 	}
 	if changes.Flag("hidden") {
-		if err := c.relieve(ctx, collection, before); err != nil {
+		if err := c.buildSpareKeyIndex(ctx, collection, before); err != nil {
 			return err
 		}
-	} else if supports(index, collection.TwinKey) {
+	} else if supports(index, collection.TargetShardKey) {
 		collection.IndexesPending = true // The next build drops the spare.
 	}
 	err := c.modifyIndex(ctx, collection, index.Name(), bson.M{"hidden": changes.Flag("hidden")})

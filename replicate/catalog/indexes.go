@@ -99,7 +99,7 @@ func (c *Collection) obstructs(index Spec, wanted []Spec) bool {
 	if named(c.Indexes, index.Name()) != nil {
 		return !sameIndex(index, named(wanted, index.Name()))
 	}
-	return supports(index, c.TwinKey) &&
+	return supports(index, c.TargetShardKey) &&
 		slices.ContainsFunc(wanted, func(want Spec) bool { return sameIndex(index.Without("name"), want.Without("name", "hidden")) })
 }
 

@@ -44,29 +44,31 @@ func (c *Collection) keyIndexes(key Spec) []Spec {
 // needsKeyIndex says that the twin has to have an index for its key, whether or not the source has one.
 // A hashed key can do without, at the price of its balancing. That is the user's choice where it is the source's key.
 func (c *Collection) needsKeyIndex() bool {
-	return !sharding.Hashed(c.TwinKey) || !sharding.SameKey(c.TwinKey, c.ShardKey)
+	return !sharding.Hashed(c.TargetShardKey) || !sharding.SameKey(c.TargetShardKey, c.ShardKey)
 }
 
-// servesOnlyTwinKey says that the twin has an index that the source lacks, because its key needs one.
-func (c *Collection) servesOnlyTwinKey(index Spec) bool {
-	return supports(index, c.TwinKey) && len(c.supporting(c.TwinKey)) == 0 && c.needsKeyIndex()
+// servesOnlyTargetKey says that the twin has an index that the source lacks, because its key needs one.
+func (c *Collection) servesOnlyTargetKey(index Spec) bool {
+	return supports(index, c.TargetShardKey) && len(c.supporting(c.TargetShardKey)) == 0 && c.needsKeyIndex()
 }
 
-// relieve lets one of the twin's indexes be dropped or hidden, by building the spare if no other serves the key.
-func (c *Catalog) relieve(ctx context.Context, collection *Collection, index Spec) error {
-	if !supports(index, collection.TwinKey) || !collection.needsKeyIndex() {
+// buildSpareKeyIndex lets one of the twin's indexes be dropped or hidden, by building the spare if no other serves the key.
+func (c *Catalog) buildSpareKeyIndex(ctx context.Context, collection *Collection, index Spec) error {
+	if !supports(index, collection.TargetShardKey) || !collection.needsKeyIndex() {
 		return nil
 	}
 	have, _, err := listIndexes(ctx, c.Target, collection.Namespace)
-	if err != nil || slices.ContainsFunc(have, func(other Spec) bool { return other.Name() != index.Name() && supports(other, collection.TwinKey) }) {
+	if err != nil || slices.ContainsFunc(have, func(other Spec) bool {
+		return other.Name() != index.Name() && supports(other, collection.TargetShardKey)
+	}) {
 		return err
 	}
-	return c.createIndexes(ctx, collection, []Spec{spareIndex(collection.TwinKey)})
+	return c.createIndexes(ctx, collection, []Spec{spareIndex(collection.TargetShardKey)})
 }
 
 // removeIndex is dropIndex for one that may serve the twin's key.
 func (c *Catalog) removeIndex(ctx context.Context, collection *Collection, index Spec) error {
-	if err := c.relieve(ctx, collection, index); err != nil {
+	if err := c.buildSpareKeyIndex(ctx, collection, index); err != nil {
 		return err
 	}
 	return c.dropIndex(ctx, collection, index.Name())
@@ -74,12 +76,12 @@ func (c *Catalog) removeIndex(ctx context.Context, collection *Collection, index
 
 // dropOwnKeyIndexes leaves the twin's key to the source's indexes, where those will do.
 func (c *Catalog) dropOwnKeyIndexes(ctx context.Context, collection *Collection) error {
-	if collection.TwinKey == nil {
+	if collection.TargetShardKey == nil {
 		return nil
 	}
 	have, _, err := listIndexes(ctx, c.Target, collection.Namespace)
 	for _, index := range have {
-		if err == nil && supports(index, collection.TwinKey) && named(collection.Indexes, index.Name()) == nil && !collection.servesOnlyTwinKey(index) {
+		if err == nil && supports(index, collection.TargetShardKey) && named(collection.Indexes, index.Name()) == nil && !collection.servesOnlyTargetKey(index) {
 			err = c.dropIndex(ctx, collection, index.Name())
 		}
 	}

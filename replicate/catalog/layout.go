@@ -9,13 +9,13 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 	"pcsm/replicate/sharding"
 )
 
 func (c *Catalog) arranger() sharding.Arranger {
-	return sharding.Arranger{Source: c.Source, Target: c.Target, Wishes: c.Wishes, Admin: c.admin}
+	return sharding.Arranger{Source: c.Source, Target: c.Target, Layout: c.Layout, Admin: c.admin}
 }
 
 // admin runs a command that changes the layout. The server makes those durable by itself.
@@ -32,14 +32,14 @@ func (c *Catalog) WantedKey(collection *Collection) Spec {
 	if !c.Target.Info().Sharded {
 		return nil
 	}
-	if wished := c.Wishes.KeyOf(collection.Visible()); wished != nil {
-		return StoredKey(wished, collection.Options)
+	if given := c.Layout.KeyOf(collection.Visible()); given != nil {
+		return StoredKey(given, collection.Options)
 	}
 	return collection.ShardKey
 }
 
 // Follows says that the twin is sharded by the source's key, or by the one that that was refined from.
-func (c *Collection) Follows() bool { return sharding.Leads(c.TwinKey, c.ShardKey) }
+func (c *Collection) Follows() bool { return sharding.Leads(c.TargetShardKey, c.ShardKey) }
 
 // StoredKey turns a time series' key into that of its buckets. Other keys stay as they are.
 func StoredKey(key, options Spec) Spec { return translateKey(key, options, false) }
@@ -52,7 +52,7 @@ func translateKey(key, options Spec, toVisible bool) Spec {
 	metaField, _ := options.Get("timeseries", "metaField").StringValueOK()
 	pairs := [][2]string{{timeField, "control.min." + timeField}, {metaField, "meta"}}
 	var translated Spec
-	for name, value := range change.Fields(key) {
+	for name, value := range rawbson.Fields(key) {
 		for _, pair := range pairs {
 			if toVisible {
 				slices.Reverse(pair[:])
@@ -76,7 +76,7 @@ func (c *Catalog) Arrange(ctx context.Context, collection *Collection) error {
 	// A shard takes part in one migration at a time.
 	c.arranging.Lock()
 	defer c.arranging.Unlock()
-	wished := c.Wishes.KeyOf(collection.Visible()) != nil
+	given := c.Layout.KeyOf(collection.Visible()) != nil
 	zoned := false
 	twin, err := sharding.Read(ctx, c.Target, collection.Namespace)
 	if err == nil && sharding.SameKey(key, collection.ShardKey) {
@@ -89,10 +89,10 @@ func (c *Catalog) Arrange(ctx context.Context, collection *Collection) error {
 	if err != nil {
 		return fmt.Errorf("shard it: %w", err)
 	}
-	collection.TwinKey, collection.FirstKey = key, key
+	collection.TargetShardKey, collection.FirstTargetShardKey = key, key
 	full, err := collection.twin().HoldsDocuments(ctx, c.Target)
 	if err == nil && !full && !zoned {
-		err = c.arranger().Spread(ctx, collection.Namespace, key, !wished)
+		err = c.arranger().Spread(ctx, collection.Namespace, key, !given)
 	}
 	if err == nil {
 		err = c.dropOwnKeyIndexes(ctx, collection)
@@ -153,7 +153,7 @@ func (c *Catalog) withKeyIndex(ctx context.Context, collection *Collection, key 
 
 // refine extends the twin's key to the source's.
 func (c *Catalog) refine(ctx context.Context, collection *Collection) error {
-	if !collection.Follows() || sharding.SameKey(collection.TwinKey, c.WantedKey(collection)) {
+	if !collection.Follows() || sharding.SameKey(collection.TargetShardKey, c.WantedKey(collection)) {
 		return nil
 	}
 	fields := bson.M{"key": collection.ShardKey.Raw()}
@@ -161,7 +161,7 @@ func (c *Catalog) refine(ctx context.Context, collection *Collection) error {
 		return c.admin(ctx, cluster.Command("refineCollectionShardKey", collection.String()).With(fields).With(more))
 	})
 	if err == nil {
-		collection.TwinKey = collection.ShardKey
+		collection.TargetShardKey = collection.ShardKey
 	}
 	return err
 }
@@ -184,7 +184,7 @@ func (c *Catalog) ReconcileLayout(ctx context.Context, collection *Collection) e
 		return nil
 	}
 	err := c.catchUpKey(ctx, collection)
-	if err == nil && sharding.SameKey(collection.TwinKey, collection.ShardKey) {
+	if err == nil && sharding.SameKey(collection.TargetShardKey, collection.ShardKey) {
 		_, err = c.copyZones(ctx, collection)
 	}
 	return err
@@ -213,7 +213,7 @@ func (c *Catalog) compareKey(ctx context.Context, collection *Collection, final 
 	if !sharding.SameKey(twin.Key, wanted) && (final || !sharding.Leads(twin.Key, wanted)) {
 		return errOtherKey
 	}
-	collection.TwinKey = Spec(twin.Key)
+	collection.TargetShardKey = Spec(twin.Key)
 	return nil
 }
 

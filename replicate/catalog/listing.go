@@ -12,6 +12,7 @@ import (
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/sharding"
 )
@@ -64,7 +65,7 @@ func List(ctx context.Context, side *cluster.Cluster, selected selection.Selecti
 // Databases names all of a cluster's.
 func Databases(ctx context.Context, side *cluster.Cluster) (names []string, err error) {
 	reply, err := side.Run(ctx, "admin", cluster.Command("listDatabases", 1).With(bson.M{"nameOnly": true, "authorizedDatabases": false}))
-	for _, database := range change.Fields(reply.Lookup("databases").Value) {
+	for _, database := range rawbson.Fields(reply.Lookup("databases").Value) {
 		names = append(names, Spec(database.Data).Name())
 	}
 	return names, err
@@ -174,11 +175,11 @@ func (c *Catalog) FindAgain(ctx context.Context, collection *Collection) (bool, 
 	if !c.Source.Info().Sharded || collection.IsView() {
 		return false, nil
 	}
-	namesake, err := Lookup(ctx, c.Source, collection.Namespace)
-	if err != nil || namesake == nil || namesake.UUID == NoUUID || c.WithUUID(namesake.Namespace, namesake.UUID) != nil {
+	sameName, err := Lookup(ctx, c.Source, collection.Namespace)
+	if err != nil || sameName == nil || sameName.UUID == NoUUID || c.WithUUID(sameName.Namespace, sameName.UUID) != nil {
 		return false, err
 	}
-	collection.rebind(namesake.UUID)
+	collection.rebind(sameName.UUID)
 	return true, nil
 }
 
@@ -256,7 +257,7 @@ func measure(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (s
 func (c *Catalog) MeasureAgain(ctx context.Context, collection *Collection, read []bson.Raw) error {
 	size, count, err := measure(ctx, c.Source, collection.Namespace)
 	// A server's figures can be far too low after a crash.
-	collection.Size, collection.Count = max(size, int64(cluster.Size(read))), max(count, int64(len(read)))
+	collection.Size, collection.Count = max(size, int64(rawbson.Size(read))), max(count, int64(len(read)))
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
 		return nil // The next read finds that out too.
 	}

@@ -93,7 +93,7 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 		found.Building = found.Building || onAnyShard
 	}
 	if known != nil {
-		now.TwinKey, now.IndexesPending = known.TwinKey, known.IndexesPending
+		now.TargetShardKey, now.IndexesPending = known.TargetShardKey, known.IndexesPending
 		now.takeInconsistentFrom(known)
 	}
 	found.Ahead = known == nil || !known.matches(now)

@@ -8,8 +8,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/lease"
-	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // LetGo stands in RestoredBy for a twin that pcsm gave up without a finalize.
@@ -24,7 +24,7 @@ func (c *Collection) Suspends() bool {
 
 // NeedsRestoring says that finalize has work to do on the twin.
 func (c *Collection) NeedsRestoring() bool {
-	return c.Suspends() || c.Created && (c.IndexesPending || c.TwinKey != nil || c.ShardKey != nil)
+	return c.Suspends() || c.Created && (c.IndexesPending || c.TargetShardKey != nil || c.ShardKey != nil)
 }
 
 // GiveBack ends what is suspended on a twin that pcsm lets go of. What the server refuses goes into Unrestored.
@@ -44,8 +44,8 @@ func (c *Catalog) Restore(ctx context.Context, collection *Collection, withSourc
 	if err := c.restore(ctx, collection, slices.Clone(collection.Indexes)); err != nil {
 		return err
 	}
-	if withSource && collection.TwinKey != nil {
-		key := change.Describe(collection.TwinKey.value())
+	if withSource && collection.TargetShardKey != nil {
+		key := rawbson.Describe(collection.TargetShardKey.value())
 		if err := collection.noteRefusal("(shard key and zones)", key, c.ReconcileLayout(ctx, collection)); err != nil {
 			return err
 		}
@@ -95,7 +95,7 @@ func (c *Catalog) restore(ctx context.Context, collection *Collection, indexes [
 		if err == nil {
 			err = c.restoreIndex(ctx, collection, named(have, index.Name()), index)
 		}
-		if err := collection.noteRefusal(index.Name(), change.Describe(index.Get("key")), err); err != nil {
+		if err := collection.noteRefusal(index.Name(), rawbson.Describe(index.Get("key")), err); err != nil {
 			return err
 		}
 	}

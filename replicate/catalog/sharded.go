@@ -64,7 +64,7 @@ func (c *Catalog) applySharded(ctx context.Context, event *change.Event, collect
 		}
 		collection.ShardKey, collection.UniqueKey = details.Sub("shardKey").Without(), details.Flag("unique")
 		edit.Changed = append(edit.Changed, collection)
-		if !collection.Created || collection.Unarranged || collection.TwinKey != nil {
+		if !collection.Created || collection.Unarranged || collection.TargetShardKey != nil {
 			return true, nil
 		}
 		return true, c.Arrange(ctx, collection)
@@ -90,7 +90,7 @@ func (c *Catalog) reshard(ctx context.Context, event *change.Event, collection *
 	key := Spec(event.Description()).Sub("shardKey").Without()
 	// To unshard is to reshard by _id, so only a description tells which it was.
 	unsure := sharding.SameKey(key, Spec(nil).With("_id", longValue(1)))
-	follows := collection.Follows() && c.Wishes.KeyOf(collection.Visible()) == nil
+	follows := collection.Follows() && c.Layout.KeyOf(collection.Visible()) == nil
 	changesKey := unsure || !sharding.SameKey(key, collection.ShardKey)
 	collection.rebind(uuid)
 	if collection.ShardKey != nil {
@@ -104,7 +104,7 @@ func (c *Catalog) reshard(ctx context.Context, event *change.Event, collection *
 		return c.learnKeyIndex(ctx, collection, key)
 	}
 	// A clone is resumable and fenced. Resharding the twin would be neither, and copies as much.
-	edit.rebirth(collection)
+	edit.restart(collection)
 	return c.Drop(ctx, collection)
 }
 
@@ -135,19 +135,19 @@ func (c *Catalog) dropLostViews(ctx context.Context, db string, edit *Edit) erro
 // createSharded makes an empty twin only of what is sure to be new: a movePrimary's create comes with no inserts.
 func (c *Catalog) createSharded(ctx context.Context, event *change.Event, collection *Collection, edit *Edit) error {
 	ns := event.Namespace()
-	switch namesake := c.named(ns); {
+	switch sameName := c.named(ns); {
 	case event.UUID == NoUUID, collection == nil && c.WithUUID(ns, event.UUID) == nil:
-		return c.create(ctx, event, namesake, edit)
+		return c.create(ctx, event, sameName, edit)
 	case collection == nil:
 		// It was listed under a name that it has yet to take.
-		edit.rebirth(newCollection(ns, event.UUID, nil))
-		if namesake != nil {
-			return c.remove(ctx, namesake, edit)
+		edit.restart(newCollection(ns, event.UUID, nil))
+		if sameName != nil {
+			return c.remove(ctx, sameName, edit)
 		}
 	case !collection.Created:
 		collection.Namespace = ns
 		collection.rebind(event.UUID)
-		edit.rebirth(collection) // A verify may have listed it ahead of the stream, and would not clone it.
+		edit.restart(collection) // A verify may have listed it ahead of the stream, and would not clone it.
 	case !collection.HasHad(event.UUID):
 		collection.rebind(event.UUID)
 		edit.Changed = append(edit.Changed, collection)
@@ -172,7 +172,7 @@ func (c *Catalog) dropSharded(ctx context.Context, event *change.Event, collecti
 	}
 	// It may live on under a UUID that is not known yet, or have further events before its true end.
 	if collection.Skipped == "" {
-		edit.rebirth(newCollection(collection.Namespace, event.UUID, nil))
+		edit.restart(newCollection(collection.Namespace, event.UUID, nil))
 	}
 	return nil
 }

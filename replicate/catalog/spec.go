@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"slices"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
-
-	"pcsm/replicate/change"
 )
 
 // Spec is a BSON document of collection options, or an index specification.
@@ -55,18 +55,18 @@ func (s Spec) value() bsoncore.Value {
 // Without returns a copy that lacks the fields.
 func (s Spec) Without(names ...string) Spec {
 	start, out := bsoncore.AppendDocumentStart(nil)
-	for name, value := range change.Fields(s) {
+	for name, value := range rawbson.Fields(s) {
 		if !slices.Contains(names, name) {
 			out = bsoncore.AppendValueElement(out, name, value)
 		}
 	}
-	return change.EndDocument(out, start)
+	return rawbson.EndDocument(out, start)
 }
 
 // With returns a copy in which the field has the value, in its old place if it had one.
 func (s Spec) With(name string, value bsoncore.Value) Spec {
 	start, out := bsoncore.AppendDocumentStart(nil)
-	for have, old := range change.Fields(s) {
+	for have, old := range rawbson.Fields(s) {
 		if have == name {
 			old = value
 		}
@@ -75,13 +75,13 @@ func (s Spec) With(name string, value bsoncore.Value) Spec {
 	if !s.Has(name) {
 		out = bsoncore.AppendValueElement(out, name, value)
 	}
-	return change.EndDocument(out, start)
+	return rawbson.EndDocument(out, start)
 }
 
 // fields returns the spec for use in a command.
 func (s Spec) fields() bson.M {
 	fields := bson.M{}
-	for name, value := range change.Fields(s) {
+	for name, value := range rawbson.Fields(s) {
 		fields[name] = bson.RawValue{Type: bson.Type(value.Type), Value: value.Data}
 	}
 	return fields
@@ -98,7 +98,7 @@ func (s Spec) portable() Spec {
 // differences names the fields in which two specs differ, whatever their order and their number types.
 func differences(a, b Spec) []string {
 	var names []string
-	for name, value := range change.Fields(a) {
+	for name, value := range rawbson.Fields(a) {
 		other := b.Get(name)
 		x, numeric := value.AsFloat64OK()
 		y, alsoNumeric := other.AsFloat64OK()
@@ -106,7 +106,7 @@ func differences(a, b Spec) []string {
 			names = append(names, name)
 		}
 	}
-	for name := range change.Fields(b) {
+	for name := range rawbson.Fields(b) {
 		if !a.Has(name) {
 			names = append(names, name)
 		}

@@ -16,8 +16,8 @@ import (
 // ErrDrift means that the target is not as pcsm left it.
 var ErrDrift = errors.New("the target has drifted, because something else wrote to it; run `pcsm repair`")
 
-// ErrTwinGone is the drift of a whole collection.
-var ErrTwinGone = fmt.Errorf("it was dropped or renamed: %w", ErrDrift)
+// ErrTargetGone is the drift of a whole collection.
+var ErrTargetGone = fmt.Errorf("it was dropped or renamed: %w", ErrDrift)
 
 // openCap is the size of a capped collection while it is cloned: a source can be over its cap.
 const openCap = 1 << 49
@@ -72,7 +72,7 @@ func (c *Catalog) Create(ctx context.Context, collection *Collection, toClone bo
 	}
 	create := cluster.Command("create", collection.Visible().Name).With(options.fields())
 	err := c.alter(ctx, collection.DB, create)
-	if c.dropEmptyNamesake(ctx, err) {
+	if c.dropEmptyDatabaseOfOtherCase(ctx, err) {
 		err = c.alter(ctx, collection.DB, create)
 	}
 	if err != nil {
@@ -86,7 +86,7 @@ func (c *Catalog) Create(ctx context.Context, collection *Collection, toClone bo
 		return fmt.Errorf("it vanished as it was created: %w", ErrDrift)
 	}
 	collection.Created, collection.Target, collection.Stale, collection.Replaces = true, created.UUID, false, false
-	collection.TwinKey, collection.FirstKey, collection.Unarranged = nil, nil, toClone && c.WantedKey(collection) != nil
+	collection.TargetShardKey, collection.FirstTargetShardKey, collection.Unarranged = nil, nil, toClone && c.WantedKey(collection) != nil
 	if collection.TimeSeries() {
 		// Newer servers add an index by themselves, which the source may not have.
 		return c.alter(ctx, collection.DB, cluster.Command("dropIndexes", collection.Name).With(bson.M{"index": "*"}))
@@ -94,16 +94,16 @@ func (c *Catalog) Create(ctx context.Context, collection *Collection, toClone bo
 	return nil
 }
 
-var namesakeInError = regexp.MustCompile(`already have: \[([^ ]+)\]`)
+var otherCaseInError = regexp.MustCompile(`already have: \[([^ ]+)\]`)
 
-// dropEmptyNamesake says that err was about a database whose name differs only in case, and that it is now gone.
+// dropEmptyDatabaseOfOtherCase says that err was about a database whose name differs only in case, and that it is now gone.
 // A server keeps a database after its last collection, and names it nowhere but in this error.
-func (c *Catalog) dropEmptyNamesake(ctx context.Context, err error) bool {
+func (c *Catalog) dropEmptyDatabaseOfOtherCase(ctx context.Context, err error) bool {
 	const databaseDifferCase = 13297
 	if !cluster.HasCode(err, databaseDifferCase) {
 		return false
 	}
-	match := namesakeInError.FindStringSubmatch(err.Error())
+	match := otherCaseInError.FindStringSubmatch(err.Error())
 	if match == nil {
 		return false
 	}

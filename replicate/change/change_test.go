@@ -3,6 +3,8 @@ package change
 import (
 	"testing"
 
+	"pcsm/replicate/rawbson"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -130,7 +132,7 @@ func TestParseReadsAnUpdate(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, Update, event.Kind)
 	assert.Equal(t, "db.c", event.Namespace().String())
-	assert.Equal(t, "1", Describe(event.ID()))
+	assert.Equal(t, "1", rawbson.Describe(event.ID()))
 	assert.Equal(t, raw(t, `{"u": {"a": 1}}`), event.Body)
 	at, err := event.Token.Time()
 	require.NoError(t, err)
@@ -150,7 +152,7 @@ func TestLanesShareConsecutiveIDsEvenly(t *testing.T) {
 	for n := range lanes * each {
 		key, err := bson.Marshal(bson.M{"_id": n})
 		require.NoError(t, err)
-		counts[Lane(IDOf(key), false, lanes)]++
+		counts[Lane(rawbson.IDOf(key), false, lanes)]++
 	}
 
 	for _, count := range counts {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -36,7 +38,7 @@ type edit struct {
 
 func parseDiff(raw []byte) (*diff, bool) {
 	d := &diff{}
-	for section, value := range Fields(raw) {
+	for section, value := range rawbson.Fields(raw) {
 		switch {
 		case section == "":
 			return nil, false
@@ -52,7 +54,7 @@ func parseDiff(raw []byte) (*diff, bool) {
 				return nil, false
 			}
 		case !d.array && (section == "d" || section == "u" || section == "i") && value.Type == bsoncore.TypeEmbeddedDocument:
-			for name, field := range Fields(value.Data) {
+			for name, field := range rawbson.Fields(value.Data) {
 				d.add(edit{action: section[0], name: name, value: field})
 			}
 		default:
@@ -142,7 +144,7 @@ func (d *diff) applyTo(dst, doc []byte) ([]byte, bool) {
 	start, dst := bsoncore.AppendDocumentStart(slices.Grow(dst, len(doc)+64))
 	used := make([]bool, len(d.edits))
 	length := 0
-	for name, value := range Fields(doc) {
+	for name, value := range rawbson.Fields(doc) {
 		at, found := d.find(edit{name: name, index: length})
 		length++
 		if found {
@@ -172,7 +174,7 @@ func (d *diff) applyTo(dst, doc []byte) ([]byte, bool) {
 			return nil, false
 		}
 	}
-	return EndDocument(dst, start), true
+	return rawbson.EndDocument(dst, start), true
 }
 
 func (d *diff) encode(dst []byte) []byte {
@@ -191,7 +193,7 @@ func (d *diff) encode(dst []byte) []byte {
 			dst = bsoncore.AppendValueElement(dst, "u"+e.name, e.value)
 		}
 	}
-	return EndDocument(dst, start)
+	return rawbson.EndDocument(dst, start)
 }
 
 func (d *diff) encodeSection(dst []byte, action byte) []byte {
@@ -204,7 +206,7 @@ func (d *diff) encodeSection(dst []byte, action byte) []byte {
 			dst = bsoncore.AppendValueElement(dst, e.name, e.value)
 		}
 	}
-	return EndDocument(dst, start)
+	return rawbson.EndDocument(dst, start)
 }
 
 // KeyAfter is the document's key once the event has happened. It differs from Key
@@ -213,7 +215,7 @@ func (e *Event) KeyAfter() bson.Raw {
 	var id bsoncore.Value
 	switch {
 	case e.Kind == Replace:
-		id = IDOf(e.Body)
+		id = rawbson.IDOf(e.Body)
 	case e.Kind == Update && bytes.Contains(e.Body, []byte("_id")):
 		id = idAfter(e.ID(), e.Body)
 	}
@@ -226,24 +228,18 @@ func (e *Event) KeyAfter() bson.Raw {
 
 // idAfter is what a diff makes of an _id, or zero if it leaves that alone.
 func idAfter(id bsoncore.Value, diff bson.Raw) bsoncore.Value {
-	for section, value := range Fields(diff) {
-		if set := IDOf(document(value)); (section == "u" || section == "i") && set.Type != 0 {
+	for section, value := range rawbson.Fields(diff) {
+		if set := rawbson.IDOf(rawbson.Document(value)); (section == "u" || section == "i") && set.Type != 0 {
 			return set
 		}
 		if section != "s_id" {
 			continue
 		}
-		if nested, ok := parseDiff(document(value)); ok {
+		if nested, ok := parseDiff(rawbson.Document(value)); ok {
 			if changed, ok := (&edit{action: nestedDiff, nested: nested}).result(id); ok {
 				return changed
 			}
 		}
 	}
 	return bsoncore.Value{}
-}
-
-// EndDocument closes the document or array that begins at start.
-func EndDocument(dst []byte, start int32) []byte {
-	dst = append(dst, 0)
-	return bsoncore.UpdateLength(dst, start, int32(len(dst))-start)
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -13,8 +15,8 @@ import (
 
 // RemovesField says that a diff removes a field, at any depth.
 func RemovesField(diff bson.Raw) bool {
-	for section, value := range Fields(diff) {
-		if section == "d" || strings.HasPrefix(section, "s") && RemovesField(document(value)) {
+	for section, value := range rawbson.Fields(diff) {
+		if section == "d" || strings.HasPrefix(section, "s") && RemovesField(rawbson.Document(value)) {
 			return true
 		}
 	}
@@ -29,42 +31,42 @@ func Overwrite(diff bson.Raw, with bsoncore.Value) (overwrite bson.Raw, places i
 	for _, joined := range [][]string{{"d", "u"}, {"i"}} {
 		before := places
 		section, longer := bsoncore.AppendDocumentElementStart(dst, joined[len(joined)-1])
-		for name, fields := range Fields(diff) {
+		for name, fields := range rawbson.Fields(diff) {
 			if slices.Contains(joined, name) {
-				for field := range Fields(document(fields)) {
+				for field := range rawbson.Fields(rawbson.Document(fields)) {
 					longer, places = bsoncore.AppendValueElement(longer, field, with), places+1
 				}
 			}
 		}
 		if places > before {
-			dst = EndDocument(longer, section)
+			dst = rawbson.EndDocument(longer, section)
 		}
 	}
-	for section, value := range Fields(diff) {
+	for section, value := range rawbson.Fields(diff) {
 		switch {
 		case section == "a":
 			dst = bsoncore.AppendValueElement(dst, section, value)
 		case strings.HasPrefix(section, "s"):
-			if nested, count := Overwrite(document(value), with); count > 0 {
+			if nested, count := Overwrite(rawbson.Document(value), with); count > 0 {
 				dst, places = bsoncore.AppendDocumentElement(dst, section, nested), places+count
 			}
 		case len(section) > 1 && section[0] == updateField:
 			dst, places = bsoncore.AppendValueElement(dst, section, with), places+1
 		}
 	}
-	return EndDocument(dst, start), places
+	return rawbson.EndDocument(dst, start), places
 }
 
 // EntersDuplicate says that a diff changes something inside a field whose name doc has twice.
 func EntersDuplicate(diff, doc bson.Raw) bool {
 	nested := map[string]bson.Raw{}
-	for section, value := range Fields(diff) {
+	for section, value := range rawbson.Fields(diff) {
 		if name, ok := strings.CutPrefix(section, "s"); ok {
-			nested[name] = document(value)
+			nested[name] = rawbson.Document(value)
 		}
 	}
 	entered := map[string]bool{}
-	for name, value := range Fields(doc) {
+	for name, value := range rawbson.Fields(doc) {
 		if inner, found := nested[name]; found {
 			container := value.Type == bsoncore.TypeEmbeddedDocument || value.Type == bsoncore.TypeArray
 			if entered[name] || container && EntersDuplicate(inner, value.Data) {

@@ -3,12 +3,10 @@
 package change
 
 import (
-	"encoding/json/jsontext"
 	"errors"
 	"fmt"
-	"iter"
-	"strconv"
-	"unsafe"
+
+	"pcsm/replicate/rawbson"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -61,31 +59,31 @@ type Event struct {
 func Parse(raw bson.Raw) (Event, error) {
 	e := Event{Raw: raw}
 	var description bson.Raw
-	for name, value := range Fields(raw) {
+	for name, value := range rawbson.Fields(raw) {
 		switch name {
 		case "_id":
-			e.Token = TokenOf(document(value))
+			e.Token = TokenOf(rawbson.Document(value))
 		case "operationType":
-			e.Kind = kindOf(text(value))
+			e.Kind = kindOf(rawbson.Text(value))
 		case "clusterTime":
 			e.Time.T, e.Time.I, _ = value.TimestampOK()
 		case "collectionUUID":
 			_, uuid, _ := value.BinaryOK()
 			copy(e.UUID[:], uuid)
 		case "lsid":
-			e.Session = document(value)
+			e.Session = rawbson.Document(value)
 		case "txnNumber":
 			e.Transaction, _ = value.Int64OK()
 		case "documentKey":
-			e.Key = document(value)
+			e.Key = rawbson.Document(value)
 		case "fullDocument":
-			e.Body = document(value)
+			e.Body = rawbson.Document(value)
 		case "rawUpdateDescription":
-			description = document(value)
-			e.Body = document(bsoncore.Document(description).Lookup("diff"))
+			description = rawbson.Document(value)
+			e.Body = rawbson.Document(bsoncore.Document(description).Lookup("diff"))
 		}
 	}
-	if IDOf(description).Type != 0 {
+	if rawbson.IDOf(description).Type != 0 {
 		// 6.0 takes a replacement for a diff if the document has fields named $v and diff.
 		e.Kind, e.Body = Replace, description
 	}
@@ -122,17 +120,7 @@ func Size(events []Event) int {
 }
 
 // ID is the document's _id.
-func (e *Event) ID() bsoncore.Value { return IDOf(e.Key) }
-
-// IDOf is the _id of a document or of a documentKey.
-func IDOf(doc bson.Raw) bsoncore.Value {
-	for name, value := range Fields(doc) {
-		if name == "_id" {
-			return value
-		}
-	}
-	return bsoncore.Value{}
-}
+func (e *Event) ID() bsoncore.Value { return rawbson.IDOf(e.Key) }
 
 // Operation is the event's operationType.
 func (e *Event) Operation() string {
@@ -165,53 +153,3 @@ type Namespace struct {
 }
 
 func (n Namespace) String() string { return n.DB + "." + n.Name }
-
-// Fields walks a document without allocating. It stops at the first malformed element.
-func Fields(doc []byte) iter.Seq2[string, bsoncore.Value] {
-	return func(yield func(string, bsoncore.Value) bool) {
-		if len(doc) < 5 {
-			return
-		}
-		for rest := doc[4 : len(doc)-1]; len(rest) > 0; {
-			name, afterName, ok := bsoncore.ReadKeyBytes(rest[1:])
-			if !ok {
-				return
-			}
-			value, afterValue, ok := bsoncore.ReadValue(afterName, bsoncore.Type(rest[0]))
-			if !ok || !yield(view(name), value) {
-				return
-			}
-			rest = afterValue
-		}
-	}
-}
-
-// view shares the bytes, which nothing changes once a server has sent them.
-func view(bytes []byte) string { return unsafe.String(unsafe.SliceData(bytes), len(bytes)) }
-
-func text(value bsoncore.Value) string {
-	if value.Type != bsoncore.TypeString || len(value.Data) < 5 {
-		return ""
-	}
-	return view(value.Data[4 : len(value.Data)-1])
-}
-
-func document(value bsoncore.Value) bson.Raw {
-	if value.Type != bsoncore.TypeEmbeddedDocument {
-		return nil
-	}
-	return value.Data
-}
-
-// Describe renders a value as relaxed Extended JSON. Of a long one, it gives the start as a string.
-func Describe(value bsoncore.Value) string {
-	const prefix, suffix, longest = `{"v":`, "}", 500
-	text, err := bson.MarshalExtJSON(bson.Raw(bsoncore.NewDocumentBuilder().AppendValue("v", value).Build()), false, false)
-	if err != nil {
-		return strconv.Quote("a malformed " + value.Type.String())
-	}
-	if text = text[len(prefix) : len(text)-len(suffix)]; len(text) > longest {
-		text, _ = jsontext.AppendQuote(nil, string(text[:longest])+"…") // A character that was cut in two is replaced.
-	}
-	return string(text)
-}

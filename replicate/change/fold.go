@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
@@ -42,21 +44,21 @@ func Fold(events []*Event) []Op {
 	}
 	index := make(map[string]int, len(events))
 	for _, event := range events {
-		at, seen := index[view(event.Key)]
+		at, seen := index[rawbson.View(event.Key)]
 		switch {
 		case !seen:
 			at = len(ops)
 			ops = append(ops, Op{Key: event.Key, Existed: event.Kind != Insert})
-			index[view(event.Key)] = at
+			index[rawbson.View(event.Key)] = at
 		case event.Kind == Insert:
 			ops = append(ops, ops[at])
 			ops[at].Key = nil
 			at = len(ops) - 1
-			index[view(event.Key)] = at
+			index[rawbson.View(event.Key)] = at
 		}
 		if key := event.KeyAfter(); !bytes.Equal(key, event.Key) {
-			delete(index, view(event.Key))
-			index[view(key)] = at
+			delete(index, rawbson.View(event.Key))
+			index[rawbson.View(key)] = at
 		}
 		op := &ops[at]
 		if event.Was != nil {

@@ -3,6 +3,8 @@ package change
 import (
 	"testing"
 
+	"pcsm/replicate/rawbson"
+
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -15,14 +17,14 @@ func wellFormed(doc []byte) bool {
 	}
 	start, again := bsoncore.AppendDocumentStart(nil)
 	seen := map[string]bool{}
-	for name, value := range Fields(doc) {
+	for name, value := range rawbson.Fields(doc) {
 		nested := value.Type == bsoncore.TypeEmbeddedDocument || value.Type == bsoncore.TypeArray
 		if seen[name] || nested && !wellFormed(value.Data) {
 			return false
 		}
 		seen[name], again = true, bsoncore.AppendValueElement(again, name, value)
 	}
-	return string(EndDocument(again, start)) == string(doc)
+	return string(rawbson.EndDocument(again, start)) == string(doc)
 }
 
 // applyAlone applies one diff that fits, as the server's own diffs do.

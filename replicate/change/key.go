@@ -3,6 +3,8 @@ package change
 import (
 	"strings"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -19,7 +21,7 @@ const (
 
 // Touches says that a diff may change one of the dotted paths that name the fields of key.
 func Touches(diff, key []byte) bool {
-	for path := range Fields(key) {
+	for path := range rawbson.Fields(key) {
 		if _, effect := effectOn(diff, path); effect != keeps {
 			return true
 		}
@@ -30,17 +32,17 @@ func Touches(diff, key []byte) bool {
 // effectOn also returns the value that is set, which is zero for one that is removed.
 func effectOn(diff []byte, path string) (bsoncore.Value, effect) {
 	field, rest, nested := strings.Cut(path, ".")
-	for section, value := range Fields(diff) {
+	for section, value := range rawbson.Fields(diff) {
 		switch {
 		case section == string(nestedDiff)+field && nested:
-			return effectOn(document(value), rest)
+			return effectOn(rawbson.Document(value), rest)
 		case section == string(nestedDiff)+field:
 			return bsoncore.Value{}, patches
-		case len(section) != 1 || section[0] == nestedDiff || lookup(document(value), field).Type == 0:
+		case len(section) != 1 || section[0] == nestedDiff || lookup(rawbson.Document(value), field).Type == 0:
 		case section[0] == deleteField:
 			return bsoncore.Value{}, replaces
 		default:
-			return lookup(document(value), path), replaces
+			return lookup(rawbson.Document(value), path), replaces
 		}
 	}
 	return bsoncore.Value{}, keeps
@@ -56,10 +58,10 @@ func lookup(doc bson.Raw, path string) bsoncore.Value {
 // KeyOf is the documentKey that doc has under the dotted paths that name the fields of pattern.
 func KeyOf(doc bson.Raw, pattern []byte) bson.Raw {
 	key := bsoncore.NewDocumentBuilder()
-	for path := range Fields(pattern) {
+	for path := range rawbson.Fields(pattern) {
 		if value := lookup(doc, path); value.Type != 0 && path != "_id" {
 			key.AppendValue(path, value)
 		}
 	}
-	return bson.Raw(key.AppendValue("_id", IDOf(doc)).Build())
+	return bson.Raw(key.AppendValue("_id", rawbson.IDOf(doc)).Build())
 }

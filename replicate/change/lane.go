@@ -5,6 +5,8 @@ import (
 	"math/bits"
 	"strconv"
 
+	"pcsm/replicate/rawbson"
+
 	"github.com/cespare/xxhash/v2"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -34,7 +36,7 @@ func hash(value bsoncore.Value, collated bool) uint64 {
 		}
 	case bsoncore.TypeEmbeddedDocument, bsoncore.TypeArray:
 		var sum uint64
-		for _, field := range Fields(value.Data) {
+		for _, field := range rawbson.Fields(value.Data) {
 			sum = mix(sum) + hash(field, collated)
 		}
 		return sum

@@ -6,6 +6,8 @@ import (
 	"iter"
 	"slices"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
 
@@ -19,7 +21,7 @@ func InIDOrder(ops []Op) iter.Seq[Op] {
 	}
 	places := make([]place, len(ops))
 	for n := range ops {
-		id, at := IDOf(ops[n].Key), &places[n]
+		id, at := rawbson.IDOf(ops[n].Key), &places[n]
 		switch at.op = n; id.Type {
 		case bsoncore.TypeInt32, bsoncore.TypeInt64, bsoncore.TypeDouble:
 			at.number = id.AsInt64()

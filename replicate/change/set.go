@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"strings"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -18,17 +20,17 @@ func AppendSet(dst []byte, diff bson.Raw) ([]byte, bool) {
 	if !ok {
 		return dst, false
 	}
-	return EndDocument(EndDocument(out, inner), outer), true
+	return rawbson.EndDocument(rawbson.EndDocument(out, inner), outer), true
 }
 
 func appendAssignments(dst []byte, path string, diff []byte) ([]byte, bool) {
 	array, ok := false, true
-	for section, value := range Fields(diff) {
+	for section, value := range rawbson.Fields(diff) {
 		switch {
 		case section == "a":
 			array = true
 		case section == "u" && !array:
-			for name, field := range Fields(document(value)) {
+			for name, field := range rawbson.Fields(rawbson.Document(value)) {
 				if dst, ok = appendAssignment(dst, path, name, field); !ok {
 					return nil, false
 				}
@@ -36,7 +38,7 @@ func appendAssignments(dst []byte, path string, diff []byte) ([]byte, bool) {
 		case array && strings.HasPrefix(section, "u"):
 			dst, ok = appendAssignment(dst, path, section[1:], value)
 		case strings.HasPrefix(section, "s") && plainName(section[1:]):
-			dst, ok = appendAssignments(dst, path+section[1:]+".", document(value))
+			dst, ok = appendAssignments(dst, path+section[1:]+".", rawbson.Document(value))
 		default:
 			ok = false
 		}
@@ -64,7 +66,7 @@ func plainName(name string) bool {
 
 // HasOperatorField says that a top-level name starts with $, so that the document is no valid replacement.
 func HasOperatorField(doc bson.Raw) bool {
-	for name := range Fields(doc) {
+	for name := range rawbson.Fields(doc) {
 		if strings.HasPrefix(name, "$") {
 			return true
 		}
@@ -75,7 +77,7 @@ func HasOperatorField(doc bson.Raw) bool {
 // HasEmptyTimestamp says that a top-level field other than _id is Timestamp(0, 0),
 // which some servers replace with the current time.
 func HasEmptyTimestamp(doc bson.Raw) bool {
-	for name, value := range Fields(doc) {
+	for name, value := range rawbson.Fields(doc) {
 		if t, i, ok := value.TimestampOK(); ok && t == 0 && i == 0 && name != "_id" {
 			return true
 		}
@@ -85,13 +87,10 @@ func HasEmptyTimestamp(doc bson.Raw) bool {
 
 // SetsEmptyTimestamp is HasEmptyTimestamp for the values that a diff writes.
 func SetsEmptyTimestamp(diff bson.Raw) bool {
-	for section, value := range Fields(diff) {
-		if (section == "u" || section == "i") && HasEmptyTimestamp(document(value)) {
+	for section, value := range rawbson.Fields(diff) {
+		if (section == "u" || section == "i") && HasEmptyTimestamp(rawbson.Document(value)) {
 			return true
 		}
 	}
 	return false
 }
-
-// BeginsWithID is false for a document that no server would store as it is: each moves the _id to the front.
-func BeginsWithID(doc bson.Raw) bool { return len(doc) > 9 && string(doc[5:9]) == "_id\x00" }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
@@ -16,9 +18,9 @@ type Token string
 // TokenOf reads a resume token.
 func TokenOf(raw bson.Raw) Token {
 	var token Token
-	for name, value := range Fields(raw) {
+	for name, value := range rawbson.Fields(raw) {
 		if name == "_data" {
-			token = Token(text(value))
+			token = Token(rawbson.Text(value))
 		} else if _, bits, ok := value.BinaryOK(); ok && name == "_typeBits" {
 			token += Token("/" + hex.EncodeToString(bits))
 		}

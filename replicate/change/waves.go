@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -70,7 +72,7 @@ func livesOf(events []*Event) []*life {
 	var all []*life
 	byID := make(map[string]*lives, len(events))
 	for _, event := range events {
-		id := idText(event.Key)
+		id := rawbson.Key(rawbson.IDOf(event.Key))
 		of, known := byID[id]
 		if !known {
 			of = &lives{}
@@ -91,7 +93,7 @@ func livesOf(events []*Event) []*life {
 			at = len(of.open) - 1
 		}
 		of.open[at].events = append(of.open[at].events, event)
-		if retyped := idText(event.KeyAfter()); retyped != id {
+		if retyped := rawbson.Key(rawbson.IDOf(event.KeyAfter())); retyped != id {
 			byID[retyped], of.open, of.arrivals = of, nil, nil
 		} else if event.Kind == Delete {
 			of.open = slices.Delete(of.open, at, at+1)
@@ -99,8 +101,6 @@ func livesOf(events []*Event) []*life {
 	}
 	return all
 }
-
-func idText(key bson.Raw) string { return view(IDOf(key).Data) }
 
 // find returns which open life an event goes on with, or -1.
 func (of *lives) find(event *Event) int {
@@ -113,7 +113,7 @@ func (of *lives) find(event *Event) int {
 // leadsTo says that the event may have given its document the key.
 func (e *Event) leadsTo(key bson.Raw) bool {
 	for _, paths := range []bson.Raw{e.Key, key} {
-		for path := range Fields(paths) {
+		for path := range rawbson.Fields(paths) {
 			value := bsoncore.Document(e.Key).Lookup(path)
 			if e.Kind == Replace {
 				value = lookup(e.Body, path)

@@ -13,7 +13,7 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate/change"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/continuity"
 )
 
@@ -35,8 +35,8 @@ type Checkpoint struct {
 	// Unsettled is a time up to which copied documents may be ahead of the stream,
 	// because they could not be read at an exact snapshot.
 	Unsettled bson.Timestamp
-	// Reach is an event before which no batch may end.
-	Reach change.Token
+	// MustInclude is an event before which no batch may end.
+	MustInclude change.Token
 	// Quiet says that a sharded source had stopped writing where the lanes stand.
 	Quiet bool
 	// Behind is how many seconds the lanes were behind the source at SavedAt.
@@ -101,10 +101,10 @@ type Counts struct {
 	SavedDocuments int64 `bson:"savedDocuments"`
 }
 
-// Level says that the target has exactly the events up to one cluster time.
-func (c *Checkpoint) Level() bool {
+// Consistent says that the target has exactly the events up to one cluster time.
+func (c *Checkpoint) Consistent() bool {
 	at := c.Lanes.Position()
-	return c.Lanes.Together() && at.Level && c.Capped.Attempt <= at.Token
+	return c.Lanes.Aligned() && at.BetweenTransactions && c.Capped.Attempt <= at.Token
 }
 
 type slot struct {
@@ -112,7 +112,7 @@ type slot struct {
 	Lane             lane                `bson:"lane"`
 	Progress         Progress            `bson:"progress"`
 	Capped           Capped              `bson:"capped"`
-	Reach            change.Token        `bson:"reach"`
+	MustInclude      change.Token        `bson:"reach"`
 	Counts           Counts              `bson:"counts"`
 	Verified         Tally               `bson:"verified"`
 	Repaired         Tally               `bson:"repaired"`
@@ -134,7 +134,7 @@ func Load(ctx context.Context, state *mongo.Database) (*Checkpoint, error) {
 	}
 	control := slots[Control]
 	c := &Checkpoint{
-		Progress: control.Progress, Capped: control.Capped, Reach: control.Reach, Evidence: control.Evidence, Comparison: control.Comparison,
+		Progress: control.Progress, Capped: control.Capped, MustInclude: control.MustInclude, Evidence: control.Evidence, Comparison: control.Comparison,
 		LastSuccess: control.LastSuccess, OldestOplogEntry: control.OldestOplogEntry,
 	}
 	var newest lane
@@ -146,13 +146,13 @@ func Load(ctx context.Context, state *mongo.Database) (*Checkpoint, error) {
 		c.Counts.CopiedDocuments += s.Counts.CopiedDocuments
 		c.Counts.CopiedBytes += s.Counts.CopiedBytes
 		c.Counts.SavedDocuments += s.Counts.SavedDocuments
-		c.Evidence.LastEvent = cluster.Latest(c.Evidence.LastEvent, s.LastEvent)
+		c.Evidence.LastEvent = clock.Latest(c.Evidence.LastEvent, s.LastEvent)
 		if s.DifferedAt.After(c.DifferedAt) {
 			c.DifferedAt = s.DifferedAt
 		}
 		c.Verified.Add(s.Verified)
 		c.Repaired.Add(s.Repaired)
-		c.Unsettled = cluster.Latest(c.Unsettled, s.Unsettled)
+		c.Unsettled = clock.Latest(c.Unsettled, s.Unsettled)
 		if s.SavedAt.After(c.SavedAt) {
 			c.SavedAt = s.SavedAt
 		}

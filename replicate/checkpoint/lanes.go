@@ -39,8 +39,8 @@ type lane struct {
 	Quiet        bool            `bson:"quiet"`
 }
 
-// Together says that all lanes stand at one position.
-func (l *Lanes) Together() bool {
+// Aligned says that all lanes stand at one position.
+func (l *Lanes) Aligned() bool {
 	return !slices.ContainsFunc(l.At, func(at stream.Position) bool { return at.Token != l.At[0].Token })
 }
 

@@ -4,7 +4,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/lease"
-	"pcsm/replicate/change"
+	"pcsm/replicate/rawbson"
 )
 
 // The kinds of difference.
@@ -42,7 +42,7 @@ func (t *Tally) Count(docs []bson.Raw) {
 	t.Documents += int64(len(docs))
 	for _, doc := range docs {
 		t.Bytes += int64(len(doc))
-		t.Reordered = t.Reordered || !change.BeginsWithID(doc)
+		t.Reordered = t.Reordered || !rawbson.BeginsWithID(doc)
 	}
 }
 

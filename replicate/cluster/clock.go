@@ -2,35 +2,11 @@ package cluster
 
 import (
 	"context"
-	"math"
-	"time"
+
+	"pcsm/replicate/clock"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
-
-// JustBefore is the latest cluster time before t.
-func JustBefore(t bson.Timestamp) bson.Timestamp {
-	if t.I == 0 {
-		return bson.Timestamp{T: t.T - 1, I: math.MaxUint32}
-	}
-	return bson.Timestamp{T: t.T, I: t.I - 1}
-}
-
-// JustAfter is the earliest cluster time after t.
-func JustAfter(t bson.Timestamp) bson.Timestamp {
-	if t.I == math.MaxUint32 {
-		return bson.Timestamp{T: t.T + 1}
-	}
-	return bson.Timestamp{T: t.T, I: t.I + 1}
-}
-
-// Latest is the later of two cluster times.
-func Latest(a, b bson.Timestamp) bson.Timestamp {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
 
 // Now returns a cluster time at or after every write acknowledged so far.
 //
@@ -47,7 +23,7 @@ func (c *Cluster) Now(ctx context.Context) (bson.Timestamp, error) {
 		}
 		if err == nil {
 			at, err := c.known(operationTime(reply))
-			return JustBefore(at), err
+			return clock.JustBefore(at), err
 		}
 		if Transient(err) {
 			return bson.Timestamp{}, err
@@ -153,12 +129,4 @@ func (c *Cluster) ConfirmPrimary(ctx context.Context) error {
 		return nil
 	}
 	return err
-}
-
-// Sleep waits on this process's clock, and returns early if ctx ends.
-func Sleep(ctx context.Context, wait time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(wait):
-	}
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"pcsm/replicate/rawbson"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -73,7 +75,7 @@ func (c *Cursor) Exhausted() bool { return c.batches.ID() == 0 }
 // Fit sizes later replies at about the given bytes and at most the given count, judging by docs.
 // It returns their new count, or zero if there are no docs to judge by.
 func (c *Cursor) Fit(docs []bson.Raw, bytes, most int) (count int) {
-	if size := Size(docs); size > 0 {
+	if size := rawbson.Size(docs); size > 0 {
 		count = max(1, min(most, bytes*len(docs)/size))
 		c.Limit(count)
 	}
@@ -94,13 +96,4 @@ func (c *Cursor) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
 	defer cancel()
 	_ = c.cursor.Close(ctx)
-}
-
-// Size is the total of the documents' bytes.
-func Size(docs []bson.Raw) int {
-	size := 0
-	for _, doc := range docs {
-		size += len(doc)
-	}
-	return size
 }

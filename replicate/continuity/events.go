@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/stream"
 )
@@ -37,7 +38,7 @@ func rolledPast(err error) bool {
 func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor, through bson.Timestamp) (found bson.Timestamp, err error) {
 	from, seconds := bson.Timestamp{T: through.T, I: through.I - min(through.I, firstSpan)}, int64(1)
 	for !floor.After(through) {
-		from = cluster.Latest(from, floor)
+		from = clock.Latest(from, floor)
 		var last bson.Timestamp
 		read := 0
 		complete, err := visitEvents(ctx, source, Marker{shard, from, through}, eventsPerReply, func(at bson.Timestamp) bool {
@@ -48,11 +49,11 @@ func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor
 		case err != nil:
 			return found, err
 		case last.IsZero():
-			through, seconds = cluster.JustBefore(from), seconds*spanGrowth
+			through, seconds = clock.JustBefore(from), seconds*spanGrowth
 		case complete:
 			return last, nil
 		default:
-			found, floor, seconds = last, cluster.JustAfter(last), 1
+			found, floor, seconds = last, clock.JustAfter(last), 1
 		}
 		from = bson.Timestamp{T: uint32(max(0, int64(through.T)+1-seconds))}
 	}

@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/sharding"
 )
@@ -57,7 +58,7 @@ func (e *Evidence) Renew(ctx context.Context, source *cluster.Cluster, through b
 		markers[n].Shard = shard.Name
 		floor := oplogStart
 		if at := slices.IndexFunc(e.Markers, func(m Marker) bool { return m.Shard == shard.Name }); at >= 0 {
-			markers[n], floor = e.Markers[at], cluster.JustAfter(e.Through)
+			markers[n], floor = e.Markers[at], clock.JustAfter(e.Through)
 		}
 		group.Go(func() error { return markers[n].renew(ctx, source, floor, through) })
 	}

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/sharding"
 	"pcsm/replicate/stream"
@@ -76,7 +77,7 @@ func proveByOplog(ctx context.Context, source *cluster.Cluster, at stream.Positi
 		return false, err
 	case entry.Initiating && entry.Time.After(at.Through):
 		return true, lost("it was initiated again after the checkpoint at %s, as in a restore from a backup", at)
-	case !entry.Time.After(cluster.JustAfter(at.Through)):
+	case !entry.Time.After(clock.JustAfter(at.Through)):
 		return true, nil
 	}
 	oldest, err := source.FirstOplogEntry(ctx, bson.Timestamp{})

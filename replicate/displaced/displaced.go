@@ -15,6 +15,7 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 const (
@@ -85,7 +86,7 @@ func appendRecords(records []record, r record, doc bson.Raw) []record {
 
 func depth(doc []byte) int {
 	deepest := 0
-	for _, value := range change.Fields(doc) {
+	for _, value := range rawbson.Fields(doc) {
 		if value.Type == bsoncore.TypeEmbeddedDocument || value.Type == bsoncore.TypeArray {
 			deepest = max(deepest, depth(value.Data))
 		}

@@ -7,6 +7,7 @@ import (
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // Sharded is a collection's entry in the config database. Its zero value is an unsharded collection.
@@ -97,7 +98,8 @@ func ZoneRanges(ctx context.Context, side *cluster.Cluster) ([]ZoneRange, error)
 	return readConfig[ZoneRange](ctx, side, "tags", bson.M{}, "ns")
 }
 
-func zoneRangesOf(ctx context.Context, side *cluster.Cluster, ns string) ([]ZoneRange, error) {
+// ZoneRangesOf lists the zone ranges of one collection.
+func ZoneRangesOf(ctx context.Context, side *cluster.Cluster, ns string) ([]ZoneRange, error) {
 	return readConfig[ZoneRange](ctx, side, "tags", bson.M{"ns": ns}, "min")
 }
 
@@ -105,9 +107,41 @@ func zoneRangesOf(ctx context.Context, side *cluster.Cluster, ns string) ([]Zone
 func Orphans(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (int64, error) {
 	stats, err := side.Run(ctx, ns.DB, cluster.Command("collStats", ns.Name))
 	var total int64
-	for _, shard := range change.Fields(stats.Lookup("shards").Value) {
+	for _, shard := range rawbson.Fields(stats.Lookup("shards").Value) {
 		orphans, _ := bson.Raw(shard.Data).Lookup("numOrphanDocs").AsInt64OK()
 		total += orphans
 	}
 	return total, err
+}
+
+const defaultChunkMB = 128
+
+// Settings are those of a cluster's balancer.
+type Settings struct {
+	Stopped bool   `bson:"stopped"`
+	Mode    string `bson:"mode"`
+	Window  *struct {
+		Start string `bson:"start"`
+		Stop  string `bson:"stop"`
+	} `bson:"activeWindow"`
+	ChunkMB float64 `bson:"value"`
+}
+
+// ReadSettings returns the balancer's, or the chunk size, by its name in config.settings.
+func ReadSettings(ctx context.Context, side *cluster.Cluster, name string) (Settings, error) {
+	found, err := readConfig[Settings](ctx, side, "settings", bson.M{"_id": name}, "_id")
+	if len(found) == 0 {
+		return Settings{ChunkMB: defaultChunkMB}, err
+	}
+	return found[0], err
+}
+
+// AllSharded lists the sharded collections.
+func AllSharded(ctx context.Context, side *cluster.Cluster) ([]Sharded, error) {
+	return readConfig[Sharded](ctx, side, "collections", bson.M{"unsplittable": bson.M{"$ne": true}}, "_id")
+}
+
+// JumboChunks lists a collection's.
+func JumboChunks(ctx context.Context, side *cluster.Cluster, collection Sharded) ([]Chunk, error) {
+	return readConfig[Chunk](ctx, side, "chunks", bson.M{"uuid": collection.UUID, "jumbo": true}, "min")
 }

@@ -11,6 +11,7 @@ import (
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // Index is one name's index across the shards of a collection. A mongos lists only one shard's.
@@ -39,11 +40,11 @@ func Indexes(ctx context.Context, side *cluster.Cluster, ns change.Namespace) ([
 	}
 	byName := map[string]*Index{}
 	for n, catalog := range catalogs {
-		for _, entry := range change.Fields(catalog.Lookup("md", "indexes").Value) {
+		for _, entry := range rawbson.Fields(catalog.Lookup("md", "indexes").Value) {
 			spec, _ := bsoncore.Document(entry.Data).Lookup("spec").DocumentOK()
 			name, _ := spec.Lookup("name").StringValueOK()
 			if byName[name] == nil {
-				byName[name] = &Index{Name: name, Keys: change.Describe(spec.Lookup("key")), MissingOn: slices.Clone(shards), options: optionsOf(spec)}
+				byName[name] = &Index{Name: name, Keys: rawbson.Describe(spec.Lookup("key")), MissingOn: slices.Clone(shards), options: optionsOf(spec)}
 			}
 			index := byName[name]
 			ready, _ := bsoncore.Document(entry.Data).Lookup("ready").BooleanOK()
@@ -56,8 +57,8 @@ func Indexes(ctx context.Context, side *cluster.Cluster, ns change.Namespace) ([
 
 func optionsOf(spec []byte) string {
 	var options []string
-	for option, value := range change.Fields(spec) {
-		options = append(options, option+change.Describe(value))
+	for option, value := range rawbson.Fields(spec) {
+		options = append(options, option+rawbson.Describe(value))
 	}
 	slices.Sort(options)
 	return strings.Join(options, " ")

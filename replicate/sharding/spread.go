@@ -21,7 +21,7 @@ const (
 // Spread splits an empty twin and moves its chunks, so that a clone loads all shards evenly.
 // follows says that it has the source's key.
 func (a Arranger) Spread(ctx context.Context, ns change.Namespace, key []byte, follows bool) error {
-	if parts(key)[0].kind == "hashed" {
+	if Parts(key)[0].Kind == "hashed" {
 		return nil // The server has spread it.
 	}
 	sourceShards, shards, err := BothShards(ctx, a.Source, a.Target)
@@ -56,7 +56,7 @@ func (a Arranger) Mirror(ctx context.Context, ns change.Namespace) error {
 	if err != nil {
 		return err
 	}
-	if zoned, err := zoneRangesOf(ctx, a.Target, ns.String()); err != nil || len(zoned) > 0 {
+	if zoned, err := ZoneRangesOf(ctx, a.Target, ns.String()); err != nil || len(zoned) > 0 {
 		return err // A move by hand could break a zone's rule.
 	}
 	return a.arrange(ctx, ns, runs)
@@ -86,7 +86,7 @@ func (a Arranger) sourceRuns(ctx context.Context, ns change.Namespace, sourceSha
 
 // quantiles returns a run for each shard, by a sample of the source. The first has no Min.
 func (a Arranger) quantiles(ctx context.Context, ns change.Namespace, key []byte, shards []Shard) ([]Chunk, error) {
-	fields := parts(key)
+	fields := Parts(key)
 	ranged := len(fields)
 	if hashed := hashedAt(fields); hashed >= 0 {
 		ranged = hashed
@@ -94,7 +94,7 @@ func (a Arranger) quantiles(ctx context.Context, ns change.Namespace, key []byte
 	values, order := bson.M{"_id": 0}, bson.D{}
 	for n, p := range fields[:ranged] {
 		name := "k" + strconv.Itoa(n)
-		values[name], order = bson.M{"$ifNull": bson.A{"$" + p.field, nil}}, append(order, bson.E{Key: name, Value: 1})
+		values[name], order = bson.M{"$ifNull": bson.A{"$" + p.Field, nil}}, append(order, bson.E{Key: name, Value: 1})
 	}
 	samples, err := a.Source.All(ctx, ns.DB, cluster.Command("aggregate", ns.Name).With(bson.M{
 		"pipeline": []bson.M{{"$sample": bson.M{"size": samplesPerShard * len(shards)}}, {"$project": values}, {"$sort": order}},
@@ -107,7 +107,7 @@ func (a Arranger) quantiles(ctx context.Context, ns change.Namespace, key []byte
 	for n := 1; n < len(shards); n++ {
 		point := make(bson.D, len(fields))
 		for f, p := range fields {
-			if point[f] = (bson.E{Key: p.field, Value: bson.MinKey{}}); f < ranged {
+			if point[f] = (bson.E{Key: p.Field, Value: bson.MinKey{}}); f < ranged {
 				point[f].Value = samples[n*len(samples)/len(shards)].Lookup("k" + strconv.Itoa(f))
 			}
 		}

@@ -11,34 +11,35 @@ import (
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // Arranger lays collections out on a sharded target. All that it does is idempotent.
 type Arranger struct {
 	Source, Target *cluster.Cluster
-	Wishes         Wishes
+	Layout         LayoutOptions
 	// Admin runs a command on the target's admin database, after a check of the lease.
 	Admin func(context.Context, cluster.Doc) error
 }
 
-// Place returns the target's shards for a zone: those wished, else those already
+// Place returns the target's shards for a zone: those given, else those already
 // in a zone of that name, else the namesakes of all its shards on the source.
-func (w Wishes) Place(zone string, source, target []Shard) ([]string, error) {
+func (o LayoutOptions) Place(zone string, source, target []Shard) ([]string, error) {
 	has := func(name string) bool {
 		return slices.ContainsFunc(target, func(shard Shard) bool { return shard.Name == name })
 	}
-	if wished := w.shardsOf(zone); wished != nil {
-		if at := slices.IndexFunc(wished, func(name string) bool { return !has(name) }); at >= 0 {
-			return nil, fmt.Errorf("the zone %q cannot be placed: the target has no shard %q", zone, wished[at])
+	if given := o.shardsOf(zone); given != nil {
+		if at := slices.IndexFunc(given, func(name string) bool { return !has(name) }); at >= 0 {
+			return nil, fmt.Errorf("the zone %q cannot be placed: the target has no shard %q", zone, given[at])
 		}
 		for _, name := range inZone(zone, target) {
-			if !slices.Contains(wished, name) {
-				return nil, fmt.Errorf("the zone %q cannot be placed on just %q: the target's shard %q is in it too", zone, wished, name)
+			if !slices.Contains(given, name) {
+				return nil, fmt.Errorf("the zone %q cannot be placed on just %q: the target's shard %q is in it too", zone, given, name)
 			}
 		}
-		return wished, nil
+		return given, nil
 	}
-	if placed := inZone(zone, target); len(placed) > 0 && !slices.Contains(w.ByName, zone) {
+	if placed := inZone(zone, target); len(placed) > 0 && !slices.Contains(o.ByName, zone) {
 		return placed, nil
 	}
 	namesakes := inZone(zone, source)
@@ -56,16 +57,16 @@ func (w Wishes) Place(zone string, source, target []Shard) ([]string, error) {
 	return namesakes, nil
 }
 
-// NotingNamesakes returns the wishes with ByName set, for a replication that is about to begin.
-func (w Wishes) NotingNamesakes(source, target []Shard) Wishes {
+// NotingZonesByName returns the layout with ByName set, for a replication that is about to begin.
+func (o LayoutOptions) NotingZonesByName(source, target []Shard) LayoutOptions {
 	for _, shard := range source {
 		for _, zone := range shard.Zones {
-			if w.shardsOf(zone) == nil && len(inZone(zone, target)) == 0 && !slices.Contains(w.ByName, zone) {
-				w.ByName = append(w.ByName, zone)
+			if o.shardsOf(zone) == nil && len(inZone(zone, target)) == 0 && !slices.Contains(o.ByName, zone) {
+				o.ByName = append(o.ByName, zone)
 			}
 		}
 	}
-	return w
+	return o
 }
 
 func inZone(zone string, shards []Shard) []string {
@@ -80,7 +81,7 @@ func inZone(zone string, shards []Shard) []string {
 
 // CopyZones gives the twin the source's zone ranges and no others. It says whether there are any.
 func (a Arranger) CopyZones(ctx context.Context, from Sharded, ns change.Namespace, key []byte) (bool, error) {
-	wanted, err := zoneRangesOf(ctx, a.Source, from.Name)
+	wanted, err := ZoneRangesOf(ctx, a.Source, from.Name)
 	if err != nil {
 		return false, err
 	}
@@ -89,7 +90,7 @@ func (a Arranger) CopyZones(ctx context.Context, from Sharded, ns change.Namespa
 		wanted[n].Min, wanted[n].Max = boundUnder(key, wanted[n].Min), boundUnder(key, wanted[n].Max)
 	}
 	wanted = slices.DeleteFunc(wanted, func(r ZoneRange) bool { return bytes.Equal(r.Min, r.Max) })
-	have, err := zoneRangesOf(ctx, a.Target, ns.String())
+	have, err := ZoneRangesOf(ctx, a.Target, ns.String())
 	if err != nil {
 		return false, err
 	}
@@ -125,7 +126,7 @@ func (a Arranger) CopyZones(ctx context.Context, from Sharded, ns change.Namespa
 // boundUnder cuts a bound down to the fields of key.
 func boundUnder(key []byte, bound bson.Raw) bson.Raw {
 	cut := bsoncore.NewDocumentBuilder()
-	for field := range change.Fields(key) {
+	for field := range rawbson.Fields(key) {
 		cut.AppendValue(field, bsoncore.Document(bound).Lookup(field))
 	}
 	return bson.Raw(cut.Build())
@@ -144,7 +145,7 @@ func (a Arranger) placeZone(ctx context.Context, zone string) error {
 	if err != nil {
 		return err
 	}
-	names, err := a.Wishes.Place(zone, source, target)
+	names, err := a.Layout.Place(zone, source, target)
 	if err != nil {
 		return fmt.Errorf("%w; add a shard of the target to it with addShardToZone", err)
 	}

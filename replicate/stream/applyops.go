@@ -9,6 +9,7 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 )
 
@@ -27,7 +28,7 @@ type applyOpsEntry struct {
 // newly passed. MongoDB 6.0 logs that command as one entry without a session, for which it sends no event.
 func (r *reader) checkApplyOps(ctx context.Context) error {
 	// A token's own time will not do: the first can be of an entry that is still to be written.
-	through := cluster.Latest(r.complete.Through, r.lastEvent)
+	through := clock.Latest(r.complete.Through, r.lastEvent)
 	if info := r.source.Info(); info.Sharded || info.Version.AtLeast(cluster.Version{7}) || r.oplogDenied || !through.After(r.checked) {
 		return nil
 	}

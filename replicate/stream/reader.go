@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
 )
@@ -28,7 +29,7 @@ const (
 	// longestScan leaves the shortest invocation time to get somewhere without the filter.
 	longestScan = time.Second
 	// A no-op is due this often while someone waits for a time, and this often otherwise.
-	hurriedNoteGap = 100 * time.Millisecond
+	awaitedNoteGap = 100 * time.Millisecond
 	idleNoteGap    = time.Second
 
 	// ShortestRestore is less than any server takes to stop, be restored and win an election.
@@ -88,7 +89,7 @@ func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 	if from := max(r.complete.Token, r.delivered); from != "" {
 		options["resumeAfter"] = from.Document()
 	} else {
-		options["startAtOperationTime"] = cluster.JustAfter(r.complete.Through)
+		options["startAtOperationTime"] = clock.JustAfter(r.complete.Through)
 	}
 	pipeline := []bson.M{{"$changeStream": options}}
 	if selected := r.selection.Filter(); selected != nil && !r.unfiltered {
@@ -181,7 +182,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 				return err
 			}
 			// An open cursor hears of its shards' no-ops only once a second. One that has not moved yet may just be slow to start.
-			if nudged && next.end != nil && r.complete != opened && r.hurried() && r.source.Info().Sharded {
+			if nudged && next.end != nil && r.complete != opened && r.awaited() && r.source.Info().Sharded {
 				return errReopen
 			}
 			if at, _ := token.Time(); r.unfiltered && at.After(r.lastEvent) && !r.lastEvent.IsZero() {
@@ -241,16 +242,16 @@ func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 	}
 	switch {
 	case token <= r.complete.Token:
-		if !r.complete.Level {
+		if !r.complete.BetweenTransactions {
 			return nil, nil // Resumed inside a transaction whose rest has not come yet.
 		}
 	case r.source.Info().Sharded && token.NamesEvent():
 		return nil, nil // It may be of a chunk's move, which mongos keeps to itself and cannot resume from.
 	case at.After(r.lastEvent):
-		r.complete = Position{Token: token, Through: cluster.Latest(cluster.JustBefore(at), r.complete.Through), Level: true}
+		r.complete = Position{Token: token, Through: clock.Latest(clock.JustBefore(at), r.complete.Through), BetweenTransactions: true}
 	case empty && !r.source.Info().Sharded:
 		// A replica set unwinds a whole oplog entry before it runs out of events.
-		r.complete = Position{Token: token, Through: at, Level: true}
+		r.complete = Position{Token: token, Through: at, BetweenTransactions: true}
 	default:
 		return nil, nil
 	}
@@ -258,14 +259,14 @@ func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 	return &end, nil
 }
 
-func (r *reader) hurried() bool { return r.goal.Load().at.After(r.complete.Through) }
+func (r *reader) awaited() bool { return r.goal.Load().at.After(r.complete.Through) }
 
 // patience is short when the server has something to say that would not wake it: that it has nothing more.
 func (r *reader) patience(unconfirmed bool) time.Duration {
 	if r.source.Info().Sharded {
 		return idleWait / 5
 	}
-	if unconfirmed && !r.lastEvent.IsZero() || r.hurried() && r.source.WritesNotes() {
+	if unconfirmed && !r.lastEvent.IsZero() || r.awaited() && r.source.WritesNotes() {
 		return briefWait
 	}
 	if time.Since(r.goal.Load().since) < idleWait {
@@ -277,10 +278,10 @@ func (r *reader) patience(unconfirmed bool) time.Duration {
 func (r *reader) noteGap() time.Duration {
 	// mongos holds one shard's events back until every other has written something later.
 	switch sharded := r.source.Info().Sharded; {
-	case sharded && r.hurried():
-		return min(hurriedNoteGap, time.Since(r.goal.Load().since)/2)
-	case sharded, r.hurried():
-		return hurriedNoteGap
+	case sharded && r.awaited():
+		return min(awaitedNoteGap, time.Since(r.goal.Load().since)/2)
+	case sharded, r.awaited():
+		return awaitedNoteGap
 	}
 	return idleNoteGap
 }

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
 )
@@ -20,12 +21,12 @@ type Position struct {
 	Token change.Token `bson:"token"`
 	// Through is a cluster time up to which every event lies before this place.
 	Through bson.Timestamp `bson:"through"`
-	// Level says that no later event does: the place is not inside a transaction.
-	Level bool `bson:"level"`
+	// BetweenTransactions says that no later event lies before it.
+	BetweenTransactions bool `bson:"level"`
 }
 
 // After is the position that follows everything up to a cluster time.
-func After(t bson.Timestamp) Position { return Position{Through: t, Level: true} }
+func After(t bson.Timestamp) Position { return Position{Through: t, BetweenTransactions: true} }
 
 // Covers says that every event up to t lies before the position.
 func (p Position) Covers(t bson.Timestamp) bool { return !t.After(p.Through) }
@@ -59,8 +60,8 @@ func (b Batch) LastEvent() bson.Timestamp {
 type Limit struct {
 	// Events and Commands, which may be zero for no limit, give way to keep a transaction whole. Bytes does not.
 	Events, Commands, Bytes int
-	// Reach, if set, overrides all: the batch ends no earlier than this event.
-	Reach change.Token
+	// MustInclude, if set, overrides all: the batch ends no earlier than this event.
+	MustInclude change.Token
 }
 
 // Stream is an open change stream.
@@ -86,8 +87,8 @@ func (s *Stream) Close() { s.close() }
 // Interrupted says, once, that the source may have been restored since the stream was opened, without an error to show it.
 func (s *Stream) Interrupted() bool { return s.reader.interrupted.Swap(false) }
 
-// Hurry says that the caller is waiting for the stream to pass a time.
-func (s *Stream) Hurry(at bson.Timestamp) {
+// WaitingFor says that the caller is waiting for the stream to pass a time.
+func (s *Stream) WaitingFor(at bson.Timestamp) {
 	if at.After(s.reader.goal.Load().at) {
 		s.reader.goal.Store(&goal{at: at, since: time.Now()})
 	}
@@ -137,23 +138,23 @@ func (s *Stream) cut(limit Limit) (Batch, bool) {
 		batch.End = *s.latest.end
 	} else {
 		last := s.pending[count-1]
-		batch.End = Position{Token: change.Token(strings.Clone(string(last.Token))), Through: last.Time, Level: true}
+		batch.End = Position{Token: change.Token(strings.Clone(string(last.Token))), Through: last.Time, BetweenTransactions: true}
 		if last.Time.Equal(s.pending[count].Time) {
-			batch.End.Through, batch.End.Level = cluster.JustBefore(last.Time), false
+			batch.End.Through, batch.End.BetweenTransactions = clock.JustBefore(last.Time), false
 		}
 	}
 	if s.pending = s.pending[count:]; len(s.pending) == 0 {
 		s.pending = nil
 	}
 	sourceTime := int64(s.latest.sourceTime) + int64(time.Since(s.latest.received).Seconds())
-	batch.Behind = max(0, sourceTime-int64(cluster.JustAfter(batch.End.Through).T))
+	batch.Behind = max(0, sourceTime-int64(clock.JustAfter(batch.End.Through).T))
 	return batch, true
 }
 
 // cutPoint says how many events make the next batch, or that it must wait for more.
 // complete says that no further event has the cluster time of the last.
 func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok bool) {
-	lastLevelCut, bytes, commands := 0, 0, change.Commands{}
+	lastWholeCut, bytes, commands := 0, 0, change.Commands{}
 	for n := range events {
 		bytes += len(events[n].Raw)
 		full, enough := bytes > limit.Bytes, limit.Commands > 0 && commands.Add(&events[n]) > limit.Commands || n >= limit.Events
@@ -162,12 +163,12 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 			if previous.Kind == change.Schema || events[n].Kind == change.Schema {
 				return n, true
 			}
-			if previous.Token >= limit.Reach {
+			if previous.Token >= limit.MustInclude {
 				if !previous.Time.Equal(events[n].Time) {
-					lastLevelCut = n
+					lastWholeCut = n
 				}
-				if lastLevelCut > 0 && (full || enough) {
-					return lastLevelCut, true
+				if lastWholeCut > 0 && (full || enough) {
+					return lastWholeCut, true
 				}
 				if full {
 					return n, true
@@ -175,10 +176,10 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 			}
 		}
 	}
-	if complete && (len(events) == 0 || events[len(events)-1].Token >= limit.Reach) {
+	if complete && (len(events) == 0 || events[len(events)-1].Token >= limit.MustInclude) {
 		return len(events), true
 	}
-	return lastLevelCut, lastLevelCut > 0
+	return lastWholeCut, lastWholeCut > 0
 }
 
 // Scan visits the events after one cluster time and up to another, until visit returns false.
@@ -190,7 +191,7 @@ func Scan(ctx context.Context, source *cluster.Cluster, selected selection.Selec
 	}
 	events := Open(ctx, source, selected, After(after), match)
 	defer events.Close()
-	events.Hurry(through)
+	events.WaitingFor(through)
 	for {
 		batch, err := events.Next(ctx, Limit{Events: replyEvents, Bytes: replyBytes})
 		if err != nil {

@@ -46,8 +46,8 @@ func TestCutPoint(t *testing.T) {
 		"the bytes cut between transactions first": {[]int{1, 2, 2, 2}, true, Limit{Events: 100, Bytes: 30}, 1},
 		"the bytes cut a transaction at last":      {[]int{1, 1, 1, 1}, true, Limit{Events: 100, Bytes: 30}, 3},
 		"one event over the bytes":                 {[]int{1, 2}, true, Limit{Events: 100, Bytes: 1}, 1},
-		"the reach overrides both":                 {[]int{1, 2, 3, 4}, true, Limit{Events: 1, Bytes: 1, Reach: "0002"}, 3},
-		"a reach that has not come":                {[]int{1, 2}, true, Limit{Events: 100, Bytes: 1000, Reach: "0002"}, wait},
+		"the reach overrides both":                 {[]int{1, 2, 3, 4}, true, Limit{Events: 1, Bytes: 1, MustInclude: "0002"}, 3},
+		"a reach that has not come":                {[]int{1, 2}, true, Limit{Events: 100, Bytes: 1000, MustInclude: "0002"}, wait},
 	} {
 		count, ok := cutPoint(eventsAt(c.times...), c.complete, c.limit)
 		if !ok {
@@ -81,7 +81,7 @@ func TestBatchesHoldEveryEventOnceAndCoverOnlyWhatTheyHold(t *testing.T) {
 		}
 		events := eventsAt(times...)
 		last := events[len(events)-1]
-		s := &Stream{pending: events, latest: reply{end: &Position{Token: last.Token, Through: last.Time, Level: true}}}
+		s := &Stream{pending: events, latest: reply{end: &Position{Token: last.Token, Through: last.Time, BetweenTransactions: true}}}
 		limit := Limit{Events: rapid.IntRange(1, 10).Draw(t, "events"), Bytes: eventBytes * rapid.IntRange(1, 10).Draw(t, "room")}
 
 		for left := events; len(left) > 0; {
@@ -95,7 +95,7 @@ func TestBatchesHoldEveryEventOnceAndCoverOnlyWhatTheyHold(t *testing.T) {
 			require.LessOrEqual(t, change.Size(batch.Events), limit.Bytes)
 			require.True(t, len(batch.Events) == 1 || !batch.IsSchema() && end.Kind != change.Schema, "a schema event is not alone")
 			require.False(t, len(left) > 0 && batch.End.Covers(left[0].Time), "it covers an event that is still to come")
-			require.Equal(t, batch.End.Covers(end.Time), batch.End.Level)
+			require.Equal(t, batch.End.Covers(end.Time), batch.End.BetweenTransactions)
 		}
 	})
 }

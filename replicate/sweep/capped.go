@@ -13,6 +13,7 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // cloneCapped appends the source's documents in their order, up to the last that was there at
@@ -92,15 +93,15 @@ func (p *pass) findAfter(collection *catalog.Collection, anchor bson.Raw) cluste
 
 // readCapped returns the cursor's next reply, without what the stream is yet to insert.
 func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection, cursor *cluster.Cursor, anchor bson.Raw,
-) (docs []bson.Raw, finished bool, later *sequel, err error) {
+) (docs []bson.Raw, finished bool, later *laterEvents, err error) {
 	if docs, err = cursor.Next(ctx); err != nil {
 		return nil, false, nil, fromSource(err)
 	}
 	cursor.Fit(docs, p.cappedStepBytes(), p.Pace.Documents())
-	if later, err = p.readSequel(ctx, collection, nil); err != nil {
+	if later, err = p.readLaterEvents(ctx, collection, nil); err != nil {
 		return nil, false, nil, err
 	}
-	isNew := func(doc bson.Raw) bool { return later.inserted[idText(change.IDOf(doc))] }
+	isNew := func(doc bson.Raw) bool { return later.inserted[rawbson.Key(rawbson.IDOf(doc))] }
 	if anchor != nil && isNew(anchor) {
 		return nil, false, nil, needsLaterTime{errors.New("the last document copied has been deleted and inserted again")}
 	}
@@ -162,7 +163,7 @@ func (s *step) compareOrder(ctx context.Context) error {
 		}
 		slices.SortFunc(order, byRecordID)
 		for _, key := range order {
-			seen[idText(change.IDOf(key))]++
+			seen[rawbson.Key(rawbson.IDOf(key))]++
 		}
 		orders[n] = order
 	}
@@ -170,15 +171,15 @@ func (s *step) compareOrder(ctx context.Context) error {
 	for attempt := range 2 {
 		for n := range orders {
 			orders[n] = slices.DeleteFunc(orders[n], func(key bson.Raw) bool {
-				id := idText(change.IDOf(key))
+				id := rawbson.Key(rawbson.IDOf(key))
 				return seen[id] < len(orders) || s.later != nil && s.later.touched[id]
 			})
 		}
-		if slices.EqualFunc(orders[0], orders[1], func(a, b bson.Raw) bool { return change.IDOf(a).Equal(change.IDOf(b)) }) {
+		if slices.EqualFunc(orders[0], orders[1], func(a, b bson.Raw) bool { return rawbson.IDOf(a).Equal(rawbson.IDOf(b)) }) {
 			return nil
 		}
 		if attempt == 0 {
-			if _, err := s.changedSince(ctx, change.IDOf(orders[0][0])); err != nil {
+			if _, err := s.changedSince(ctx, rawbson.IDOf(orders[0][0])); err != nil {
 				return err
 			}
 		}

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/rawbson"
 )
 
 // matcher pairs the target's documents with the source's. Both come in _id order, so it
@@ -25,8 +25,6 @@ func newMatcher(docs []bson.Raw, shardKey []byte) *matcher {
 	return &matcher{docs: docs, shardKey: shardKey, matched: make([]bool, len(docs))}
 }
 
-func idText(id bsoncore.Value) string { return string(rune(id.Type)) + string(id.Data) }
-
 // match returns the source's version of twin, or nil.
 func (m *matcher) match(twin bson.Raw) bson.Raw {
 	at := m.next
@@ -43,16 +41,16 @@ func (m *matcher) search(twin bson.Raw) int {
 	if m.firstWithID == nil {
 		m.firstWithID = make(map[string]int, len(m.docs))
 		for n, doc := range slices.Backward(m.docs) {
-			m.firstWithID[idText(change.IDOf(doc))] = n
+			m.firstWithID[rawbson.Key(rawbson.IDOf(doc))] = n
 		}
 	}
-	id := change.IDOf(twin)
-	first, known := m.firstWithID[idText(id)]
+	id := rawbson.IDOf(twin)
+	first, known := m.firstWithID[rawbson.Key(id)]
 	if !known {
 		return -1
 	}
 	end := first + 1
-	for end < len(m.docs) && change.IDOf(m.docs[end]).Equal(id) {
+	for end < len(m.docs) && rawbson.IDOf(m.docs[end]).Equal(id) {
 		end++
 	}
 	for n := first; n < end; n++ {

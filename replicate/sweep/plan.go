@@ -20,7 +20,7 @@ func (p *pass) plan(ctx context.Context, slot int, task *Task, collection *catal
 	var err error
 	switch {
 	case collection.Gone:
-		edit, err = p.bury(ctx, task, collection, &tally)
+		edit, err = p.handleGone(ctx, task, collection, &tally)
 	case collection.Skipped == "":
 		ranges, err = p.prepare(ctx, slot, task, collection, &tally)
 	}
@@ -45,8 +45,8 @@ func (p *pass) plan(ctx context.Context, slot int, task *Task, collection *catal
 	})
 }
 
-// bury deals with a collection that the source no longer has, though no event has said so.
-func (p *pass) bury(ctx context.Context, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) (catalog.Edit, error) {
+// handleGone deals with a collection that the source no longer has, though no event has said so.
+func (p *pass) handleGone(ctx context.Context, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) (catalog.Edit, error) {
 	if found, err := p.Catalog.FindAgain(ctx, collection); err != nil || found {
 		return catalog.Edit{Changed: []*catalog.Collection{collection}}, err
 	}

@@ -55,9 +55,9 @@ func (p *pass) previewPair(ctx context.Context, pair catalog.Pair, preview *Prev
 	if err != nil {
 		return err
 	}
-	isTwin := found.Collection != nil && found.Collection.Created
+	isCopy := found.Collection != nil && found.Collection.Created
 	if found.Ahead && !p.Final {
-		if found.Differences = nil; !isTwin || pair.Known == nil || !pair.Known.HasHad(pair.Source.UUID) {
+		if found.Differences = nil; !isCopy || pair.Known == nil || !pair.Known.HasHad(pair.Source.UUID) {
 			return nil // The stream will bring it.
 		}
 	}
@@ -65,13 +65,13 @@ func (p *pass) previewPair(ctx context.Context, pair catalog.Pair, preview *Prev
 	for _, detail := range found.Differences {
 		tally.NoteCatalog(pair.Name.String(), detail)
 	}
-	if !isTwin && pair.Source != nil {
+	if !isCopy && pair.Source != nil {
 		_, tally.Found[checkpoint.Missing], err = pair.Source.Measure(ctx, p.source)
 	}
-	if !isTwin && pair.Target != nil && err == nil {
+	if !isCopy && pair.Target != nil && err == nil {
 		_, tally.Found[checkpoint.Extra], err = pair.Target.Measure(ctx, p.target)
 	}
-	if preview.add(tally); err != nil || !isTwin || found.Collection.IsView() {
+	if preview.add(tally); err != nil || !isCopy || found.Collection.IsView() {
 		return err
 	}
 	return p.previewDocuments(ctx, found.Collection, preview)
@@ -79,7 +79,7 @@ func (p *pass) previewPair(ctx context.Context, pair catalog.Pair, preview *Prev
 
 func (p *pass) previewDocuments(ctx context.Context, collection *catalog.Collection, preview *Preview) error {
 	task := &Task{Action: Verify}
-	var later *sequel
+	var later *laterEvents
 	find := findRange(collection, collection.Readable, nil, nil, tastedDocuments)
 	return p.inSteps(ctx, p.source, collection.DB, find, func(docs []bson.Raw, next []byte) error {
 		s := step{pass: p, task: task, collection: collection, docs: docs, next: next, earlier: later}

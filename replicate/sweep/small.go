@@ -9,7 +9,8 @@ import (
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/clock"
+	"pcsm/replicate/rawbson"
 )
 
 // bundleTime bounds what a kill can undo of small collections: the twins of a bundle that was not committed are made again.
@@ -114,7 +115,7 @@ func (p *pass) add(ctx context.Context, slot int, b *bundle, task *Task, collect
 	if err != nil {
 		return false, fromSource(err)
 	}
-	size := cluster.Size(docs)
+	size := rawbson.Size(docs)
 	if !source.Exhausted() || size > 2*p.bundleBytes() {
 		return false, p.Catalog.MeasureAgain(ctx, collection, docs)
 	}
@@ -134,7 +135,7 @@ func (p *pass) add(ctx context.Context, slot int, b *bundle, task *Task, collect
 	}
 	b.members = append(b.members, m)
 	b.tally.Count(docs)
-	b.unsettled = cluster.Latest(b.unsettled, source.unsettled())
+	b.unsettled = clock.Latest(b.unsettled, source.unsettled())
 	return true, nil
 }
 

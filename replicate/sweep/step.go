@@ -10,9 +10,9 @@ import (
 
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/change"
 	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // step compares some consecutive documents of the source with the same span of the target.
@@ -29,9 +29,9 @@ type step struct {
 
 	tally checkpoint.Tally
 	// later is what has happened on the source since the pass's time, if its documents may show that.
-	later *sequel
+	later *laterEvents
 	// earlier is that of an earlier step, which later may go on from.
-	earlier *sequel
+	earlier *laterEvents
 	// insert and remove would make the target equal.
 	insert, remove []bson.Raw
 	// displaced are the documents that a repair removes, and displacedBytes their size.
@@ -134,7 +134,7 @@ func (s *step) compare(ctx context.Context) error {
 func (s *step) isFull(twin bson.Raw) bool {
 	if s.displacedBytes > 2*s.share() {
 		// No bound lies between two documents with one _id.
-		return !change.IDOf(twin).Equal(change.IDOf(s.displaced[len(s.displaced)-1]))
+		return !rawbson.IDOf(twin).Equal(rawbson.IDOf(s.displaced[len(s.displaced)-1]))
 	}
 	return s.tally.Found[checkpoint.Extra] == mostExtras && !s.collection.Capped() && !s.previewing
 }
@@ -158,12 +158,12 @@ func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error
 	if kind == checkpoint.Missing && s.task.Action == Clone {
 		return nil
 	}
-	id := change.IDOf(doc)
+	id := rawbson.IDOf(doc)
 	if twin != nil {
-		id = change.IDOf(twin)
+		id = rawbson.IDOf(twin)
 	}
 	if twin != nil && rewrites {
-		s.remove = append(s.remove, apply.Locate(twin, s.collection.TwinKey))
+		s.remove = append(s.remove, apply.Locate(twin, s.collection.TargetShardKey))
 		// A capped collection is saved whole, when it is cloned again.
 		if s.task.Action == Repair && !s.collection.Capped() {
 			s.displaced, s.displacedBytes = append(s.displaced, bytes.Clone(twin)), s.displacedBytes+len(twin)
@@ -176,22 +176,22 @@ func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error
 		if bytes.Equal(asStored(doc), twin) {
 			return nil // The stream has inserted it.
 		}
-		quote := "_id " + change.Describe(id)
+		quote := "_id " + rawbson.Describe(id)
 		return cluster.Quoting(quote, fmt.Errorf("the target has a document with %s that pcsm did not write: %w", quote, catalog.ErrDrift))
 	}
 	s.tally.Note(kind, func() checkpoint.Difference {
-		return checkpoint.Difference{Namespace: s.collection.Visible().String(), ID: change.Describe(id), Detail: detail}
+		return checkpoint.Difference{Namespace: s.collection.Visible().String(), ID: rawbson.Describe(id), Detail: detail}
 	})
 	return nil
 }
 
 // asStored returns what a server makes of a document whose _id is not its first field, and otherwise nil.
 func asStored(doc bson.Raw) bson.Raw {
-	if len(doc) == 0 || change.BeginsWithID(doc) {
+	if len(doc) == 0 || rawbson.BeginsWithID(doc) {
 		return nil
 	}
-	stored := bsoncore.NewDocumentBuilder().AppendValue("_id", change.IDOf(doc))
-	for name, value := range change.Fields(doc) {
+	stored := bsoncore.NewDocumentBuilder().AppendValue("_id", rawbson.IDOf(doc))
+	for name, value := range rawbson.Fields(doc) {
 		if name != "_id" {
 			stored.AppendValue(name, value)
 		}

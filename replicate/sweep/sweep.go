@@ -94,7 +94,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	for slot := range workers {
 		p.slots <- slot
 	}
-	undescribed, buried := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
+	undescribed, goneHandled := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
 	var ready []*Task
 	small := map[Action][]*Task{}
 	for _, task := range s.Tasks.all() {
@@ -103,11 +103,11 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 		case task.Action == Verify && s.Tasks.Writing(task.Collection):
 		case !collection.Described:
 			undescribed[collection] = true
-		case !s.Final && collection.SettlesAt.After(at), buried[collection]:
+		case !s.Final && collection.SettlesAt.After(at), goneHandled[collection]:
 		case p.isSmall(task, collection):
 			small[task.Action] = append(small[task.Action], task)
 		default:
-			buried[collection] = collection.Gone
+			goneHandled[collection] = collection.Gone
 			ready = append(ready, task)
 		}
 	}

@@ -8,8 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/change"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 const (
@@ -22,7 +21,7 @@ const (
 
 // boundAt is the document {_id: …} for a document. It also serves as the document's key.
 func boundAt(doc bson.Raw) []byte {
-	return bsoncore.NewDocumentBuilder().AppendValue("_id", change.IDOf(doc)).Build()
+	return bsoncore.NewDocumentBuilder().AppendValue("_id", rawbson.IDOf(doc)).Build()
 }
 
 // exact says that the collection can be read just as the stream has left it.
@@ -56,7 +55,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 		}
 		// A short reply can miss the few large documents among many small, so it is trusted only so far.
 		perStep := cursor.Fit(reply, p.stepBytes(), min(p.Pace.Documents(), max(guess, replyGrowth*len(reply))))
-		if docs = append(docs, reply...); tasting && !cursor.Exhausted() && cluster.Size(docs) < p.stepBytes()/4 {
+		if docs = append(docs, reply...); tasting && !cursor.Exhausted() && rawbson.Size(docs) < p.stepBytes()/4 {
 			continue
 		}
 		for count := stepLength(docs, p.stepBytes(), cursor.Exhausted()); count >= 0; count = stepLength(docs, p.stepBytes(), cursor.Exhausted()) {
@@ -100,7 +99,7 @@ func (p *pass) probe(ctx context.Context, task *Task, collection *catalog.Collec
 // stepLength says how many of docs make the next step, or -1 if more must be read first.
 func stepLength(docs []bson.Raw, stepBytes int, last bool) int {
 	// Two shards can have one _id, and no bound lies between those.
-	parts := func(n int) bool { return n > 0 && !change.IDOf(docs[n]).Equal(change.IDOf(docs[n-1])) }
+	parts := func(n int) bool { return n > 0 && !rawbson.IDOf(docs[n]).Equal(rawbson.IDOf(docs[n-1])) }
 	size := 0
 	for n, doc := range docs {
 		if size += len(doc); size > stepBytes*4/3 && parts(n) {

@@ -7,8 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/change"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // indexWeight estimates the cache that the documents' index keys take. An index can have a key for each
@@ -22,7 +21,7 @@ func indexWeight(collection *catalog.Collection, docs []bson.Raw) int {
 	keys := 0
 	for _, index := range collection.Indexes {
 		if index.Has("weights") || bytes.Contains(index.Sub("key"), []byte("$**")) {
-			keys += cluster.Size(docs) / bytesPerWord
+			keys += rawbson.Size(docs) / bytesPerWord
 		} else {
 			keys += elements
 		}
@@ -31,9 +30,9 @@ func indexWeight(collection *catalog.Collection, docs []bson.Raw) int {
 }
 
 func arrayElements(doc []byte) (count int) {
-	for _, value := range change.Fields(doc) {
+	for _, value := range rawbson.Fields(doc) {
 		if value.Type == bsoncore.TypeArray {
-			for range change.Fields(value.Data) {
+			for range rawbson.Fields(value.Data) {
 				count++
 			}
 		}

@@ -1,4 +1,4 @@
-package sharding
+package preflight
 
 import (
 	"context"
@@ -7,45 +7,22 @@ import (
 	"slices"
 	"strings"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/sharding"
 )
 
 const (
 	parallelAdvice = 4
-	defaultChunkMB = 128
 	// The balancer leaves shards alone that differ by no more than this many chunks' worth.
 	balancedChunks = 3
 )
 
-// Advice is something about a cluster's sharding that stops no replication. Without a Fix, it is no fault.
-type Advice struct{ Message, Fix string }
-
-// Settings are those of a cluster's balancer.
-type Settings struct {
-	Stopped bool   `bson:"stopped"`
-	Mode    string `bson:"mode"`
-	Window  *struct {
-		Start string `bson:"start"`
-		Stop  string `bson:"stop"`
-	} `bson:"activeWindow"`
-	ChunkMB float64 `bson:"value"`
-}
-
-func readSettings(ctx context.Context, side *cluster.Cluster, name string) (Settings, error) {
-	found, err := readConfig[Settings](ctx, side, "settings", bson.M{"_id": name}, "_id")
-	if len(found) == 0 {
-		return Settings{ChunkMB: defaultChunkMB}, err
-	}
-	return found[0], err
-}
-
-// AdviseOnBalancer says when a sharded cluster's balancer runs.
-func AdviseOnBalancer(ctx context.Context, side *cluster.Cluster) (Advice, error) {
-	settings, err := readSettings(ctx, side, "balancer")
+// adviseOnBalancer says when a sharded cluster's balancer runs.
+func adviseOnBalancer(ctx context.Context, side *cluster.Cluster) (Advice, error) {
+	settings, err := sharding.ReadSettings(ctx, side, "balancer")
 	subject := "the " + side.Side + "'s balancer"
 	switch {
 	case settings.Stopped || settings.Mode == "off":
@@ -59,13 +36,13 @@ func AdviseOnBalancer(ctx context.Context, side *cluster.Cluster) (Advice, error
 	return Advice{Message: subject + " runs at all hours"}, err
 }
 
-// Advise looks at how the source's collections are sharded. Each comes with the key proposed for it, or nil.
-func Advise(ctx context.Context, source *cluster.Cluster, proposed map[change.Namespace][]byte) ([]Advice, error) {
-	entries, err := readConfig[Sharded](ctx, source, "collections", bson.M{"unsplittable": bson.M{"$ne": true}}, "_id")
+// adviseOnCollections looks at how the source's collections are sharded. Each comes with the key proposed for it, or nil.
+func adviseOnCollections(ctx context.Context, source *cluster.Cluster, proposed map[change.Namespace][]byte) ([]Advice, error) {
+	entries, err := sharding.AllSharded(ctx, source)
 	if err != nil {
 		return nil, err
 	}
-	sharded := map[string]Sharded{}
+	sharded := map[string]sharding.Sharded{}
 	for _, entry := range entries {
 		sharded[entry.Name] = entry
 	}
@@ -91,7 +68,7 @@ func Advise(ctx context.Context, source *cluster.Cluster, proposed map[change.Na
 type adviser struct {
 	source  *cluster.Cluster
 	ns      change.Namespace
-	sharded Sharded
+	sharded sharding.Sharded
 	found   []Advice
 }
 
@@ -100,7 +77,7 @@ func (a *adviser) say(message, fix string) {
 }
 
 func (a *adviser) advise(ctx context.Context, proposed []byte) error {
-	if proposed != nil && !SameKey(proposed, a.sharded.Key) {
+	if proposed != nil && !sharding.SameKey(proposed, a.sharded.Key) {
 		if err := a.judgeKey(ctx, "proposed key", proposed); err != nil {
 			return err
 		}
@@ -117,7 +94,7 @@ func (a *adviser) advise(ctx context.Context, proposed []byte) error {
 }
 
 func (a *adviser) judgeChunks(ctx context.Context) error {
-	jumbo, err := readConfig[Chunk](ctx, a.source, "chunks", bson.M{"uuid": a.sharded.UUID, "jumbo": true}, "min")
+	jumbo, err := sharding.JumboChunks(ctx, a.source, a.sharded)
 	if len(jumbo) > 0 {
 		a.say(fmt.Sprintf("jumbo chunks, which the balancer cannot move: %d, the first at %s", len(jumbo), describe(jumbo[0].Min)),
 			"they are copied, but will be as large on the target: refine the key, or give a finer one with --shard-key")
@@ -126,15 +103,15 @@ func (a *adviser) judgeChunks(ctx context.Context) error {
 }
 
 func (a *adviser) judgeSpread(ctx context.Context) error {
-	zoned, err := zoneRangesOf(ctx, a.source, a.ns.String())
+	zoned, err := sharding.ZoneRangesOf(ctx, a.source, a.ns.String())
 	if err != nil || len(zoned) > 0 {
 		return err // Zones are uneven by intent.
 	}
-	shards, err := Shards(ctx, a.source)
+	shards, err := sharding.Shards(ctx, a.source)
 	if err != nil {
 		return err
 	}
-	settings, err := readSettings(ctx, a.source, "chunksize")
+	settings, err := sharding.ReadSettings(ctx, a.source, "chunksize")
 	if err != nil {
 		return err
 	}
@@ -142,11 +119,11 @@ func (a *adviser) judgeSpread(ctx context.Context) error {
 	if err != nil || len(shards) == 0 {
 		return err
 	}
-	megabytes := func(shard Shard) float64 {
+	megabytes := func(shard sharding.Shard) float64 {
 		size, _ := stats.Lookup("shards", shard.Name, "size").AsFloat64OK()
 		return size / (1 << 20)
 	}
-	slices.SortFunc(shards, func(x, y Shard) int { return int(megabytes(x)) - int(megabytes(y)) })
+	slices.SortFunc(shards, func(x, y sharding.Shard) int { return int(megabytes(x)) - int(megabytes(y)) })
 	least, most := shards[0], shards[len(shards)-1]
 	if megabytes(most)-megabytes(least) > max(balancedChunks*settings.ChunkMB, megabytes(most)/3) {
 		a.say(fmt.Sprintf("the shards are uneven: %s holds %.0f MB, and %s %.0f MB", most.Name, megabytes(most), least.Name, megabytes(least)),
@@ -156,7 +133,7 @@ func (a *adviser) judgeSpread(ctx context.Context) error {
 }
 
 func (a *adviser) judgeIndexes(ctx context.Context) error {
-	indexes, err := Indexes(ctx, a.source, a.ns)
+	indexes, err := sharding.Indexes(ctx, a.source, a.ns)
 	var differing []string
 	for _, index := range indexes {
 		if index.OptionsDiffer || len(index.MissingOn) > 0 {

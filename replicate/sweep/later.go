@@ -9,24 +9,25 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
+	"pcsm/replicate/rawbson"
 	"pcsm/replicate/stream"
 )
 
-// sequel is what happened to a collection between the pass's time and a later read.
+// laterEvents is what happened to a collection between the pass's time and a later read.
 // It stands in for the snapshot that some reads cannot have.
-type sequel struct {
+type laterEvents struct {
 	through           bson.Timestamp
 	touched, inserted map[string]bool
 }
 
-// readSequel must come after the read that it is to explain. It extends an earlier one, if there is one.
-func (p *pass) readSequel(ctx context.Context, collection *catalog.Collection, later *sequel) (*sequel, error) {
+// readLaterEvents must come after the read that it is to explain. It extends an earlier one, if there is one.
+func (p *pass) readLaterEvents(ctx context.Context, collection *catalog.Collection, later *laterEvents) (*laterEvents, error) {
 	now, err := p.source.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if later == nil {
-		later = &sequel{through: p.at, touched: map[string]bool{}, inserted: map[string]bool{}}
+		later = &laterEvents{through: p.at, touched: map[string]bool{}, inserted: map[string]bool{}}
 	}
 	from := later.through
 	later.through = now
@@ -37,7 +38,7 @@ func (p *pass) readSequel(ctx context.Context, collection *catalog.Collection, l
 			renamed = event.Operation() == "rename" || event.Operation() == "drop"
 			return !renamed
 		}
-		before, after := idText(event.ID()), idText(change.IDOf(event.KeyAfter()))
+		before, after := rawbson.Key(event.ID()), rawbson.Key(rawbson.IDOf(event.KeyAfter()))
 		later.touched[before], later.touched[after] = true, true
 		later.inserted[after] = later.inserted[after] || later.inserted[before] || event.Kind == change.Insert
 		return true
@@ -55,9 +56,9 @@ func (s *step) changedSince(ctx context.Context, id bsoncore.Value) (bool, error
 	}
 	if s.later == nil {
 		var err error
-		if s.later, err = s.readSequel(ctx, s.collection, s.earlier); err != nil {
+		if s.later, err = s.readLaterEvents(ctx, s.collection, s.earlier); err != nil {
 			return false, err
 		}
 	}
-	return s.later.touched[idText(id)], nil
+	return s.later.touched[rawbson.Key(id)], nil
 }

@@ -1,4 +1,4 @@
-package sharding
+package preflight
 
 import (
 	"bytes"
@@ -10,8 +10,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
+	"pcsm/replicate/sharding"
 )
 
 const (
@@ -38,8 +39,8 @@ func (a *adviser) sample(ctx context.Context, key []byte) ([]bson.Raw, error) {
 		ids[n] = doc.Lookup("_id")
 	}
 	var order bson.D
-	for _, p := range parts(key) {
-		order = append(order, bson.E{Key: p.field, Value: 1})
+	for _, p := range sharding.Parts(key) {
+		order = append(order, bson.E{Key: p.Field, Value: 1})
 	}
 	// $sample cannot show record ids.
 	return a.source.All(ctx, a.ns.DB, cluster.Command("find", a.ns.Name).With(bson.M{
@@ -52,17 +53,17 @@ func (a *adviser) judgeKey(ctx context.Context, role string, key []byte) error {
 	if err != nil || len(docs) == 0 {
 		return err
 	}
-	subject, fields := "the "+role+" "+describe(key), parts(key)
+	subject, fields := "the "+role+" "+describe(key), sharding.Parts(key)
 	counts, commonest := map[string]int{}, 0
 	for _, doc := range docs {
 		var text strings.Builder
 		for _, p := range fields {
-			value := valueAt(doc, p.field)
+			value := valueAt(doc, p.Field)
 			if value.Type == bsoncore.TypeArray {
 				a.say(subject+" meets an array, which a shard key cannot hold", "choose other fields: such a document would stop the replication")
 				return nil
 			}
-			text.WriteString(change.Describe(value) + ",")
+			text.WriteString(rawbson.Describe(value) + ",")
 		}
 		counts[text.String()]++
 		commonest = max(commonest, counts[text.String()])
@@ -76,7 +77,7 @@ func (a *adviser) judgeKey(ctx context.Context, role string, key []byte) error {
 	} else if share > dominantShare {
 		a.say(fmt.Sprintf("%s has one value in %.0f%% of the sampled documents", subject, 100*share), finer)
 	}
-	if fields[0].kind != "hashed" && rises(docs, fields[0].field) {
+	if fields[0].Kind != "hashed" && rises(docs, fields[0].Field) {
 		a.say(subject+" only rises, so every insert goes to one shard", "hash it, or put a field with even values first, with --shard-key")
 	}
 	return nil
@@ -120,5 +121,5 @@ func insertionOrder(doc bson.Raw) []byte {
 }
 
 func describe(doc []byte) string {
-	return change.Describe(bsoncore.Value{Type: bsoncore.TypeEmbeddedDocument, Data: doc})
+	return rawbson.Describe(bsoncore.Value{Type: bsoncore.TypeEmbeddedDocument, Data: doc})
 }
