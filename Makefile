@@ -4,30 +4,38 @@ LDFLAGS = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 
 # The tests mostly wait on servers, so more run at once than there may be cores.
 # Go's test cache cannot see the binary that they build.
-GO_TEST = go test -race -count=1 -parallel=4
+GO_TEST = go test -count=1 -parallel=4
 
 # The MongoDB versions that test-long replicates, as source:target.
 MATRIX ?= 6.0:6.0 7.0:7.0 8.3:8.3 6.0:8.0 7.0:8.3
 
+# The cases of sharded replication that CI runs. test-long has all of them.
+SHARDED_CORE = TestShardedToSharded/^(keys|schema|half_a_move_in_the_stream|wandering_keys|zones|another_key|balancer|repair|frozen_holder)$$|TestShardedToReplicaSet/^(keys|balancer)$$|TestReplicaSetToSharded/^shard_key$$
+
 GOLANGCI_LINT_VERSION = v2.16.0
 
-.PHONY: build test test-long test-matrix lint demo bench
+.PHONY: build test test-long test-matrix test-sharded lint demo bench
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/pcsm ./cmd/pcsm
 
 test:
-	$(GO_TEST) -timeout=15m ./...
+	$(GO_TEST) -race -timeout=25m ./...
 
-test-long: test-matrix
-	$(GO_TEST) -timeout=4h -tags=long ./...
+# A failure in one part does not keep the others from running.
+test-long:
+	$(GO_TEST) -race -timeout=4h -tags=long ./...; long=$$?; $(MAKE) test-matrix && exit $$long
 
+# The race detector finds nothing with one server version that it misses with another, and doubles the time.
 test-matrix:
-	@for versions in $(MATRIX); do \
+	@failed=0; for versions in $(MATRIX); do \
 		echo "MongoDB $${versions%:*} to $${versions#*:}"; \
 		PCSM_TEST_SOURCE_VERSION=$${versions%:*} PCSM_TEST_TARGET_VERSION=$${versions#*:} \
-			$(GO_TEST) -timeout=30m ./... || exit; \
-	done
+			$(GO_TEST) -timeout=30m ./integration || failed=1; \
+	done; exit $$failed
+
+test-sharded:
+	$(GO_TEST) -timeout=20m -tags=long -run '$(SHARDED_CORE)' ./integration
 
 lint:
 	go vet -tags=long ./...

@@ -79,7 +79,7 @@ func TestSmallCollectionsWithMoreIndexKeysThanTheCacheHoldsAreCloned(t *testing.
 	p.requireCopy()
 }
 
-func TestTwinsThatAKillLeftUncommittedFollowTheSource(t *testing.T) {
+func TestCopiesThatAKillLeftUncommittedFollowTheSource(t *testing.T) {
 	p := newPair(t)
 	const count = 20
 	for n := range count {

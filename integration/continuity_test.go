@@ -1,11 +1,15 @@
 package integration
 
 import (
+	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"pcsm/integration/cluster"
 	"pcsm/integration/invoke"
@@ -196,4 +200,48 @@ func TestAShardThatHasLostHistoryIsRefused(t *testing.T) {
 	p.refusesLostHistory()
 	p.run("repair", "--force")
 	p.finishSharded()
+}
+
+// insertFrom writes each document at the next cluster time, from a second that is still to come.
+// It has a client of its own, since the harness's would pass that time on to a restored server.
+func (s side) insertFrom(second uint32, namespace string, documents []bson.D) {
+	s.t.Helper()
+	ctx := s.t.Context()
+	client, err := mongo.Connect(options.Client().ApplyURI(s.URI()))
+	require.NoError(s.t, err)
+	defer func() { assert.NoError(s.t, client.Disconnect(ctx)) }()
+	// Without access control, a server checks no signature.
+	gossip, err := bson.Marshal(bson.M{"$clusterTime": bson.M{
+		"clusterTime": bson.Timestamp{T: second, I: 1}, "signature": bson.M{"hash": make([]byte, 20), "keyId": int64(0)},
+	}})
+	require.NoError(s.t, err)
+	database, name, _ := strings.Cut(namespace, ".")
+	require.NoError(s.t, client.UseSession(ctx, func(ctx context.Context) error {
+		err := mongo.SessionFromContext(ctx).AdvanceClusterTime(gossip)
+		for n := 0; err == nil && n < len(documents); n++ {
+			_, err = client.Database(database).Collection(name).InsertOne(ctx, documents[n])
+		}
+		return err
+	}))
+}
+
+func TestADivergedSourceWithAnEntryAtTheCheckpointIsRefused(t *testing.T) {
+	p := newOwnPair(t, cluster.Options{}, cluster.Options{})
+	p.source.insert("db.c", `{"_id": "in both histories"}`)
+	p.catchUp()
+	second := p.source.now().T + 600
+	restore := p.source.backUp(p.source.ReplicaSet)
+	p.source.insertFrom(second, "db.c", numberedDocuments(0, 20, 0))
+	p.catchUp()
+	checkpoint := p.status().LastReplicatedOpTime.TS.Timestamp
+
+	// The election after the restore raises the term.
+	restore()
+	p.source.insertFrom(second, "db.c", numberedDocuments(1000, 100, 0))
+	require.Len(t, p.source.find("local.oplog.rs", bson.M{"ts": checkpoint, "ns": "db.c"}), 1)
+
+	p.refusesLostHistory()
+	p.run("repair", "--force")
+	p.requireCopy()
+	assert.Len(t, p.target.savedIDs(), 20)
 }

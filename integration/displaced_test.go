@@ -192,3 +192,43 @@ func TestRepairSaysWhatItCannotMend(t *testing.T) {
 	p.run("finalize")
 	p.requireFinalCopy()
 }
+
+func TestRepairSavesWhatItDropsThoughTheStartHadListedIt(t *testing.T) {
+	p := newPair(t)
+	p.source.insert("other.c", `{"_id": 1}`)
+	p.source.insert("db.c", `{"_id": "the source's"}`)
+	p.target.insert("db.c", `{"_id": "theirs"}`)
+	p.run("start", "--drop-existing")
+	p.source.do("db", `{"drop": "c"}`)
+	p.catchUp()
+	// The name and the count are now as the start listed them, whether or not the first run dropped the collection.
+	p.target.do("db", `{"update": "c", "updates": [{"q": {"_id": "theirs"}, "u": {"$set": {"later": true}}, "upsert": true}]}`)
+	p.source.insert("db.c", `{"_id": "the source's"}`)
+	p.exits(invoke.ExitNeedsPerson, "once", "--until-caught-up")
+
+	p.run("repair", "--drop-existing")
+
+	p.requireCopy()
+	assert.EqualValues(t, 1, p.target.count(displacedDocuments, `{"namespace": "db.c", "document.later": true}`))
+}
+
+func TestTheStreamSavesWhatItDropsDuringARepair(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string]string{"a drop": `{"drop": "c"}`, "a rename over it": renameCommand("d", "c")} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			p.source.insertNumbered("db.c", 0, 3000, 0)
+			p.source.play("db", fillD)
+			p.catchUp()
+			p.target.insert("db.c", `{"_id": "theirs"}`)
+			p.leaveRepairUnfinished()
+			require.Empty(t, p.target.savedIDs())
+			p.source.play("db", command)
+
+			p.run("repair")
+
+			p.requireCopy()
+			assert.EqualValues(t, 1, p.target.count(displacedDocuments, `{"namespace": "db.c", "document._id": "theirs"}`))
+		})
+	}
+}

@@ -91,7 +91,7 @@ func (s side) timesRun(command string) int64 {
 
 func TestDriftAmongGatheredWritesNamesItsCollection(t *testing.T) {
 	for _, name := range []string{
-		"an update of a deleted document", "a delete of a deleted document", "an insert of a taken _id", "an insert into a dropped twin",
+		"an update of a deleted document", "a delete of a deleted document", "an insert of a taken _id", "an insert into a dropped collection",
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, d := newPair(t), drifts[name]

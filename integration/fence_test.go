@@ -54,20 +54,20 @@ func (p *pair) thawAndRequireNoCommit(frozen *invoke.Invocation) report {
 // held back. Frozen inside a transaction, it is stopped by the kill of its session.
 // Frozen between two, it is stopped by nothing but the term in its next commit.
 func TestAThawedHolderThatStillTrustsItsLeaseCommitsNothing(t *testing.T) {
-	twin := []string{"--lease-ttl=1h", "--instance-id=twin"}
+	sameID := []string{"--lease-ttl=1h", "--instance-id=same"}
 	for name, freeze := range map[string]func(*pair) *invoke.Invocation{
 		"inside a transaction of the clone": func(p *pair) *invoke.Invocation {
 			p.source.insert("db.c", `{"_id": "in flight"}`)
-			return p.freezeInTransaction(twin...)
+			return p.freezeInTransaction(sameID...)
 		},
 		"inside a transaction of the stream": func(p *pair) *invoke.Invocation {
 			p.catchUp()
 			p.source.insert("db.c", `{"_id": "in flight"}`)
-			return p.freezeInTransaction(twin...)
+			return p.freezeInTransaction(sameID...)
 		},
 		"between transactions": func(p *pair) *invoke.Invocation {
 			p.catchUp()
-			frozen := p.startToFreeze(twin...)
+			frozen := p.startToFreeze(sameID...)
 			p.source.insert("db.c", `{"_id": "delivered"}`)
 			p.awaitDocument("db.c", `{}`)
 			require.NoError(p.t, frozen.Signal(syscall.SIGSTOP))
@@ -81,7 +81,7 @@ func TestAThawedHolderThatStillTrustsItsLeaseCommitsNothing(t *testing.T) {
 
 			// Neither a duplicate key nor a write that matches nothing may be what stops an old batch.
 			p.source.do("db", `{"delete": "c", "deletes": [{"q": {"_id": "in flight"}, "limit": 1}]}`)
-			p.catchUp(twin...)
+			p.catchUp(sameID...)
 			p.requireCopy()
 			p.target.fail("failCommand", nil, bson.M{
 				"appName": frozenApp, "namespace": stateDatabase + ".lease",

@@ -85,7 +85,7 @@ func TestCappedDriftOutlastsAResumeAndAnInterruptedRepairRemovesIt(t *testing.T)
 
 func TestDropExistingCoversWhatTheSourceChangesBeforeItIsCloned(t *testing.T) {
 	p := newPair(t)
-	// These keep every worker busy, so that the small collections have no twin yet.
+	// These keep every worker busy, so that the small collections have no copy yet.
 	for n := range 9 {
 		p.source.insertNumbered(fmt.Sprint("db.large", n), 0, 500, 0)
 	}

@@ -105,17 +105,17 @@ func (o oracle) drawUpdates() (commands []string) {
 
 // applyOps keeps only to the order that change.Op asks for.
 func (o oracle) applyOps(ops []change.Op) {
-	ctx, twin := o.t.Context(), o.collection("db.copy")
+	ctx, copied := o.t.Context(), o.collection("db.copy")
 	for _, op := range ops {
 		if op.Existed && (op.Removed || op.Document != nil) {
-			result, err := twin.DeleteOne(ctx, op.Key)
+			result, err := copied.DeleteOne(ctx, op.Key)
 			require.NoError(o.rt, err)
 			require.EqualValues(o.rt, 1, result.DeletedCount, "delete %s", op.Key)
 		}
 	}
 	for _, op := range ops {
 		if op.Document != nil {
-			_, err := twin.InsertOne(ctx, op.Document)
+			_, err := copied.InsertOne(ctx, op.Document)
 			require.NoError(o.rt, err)
 		}
 	}

@@ -174,3 +174,48 @@ func TestAnOldCopyThatStaysIsADifference(t *testing.T) {
 
 	assert.Equal(t, []string{"db.dropped catalog"}, differencesOf(p.sweep(invoke.ExitNeedsPerson, "verify")))
 }
+
+func TestAPatternThatMatchesNothingDoesNotHideWhatAStartWouldDestroy(t *testing.T) {
+	p := newPair(t)
+	p.cutOver()
+	p.pcsm.Env = []string{"PCSM_DROP_EXISTING=true", "PCSM_INCLUDE_NAMESPACES=shop.*,crm.*"}
+
+	// Whoever added --force for the sake of the pattern would lose the orders.
+	assert.NotContains(t, p.refuses(belongsToApplications, "start").Stderr, "pcsm start --force")
+}
+
+func TestAWriteSinceTheStartThatKeepsTheCountIsSavedToo(t *testing.T) {
+	p := newPair(t)
+	for _, database := range []string{"agreed", "exchanged", "updated"} {
+		p.source.insert(database+".c", `{"_id": "the source's"}`)
+		p.target.insert(database+".c", `{"_id": 1, "paid": 0}`, `{"_id": 2, "paid": 0}`)
+	}
+	p.run("start", "--drop-existing")
+	p.target.do("updated", updateID("1", `{"$set": {"paid": 1}}`))
+	p.target.do("exchanged", deleteID("1"), `{"insert": "c", "documents": [{"_id": 3, "paid": 0}]}`)
+
+	p.catchUp()
+
+	p.requireCopy()
+	assert.Equal(t, []string{"exchanged.c 2", "exchanged.c 3", "updated.c 1", "updated.c 2"}, p.target.savedIDs())
+}
+
+func TestAnEmptyPromotedCollectionIsNotReplacedByALaterReplication(t *testing.T) {
+	p := newPair(t)
+	p.source.do("queue", indexC(uniqueA))
+	p.catchUp()
+	p.run("finalize")
+	promoted := p.target.uuidOf("queue.c")
+	p.source.do("queue", `{"dropDatabase": 1}`)
+	p.source.insert("crm.people", `{"_id": 1}`)
+	p.run("start")
+	p.catchUp()
+	p.source.insert("queue.c", `{"_id": 1}`)
+
+	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "once", "--until-caught-up").Stderr, "queue.c")
+	p.refuses([]string{"queue.c", "--force"}, "repair", "--drop-existing")
+	assert.Equal(t, promoted, p.target.uuidOf("queue.c"))
+
+	p.run("repair", "--drop-existing", "--force")
+	p.requireCopy()
+}

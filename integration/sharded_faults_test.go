@@ -40,7 +40,7 @@ func (p *pair) throughRouter(n int, app string) *pair {
 
 // The frozen holder's deadline is an hour away, and its transaction lies open on the shards.
 func fencesAHolderOfAnotherMongos(p *pair) {
-	twin := []string{"--lease-ttl=1h", "--instance-id=twin"}
+	sameID := []string{"--lease-ttl=1h", "--instance-id=same"}
 	p.source.administer("db", byK...)
 	p.settle()
 	var owner side
@@ -53,7 +53,7 @@ func fencesAHolderOfAnotherMongos(p *pair) {
 	}
 	p.source.insert("db.c", `{"_id": "in flight", "k": 0}`)
 	awaitInsert, release := owner.hold("hangDuringBatchInsert", bson.M{"nss": "db.c"})
-	frozen := p.throughRouter(0, frozenApp).start(append([]string{"once", "--json"}, twin...)...)
+	frozen := p.throughRouter(0, frozenApp).start(append([]string{"once", "--json"}, sameID...)...)
 	awaitInsert()
 	require.NoError(p.t, frozen.Signal(syscall.SIGSTOP))
 	release()
@@ -62,7 +62,7 @@ func fencesAHolderOfAnotherMongos(p *pair) {
 	})
 	p.source.do("db", `{"delete": "c", "deletes": [{"q": {"_id": "in flight"}, "limit": 0}]}`)
 
-	p.throughRouter(1, appName).settle(twin...)
+	p.throughRouter(1, appName).settle(sameID...)
 	p.requireCopy()
 	p.source.insert("db.c", `{"_id": "after the takeover", "k": 0}`)
 	require.NoError(p.t, frozen.Signal(syscall.SIGCONT))

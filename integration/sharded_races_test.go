@@ -23,7 +23,7 @@ func TestShardedClustersAheadOfTheStream(t *testing.T) {
 	r := shardedRoute{t, startGuarded(t, o), startGuarded(t, o)}
 	r.run("verify", verifiesAheadOfTheStream)
 	r.run("writes through a resharding", followsWritesThroughAResharding)
-	r.run("idle twins that have moved", findsIdleTwinsThatHaveMoved)
+	r.run("idle copies that have moved", findsIdleCopiesThatHaveMoved)
 	r.run("zones", zonesACollectionThatHasMovedOn)
 }
 
@@ -69,7 +69,7 @@ func followsWritesThroughAResharding(p *pair) {
 	p.finishSharded()
 }
 
-func findsIdleTwinsThatHaveMoved(p *pair) {
+func findsIdleCopiesThatHaveMoved(p *pair) {
 	p.source.administer("db", keyed("dropped", `"k": %d`), keyed("unique", `"k": %d`),
 		`{"createIndexes": "unique", "indexes": [{"name": "k", "key": {"k": 1}, "unique": true}]}`)
 	p.settle()

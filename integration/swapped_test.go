@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"pcsm/integration/cluster"
 	"pcsm/integration/invoke"
@@ -113,4 +114,83 @@ func TestTheWayBackIsRefusedIfTheOldSourceHasWritesOfItsOwn(t *testing.T) {
 	p.swapped().run("start", "--drop-existing", "--force")
 	p.swapped().catchUp()
 	assert.Equal(t, []string{"before", "since the cutover"}, p.source.ids("shop.orders"))
+}
+
+func TestTheWayBackTakesAPatternThatNoLongerMatches(t *testing.T) {
+	p := newReversiblePair(t)
+	p.source.insert("shop.scratch", `{"_id": 1}`)
+	p.cutOver("--include-namespaces=shop.orders,shop.scratch")
+	p.target.do("shop", `{"drop": "scratch"}`)
+
+	p.swapped().run("start", "--drop-existing")
+
+	p.swapped().catchUp()
+	assert.Equal(t, []string{"before", "since the cutover"}, p.source.ids("shop.orders"))
+}
+
+func TestTheWayBackFromAFlawedCopyIsRefused(t *testing.T) {
+	t.Parallel()
+	for name, promote := range map[string]func(*pair){
+		"incomplete": func(p *pair) {
+			p.leaveLaterCloneUnfinished()
+			p.withURIs("", p.pcsm.Target).exits(invoke.ExitNeedsPerson, "finalize", "--without-source")
+		},
+		"known to differ": func(p *pair) {
+			p.source.play("shop", fillC)
+			p.catchUp()
+			p.target.play("shop", deleteID("2"))
+			p.exits(invoke.ExitNeedsPerson, "verify")
+			p.run("finalize", "--force")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newReversiblePair(t)
+			promote(p)
+			require.Equal(t, "finalized", p.status().State)
+
+			// Only the old source has what the copy lacks.
+			p.swapped().refuses([]string{"incomplete or known to differ", "--force"}, "start", "--drop-existing")
+
+			p.swapped().run("start", "--drop-existing", "--force")
+		})
+	}
+}
+
+func TestTheOldURIsAreSwappedOnceTheWayBackRuns(t *testing.T) {
+	p := newReversiblePair(t)
+	p.cutOver()
+	p.swapped().run("start", "--drop-existing")
+	p.swapped().catchUp()
+	p.target.insert("shop.orders", `{"_id": "not copied back yet"}`)
+
+	// Exit code 0 would tell a script that the cutover back is done.
+	for _, args := range [][]string{{"finalize"}, {"finalize", "--without-source"}, {"verify"}, {"once", "--until-caught-up"}} {
+		p.refuses([]string{"swapped"}, args...)
+	}
+}
+
+func TestTheWayBackDropsWhatApplicationsHaveDroppedSinceTheCutover(t *testing.T) {
+	p := newReversiblePair(t)
+	p.source.insert("shop.dropped", `{"_id": 1}`)
+	p.cutOver()
+	p.target.do("shop", `{"drop": "dropped"}`)
+	back := pairOf(t, p.target.Cluster, p.source.Cluster)
+
+	assert.Contains(t, back.run("start", "--drop-existing").Stderr, "shop.dropped")
+	back.catchUp()
+
+	back.requireVerifiedCopy()
+}
+
+func TestWhatTheWayBackLeavesOfADroppedCollectionIsADifference(t *testing.T) {
+	p := newReversiblePair(t)
+	p.cutOver()
+	p.target.do("shop", `{"drop": "orders"}`)
+	p.target.insert("shop.new", `{"_id": 1}`)
+	back := p.swapped()
+
+	back.run("start")
+	back.catchUp()
+
+	assert.Equal(t, []string{"shop.orders catalog"}, differencesOf(back.sweep(invoke.ExitNeedsPerson, "verify")))
 }

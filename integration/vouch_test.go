@@ -147,3 +147,64 @@ func TestTheEndOfAChainIsFinalizedLast(t *testing.T) {
 		})
 	}
 }
+
+// leaveRepairUnfinished begins a repair, which compares next to nothing.
+func (p *pair) leaveRepairUnfinished() {
+	p.t.Helper()
+	repair := p.start("repair", "--max-rate=20")
+	p.await("the repair has begun", func() bool { return !repair.Running() || p.status().Repair.Documents > 0 })
+	p.terminate(invoke.ExitGoalMissed, repair)
+}
+
+// leaveLaterCloneUnfinished renames a collection into the selection, and copies only its start.
+func (p *pair) leaveLaterCloneUnfinished() {
+	p.t.Helper()
+	p.source.insert("shop.orders", `{"_id": 1}`)
+	p.source.insertNumbered("shop.staging", 0, 3000, 0)
+	p.catchUp("--exclude-namespaces=shop.staging")
+	p.source.do("admin", `{"renameCollection": "shop.staging", "to": "shop.large"}`)
+	renamed := p.source.now()
+	run := p.start("once", "--run-for=1h", "--max-rate=20")
+	p.awaitDocument("shop.large", `{}`)
+	p.await("the stream has passed the rename", func() bool { return !p.status().LastReplicatedOpTime.TS.Before(renamed) })
+	p.terminate(invoke.ExitDone, run)
+	require.Less(p.t, p.target.count("shop.large", `{}`), int64(3000))
+}
+
+func TestFinalizeWithoutASourceThatCouldCompleteTheCopyIsRefused(t *testing.T) {
+	t.Parallel()
+	for name, leaveUnfinished := range map[string]func(*pair){
+		"a clone": (*pair).leaveLaterCloneUnfinished,
+		"a repair": func(p *pair) {
+			p.source.insertNumbered("db.c", 0, 3000, 0)
+			p.catchUp()
+			p.leaveRepairUnfinished()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			leaveUnfinished(p)
+
+			p.refuses([]string{"--force"}, "finalize", "--without-source")
+
+			p.catchUp()
+			p.run("finalize")
+			p.requireFinalCopy()
+		})
+	}
+}
+
+func TestATargetThatHasDriftedIsPromotedOnlyByForce(t *testing.T) {
+	p := newPair(t)
+	p.source.play("db", fillC)
+	p.catchUp()
+	p.target.play("db", deleteID("2"))
+	p.source.play("db", changeC)
+	p.exits(invoke.ExitNeedsPerson, "once", "--until-caught-up")
+	sourceGone := p.withURIs("", p.pcsm.Target)
+
+	sourceGone.refuses([]string{"--force"}, "finalize", "--without-source")
+
+	sourceGone.run("finalize", "--without-source", "--force")
+	assert.Equal(t, "finalized", p.status().State)
+}

@@ -11,9 +11,9 @@
 //     raises the term. The term never falls.
 //  2. The holder counts its deadline on its own monotonic clock, from before
 //     it sent the request. Only a confirmed renewal moves it.
-//  3. Fence stamps the term on every slot, and kills the sessions recorded
-//     there until the stamp holds. Only then may the holder read what it will
-//     build on.
+//  3. Fence stamps the term on every slot, also on those that only earlier
+//     holders used, and kills the sessions recorded there until the stamp
+//     holds. Only then may the holder read what it will build on.
 //  4. Commit begins each transaction with a write to one slot, conditional on
 //     the term. The stamp either waits for that transaction or defeats it.
 //

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,18 +20,32 @@ import (
 )
 
 const (
-	// Slots is how many fenced transactions can be open at once.
-	Slots = 9
+	// Control is the slot that every holder has. The others are numbered from zero.
+	Control = -1
 	// SlotCollection holds a document for each slot. Callers keep their own fields in them.
 	SlotCollection = "checkpoints"
 
 	killInterval      = 100 * time.Millisecond
 	complaintInterval = 2 * time.Second
-	abortPatience     = 250 * time.Millisecond
+	abortTimeout      = 250 * time.Millisecond
 )
 
 // SlotID is the _id of a slot's document.
-func SlotID(n int) string { return "slot-" + strconv.Itoa(n) }
+func SlotID(n int) string {
+	if n == Control {
+		return "control"
+	}
+	return "slot-" + strconv.Itoa(n)
+}
+
+// SlotNumber is the inverse of SlotID. It says whether id is a slot's at all.
+func SlotNumber(id string) (int, bool) {
+	n, err := strconv.Atoi(strings.TrimPrefix(id, "slot-"))
+	if err != nil || n < 0 {
+		n = Control
+	}
+	return n, SlotID(n) == id
+}
 
 type slot struct {
 	Term    int64    `bson:"term"`
@@ -41,12 +56,12 @@ func (e *Election) readSlots(ctx context.Context) ([]slot, error) {
 	return aggregate[slot](ctx, e.db.Collection(SlotCollection), bson.M{"$project": bson.M{"term": 1, "session": 1}})
 }
 
-// Fence settles every earlier transaction, this holder's own included: when it
-// returns, each has either committed to a majority or never will. No Commit
-// may run beside it.
-func (h *Held) Fence(ctx context.Context) error {
+// Fence settles every earlier transaction, this holder's own included: when it returns, each has either
+// committed to a majority or never will. The holder then has Control and count more slots. No Commit may run beside it.
+func (h *Held) Fence(ctx context.Context, count int) error {
 	// Sessions are never ended: the driver would lend them to other work, which a successor would then kill.
-	for n := range h.sessions {
+	h.sessions = make(map[int]*mongo.Session, count+1)
+	for n := Control; n < count; n++ {
 		session, err := h.election.db.Client().StartSession()
 		if err != nil {
 			return fmt.Errorf("fence: %w", err)
@@ -97,7 +112,7 @@ func (h *Held) killPredecessors(ctx context.Context) error {
 			return h.depose()
 		}
 		own := func(session *mongo.Session) bool { return bytes.Equal(session.ID(), slot.Session) }
-		if slot.Session != nil && !slices.ContainsFunc(h.sessions[:], own) {
+		if slot.Session != nil && !slices.ContainsFunc(slices.Collect(maps.Values(h.sessions)), own) {
 			sessions = append(sessions, slot.Session)
 		}
 	}
@@ -108,12 +123,19 @@ func (h *Held) killPredecessors(ctx context.Context) error {
 }
 
 func (h *Held) stamp(ctx context.Context) error {
-	stamps := make([]mongo.WriteModel, Slots)
-	for n, session := range h.sessions {
-		stamps[n] = mongo.NewUpdateOneModel().SetUpsert(true).
+	var stamps []mongo.WriteModel
+	var own []string
+	// Control goes last, so a predecessor whose own Fence succeeded has made all of its slots by then.
+	for n := len(h.sessions) - 2; n >= Control; n-- {
+		own = append(own, SlotID(n))
+		stamps = append(stamps, mongo.NewUpdateOneModel().SetUpsert(true).
 			SetFilter(bson.M{"_id": SlotID(n), "term": bson.M{"$lte": h.Term}}).
-			SetUpdate(bson.M{"$set": bson.M{"term": h.Term, "session": session.ID()}})
+			SetUpdate(bson.M{"$set": bson.M{"term": h.Term, "session": h.sessions[n].ID()}}))
 	}
+	// A predecessor may have had more slots. Without a session, they take no commit.
+	stamps = append(stamps, mongo.NewUpdateManyModel().
+		SetFilter(bson.M{"_id": bson.M{"$nin": own}, "term": bson.M{"$lte": h.Term}, "session": bson.M{"$exists": true}}).
+		SetUpdate(bson.M{"$set": bson.M{"term": h.Term}, "$unset": bson.M{"session": true}}))
 	for {
 		_, err := h.election.db.Collection(SlotCollection).BulkWrite(ctx, stamps)
 		if !mongo.IsDuplicateKeyError(err) {
@@ -168,7 +190,7 @@ func (h *Held) transact(ctx context.Context, n int, update Update, writes func(c
 	}
 	if err != nil {
 		// If this does not get through, the next Fence ends the transaction.
-		abortCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortPatience)
+		abortCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
 		defer cancel()
 		return errors.Join(err, session.AbortTransaction(abortCtx))
 	}

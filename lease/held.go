@@ -36,7 +36,7 @@ type Held struct {
 	// observed is when the latest read that found this term was sent.
 	observed  atomic.Pointer[time.Time]
 	committed atomic.Bool
-	sessions  [Slots]*mongo.Session
+	sessions  map[int]*mongo.Session
 	// noted is closed when the history has all of this term's notes so far.
 	noted atomic.Pointer[chan struct{}]
 }
@@ -118,8 +118,8 @@ func (h *Held) KeepRenewing(ctx context.Context) {
 	}
 }
 
-func (h *Held) renew(ctx context.Context, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (h *Held) renew(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	matched, err := h.update(ctx, bson.M{"expiresAt": h.election.expiry()})
 	if err != nil || matched {

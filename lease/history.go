@@ -12,8 +12,8 @@ import (
 
 const (
 	eventsKept = 1000
-	// recordPatience leaves a distant target time to trim the history too.
-	recordPatience = 2 * time.Second
+	// recordTimeout leaves a distant target time to trim the history too.
+	recordTimeout = 2 * time.Second
 )
 
 // Event is an entry of the history.
@@ -28,7 +28,7 @@ type Event struct {
 
 // Record adds to the history. A failure is only logged: the history must not hold up a handover.
 func (e *Election) Record(ctx context.Context, kind string, term int64, detail string) {
-	ctx, cancel := context.WithTimeout(ctx, recordPatience)
+	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()
 	event := bson.M{"kind": kind, "instanceId": e.ID, "host": e.Host, "term": term, "detail": detail}
 	if err := e.keepLatest(ctx, "history", bson.M{"_id": bson.NewObjectID()}, event, eventsKept); err != nil {

@@ -48,6 +48,7 @@ var (
 	leaseExpiry  = gauge("lease_expiry_timestamp_seconds", "When the lease ends unless it is renewed.")
 	checkpoint   = gauge("checkpoint_timestamp_seconds", "The source's time up to which the target is complete.")
 	lastSuccess  = gauge("last_success_timestamp_seconds", "When an ACTIVE instance last found nothing wrong.")
+	waitingSince = gauge("waiting_since_timestamp_seconds", "Since when the replication has had work and not moved, or 0.")
 	oplogOldest  = gauge("oplog_oldest_timestamp_seconds", "The time of the source's oldest oplog entry.")
 	hostLastSeen = gauge("host_last_seen_timestamp_seconds", "When each of the most recent hosts last ran pcsm.", "host")
 
@@ -113,6 +114,12 @@ func (s *series) addReplication(status reconcile.Status) {
 
 	s.addTime(leaseExpiry, status.Lease.ExpiresAt)
 	s.addTime(lastSuccess, status.LastSuccess)
+	// A push replaces only the series that it has, so the end of a wait must be sent too.
+	if waiting := status.WaitingFor; waiting != nil && !waiting.Since.IsZero() {
+		s.addTime(waitingSince, waiting.Since)
+	} else {
+		s.add(waitingSince, 0)
+	}
 	s.addTime(oplogOldest, status.OldestOplogEntry)
 	if status.LastReplicatedOpTime != nil {
 		s.addTime(checkpoint, status.LastReplicatedOpTime.ISODate)

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
+	"pcsm/replicate/activity"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
 
-	"pcsm/replicate"
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 // A standby reads the holder's progress, and checks that it could reach the source, this often.
@@ -17,67 +19,68 @@ const (
 	sourceCheck = 3 * time.Second
 )
 
-// need is what the desired state asks of this invocation.
-type need int
-
-const (
-	// over is nothing more; later is nothing yet.
-	over need = iota
-	later
-	now
-)
-
-// admit is one round of checks. It is bounded, so that a hung connection is given up for another.
-func (run *invocation) admit() (need, error) {
-	ctx, cancel := context.WithTimeout(run.stop, min(run.admitPatience, max(leastFarewell, run.patienceLeft())))
+// check is bounded, so that a hung connection is given up for another.
+func (r *run) check() (demand, error) {
+	left := r.limits().outage(r.membership.joined()) - time.Since(r.lastFine)
+	ctx, cancel := context.WithTimeout(r.stop, min(r.checkTimeout, max(shortestCleanUp, left)))
 	defer cancel()
-	wanted, err := run.examine(ctx, run.clusters.Load())
+	r.activity.Await(awaitingTarget)
+	demanded, err := r.examine(ctx, r.clusters())
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		run.admitPatience = min(2*run.admitPatience, lostContact)
+		r.checkTimeout = min(2*r.checkTimeout, longestStall)
 	}
-	return wanted, err
+	if err == nil && demanded != nothing {
+		r.join()
+	}
+	return demanded, err
 }
 
-func (run *invocation) examine(ctx context.Context, c *clusters) (need, error) {
+func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	if err := c.identifyTarget(ctx); err != nil {
-		return over, err
+		return nothing, err
 	}
-	d, err := c.readDesired(ctx)
-	if err == nil && d.Revision == 0 && !run.options.Resident {
-		d, err = run.beginFirst(ctx, c, d)
+	d, err := c.store.Read(ctx)
+	if err == nil && d.Revision == 0 && !r.options.Resident {
+		d, err = r.beginFirst(ctx, c, d)
 	}
 	// An instance that waits on an idle target writes to it, which must not be the cluster that is really the source.
-	if err == nil && d.State == Idle && !run.joined() && (run.options.Resident || run.options.RunFor > 0) {
-		err = run.checkIdle(ctx, c, d)
+	if err == nil && d.State == Idle && !r.membership.joined() && (r.options.Resident || r.options.RunFor > 0) {
+		err = r.checkIdle(ctx, c, d)
 	}
 	if err != nil {
-		return over, err
+		return nothing, err
 	}
-	if d.State == Running && time.Since(run.admitted) < sourceCheck && (run.options.Goal == NoGoal || time.Since(run.polled) < goalPoll) {
-		return now, nil
+	r.desired = d
+	if d.State == Finalized && r.options.Goal == CaughtUp {
+		if err := c.checkNotSwapped(ctx, d, briefLook); err != nil {
+			return nothing, err
+		}
 	}
-	progress, err := c.readCheckpoint(ctx, d)
+	if d.State == Running && r.checkOutcome(d) == nil && time.Since(r.proven) < sourceCheck && (r.options.Goal == NoGoal || time.Since(r.polled) < goalPoll) {
+		return workNow, nil
+	}
+	progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
 	if err != nil {
-		return over, err
+		return nothing, err
 	}
-	wanted, err := run.assess(d, progress)
-	if err == nil && wanted == now {
-		err = run.checkSource(ctx, c, d, progress)
+	demanded, err := r.assess(d, progress)
+	if err == nil && demanded == workNow {
+		err = r.checkSource(ctx, c, d, progress)
 	}
-	if err != nil || run.options.Goal == NoGoal || wanted != now || run.polled.IsZero() {
-		run.polled = time.Now()
-		return wanted, err
+	if err != nil || r.options.Goal == NoGoal || demanded != workNow || r.polled.IsZero() {
+		r.polled = time.Now()
+		return demanded, err
 	}
 	// The holder may have reached the goal.
-	run.polled = time.Now()
-	if progress, _, err = replicate.ReadProgress(ctx, c.target.State(), d.Plan); err != nil || run.reaches(d, progress) {
-		return over, err
+	r.polled = time.Now()
+	if progress, _, err = c.store.ReadProgress(ctx, d.Plan); err != nil || r.reaches(d, progress) {
+		return nothing, err
 	}
-	return now, nil
+	return workNow, nil
 }
 
-func (run *invocation) checkIdle(ctx context.Context, c *clusters, d desired) error {
-	if !run.options.Resident {
+func (r *run) checkIdle(ctx context.Context, c *clusters, d state.Replication) error {
+	if !r.options.Resident {
 		return c.checkNotSwapped(ctx, d, briefLook)
 	}
 	if err := c.checkPair(ctx); err != nil {
@@ -87,24 +90,24 @@ func (run *invocation) checkIdle(ctx context.Context, c *clusters, d desired) er
 	if err != nil {
 		return err
 	}
-	return c.checkDirection(d, up)
+	return c.checkDirection(d, up, promotedCopy)
 }
 
 // beginFirst begins the replication on a target that has never had state.
-func (run *invocation) beginFirst(ctx context.Context, c *clusters, d desired) (desired, error) {
-	progress, err := c.readCheckpoint(ctx, d)
+func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication) (state.Replication, error) {
+	progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
 	if err != nil {
 		return d, err
 	}
-	err = c.amend(ctx, func(d *desired) error {
+	err = c.amend(ctx, func(d *state.Replication) error {
 		if d.Revision > 0 {
-			return errUnchanged
+			return state.ErrUnchanged
 		}
-		_, err := c.start(ctx, d, progress, rand.Text(), run.selection, StartOptions{unasked: true})
+		_, err := c.start(ctx, d, progress, rand.Text(), r.in.selection, StartOptions{unasked: true})
 		return err
 	})
 	// Another invocation may have begun it, and the documents that stood in the way may be its work.
-	d, readErr := c.readDesired(ctx)
+	d, readErr := c.store.Read(ctx)
 	if d.Revision > 0 || err == nil {
 		err = readErr
 	}
@@ -112,59 +115,71 @@ func (run *invocation) beginFirst(ctx context.Context, c *clusters, d desired) (
 }
 
 // assess says what the desired state asks for. It notes a goal that is reached.
-func (run *invocation) assess(d desired, progress replicate.Progress) (need, error) {
+func (r *run) assess(d state.Replication, progress state.Progress) (demand, error) {
 	if d.State != Idle {
-		if err := checkSelection(d, run.selection); err != nil && !run.options.Resident {
-			return over, err
+		if err := checkSelection(d, r.in.selection); err != nil && !r.options.Resident {
+			return nothing, err
 		}
 	}
-	switch {
-	case run.options.Goal == FinalizeDone && d.State != Finalizing && d.State != Finalized && d.State != Failed && d.Error != "":
-		return over, refuse(d.Error, "")
+	switch err := r.checkOutcome(d); {
+	case err != nil:
+		return nothing, err
 	case d.State == Running, d.State == Finalizing, d.State == Finalized && !progress.Verified():
-		return now, nil
-	case run.options.Resident:
-		return later, nil
+		return workNow, nil
+	case r.options.Resident:
+		return nothingYet, nil
 	case d.State == Failed:
-		return over, errFailed(d)
+		return nothing, errFailed(d)
 	case d.State == Finalized:
-		run.reaches(d, progress)
-		return over, nil
-	case run.options.Goal == NoGoal && run.options.RunFor > 0:
-		return later, nil
+		r.reaches(d, progress)
+		return nothing, nil
+	case r.options.Goal == NoGoal && r.options.RunFor > 0:
+		return nothingYet, nil
 	}
-	return over, nil
+	return nothing, nil
+}
+
+// checkOutcome returns why the request that the run is waiting for was given up, by whichever holder.
+func (r *run) checkOutcome(d state.Replication) error {
+	kind := map[Goal]state.RequestKind{VerifyDone: state.ToVerify, FinalizeDone: state.ToFinalize}[r.options.Goal]
+	if outcome, undone := d.Outcomes[kind]; undone {
+		return cluster.Quoting(outcome.Failure.Quoted(), refuse(outcome.Failure.Error, ""))
+	}
+	return nil
 }
 
 // reaches notes and says whether the goal is reached.
-func (run *invocation) reaches(d desired, progress replicate.Progress) bool {
-	switch run.options.Goal {
+func (r *run) reaches(d state.Replication, progress state.Progress) bool {
+	switch r.options.Goal {
 	case CaughtUp:
-		run.reached = d.State == Finalized || !run.goal.IsZero() && progress.CaughtUp(run.goal)
+		r.reached = d.State == Finalized || !r.goal.IsZero() && progress.CaughtUp(r.goal)
 	case FinalizeDone:
-		run.reached = d.State == Finalized
+		r.reached = d.State == Finalized
 	case VerifyDone:
-		run.reached = d.Plan.Verify.ID != "" && progress.Verified()
+		r.reached = d.Plan.Verify.ID != "" && progress.Verified()
 	case RepairDone:
-		run.reached = d.Plan.Repair.ID != "" && progress.Repaired() && (progress.CaughtUp(bson.Timestamp{}) || d.State == Finalized)
+		r.reached = d.Plan.Repair.ID != "" && progress.Repaired() && (progress.CaughtUp(bson.Timestamp{}) || d.State == Finalized)
 	case NoGoal:
 	}
-	return run.reached
+	return r.reached
 }
 
-func (run *invocation) checkSource(ctx context.Context, c *clusters, d desired, progress replicate.Progress) (err error) {
-	sealing := d.State == Finalizing && (d.Finalize.WithoutSource || progress.Checkpoint.Progress.Sealed)
+func (r *run) checkSource(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) (err error) {
+	if r.activity.Await(awaitingSource); progress.Begun() && !progress.Checkpoint.Lanes.Position().BetweenTransactions {
+		r.activity.Await(activity.Wait{What: "the source to answer, and to find its place inside a large transaction", NeedsTime: true})
+	}
+	sealing := d.State == Finalizing && (d.Finalize.WithoutSource || progress.Checkpoint.Milestones.Sealed)
 	if sealing && d.SourceSharded && !d.Finalize.WithoutSource {
 		return c.checkSameSource(ctx, d) // Its layout and its shards' indexes are still to be read.
 	}
-	if sealing || time.Since(run.admitted) < sourceCheck && run.generation == d.Plan.Generation {
+	if sealing || time.Since(r.proven) < sourceCheck && r.provenFor == d.Plan.Generation {
 		return nil
 	}
-	if err = c.checkExisting(ctx, d, progress); err == nil && run.options.Goal == CaughtUp && run.goal.IsZero() {
-		run.goal, err = c.source.Now(ctx)
+	if err = c.checkExisting(ctx, d, progress); err == nil && r.options.Goal == CaughtUp && r.goal.IsZero() {
+		r.goal, err = c.source.Now(ctx)
 	}
 	if err == nil {
-		run.admitted, run.generation = time.Now(), d.Plan.Generation
+		r.proven, r.provenFor = time.Now(), d.Plan.Generation
 	}
 	return err
 }

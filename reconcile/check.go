@@ -11,6 +11,8 @@ import (
 	"pcsm/reconcile/preflight"
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
 )
 
 // findings collects what Check has to say.
@@ -22,14 +24,14 @@ type findings struct {
 
 // rule adds the outcome of a refusal's rule, and says whether it passed.
 func (f *findings) rule(topic, fine string, err error) bool {
-	switch objection, refused := errors.AsType[Verdict](err); {
+	switch objection, refused := errors.AsType[Verdict](judge(err)); {
 	case err == nil:
 		f.all = append(f.all, Finding{Severity: "ok", Topic: topic, Message: fine})
 	case refused:
 		f.all = append(f.all, Finding{Severity: "error", Topic: topic, Message: objection.Cause, Fix: objection.Fix})
 	default:
 		f.all = append(f.all, Finding{Severity: "error", Topic: topic, Message: err.Error()})
-		if passing(err) {
+		if transient(err) {
 			f.trouble = err
 		}
 	}
@@ -52,7 +54,7 @@ func (f *findings) advise(topic string, all ...preflight.Advice) {
 
 // Check is a preflight that writes nothing. It goes by the same rules as the refusals, but on past the first.
 func (in *Instance) Check(ctx context.Context) ([]Finding, error) {
-	ctx, cancel := withPatience(ctx)
+	ctx, cancel := withStepTimeout(ctx)
 	defer cancel()
 	c := in.clusters.Load()
 	if c.source == nil {
@@ -81,10 +83,10 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 			"upgrade the target to 6.0.17, 7.0.13 or later")
 	}
 	f.rule("privileges", "both users have what pcsm needs", c.checkPrivileges(ctx))
-	d, err := c.readDesired(ctx)
-	var progress replicate.Progress
+	d, err := c.store.Read(ctx)
+	var progress state.Progress
 	if err == nil {
-		progress, err = c.readCheckpoint(ctx, d)
+		progress, err = c.store.ReadCheckpoint(ctx, d.Plan)
 	}
 	if err == nil && d.State == Failed {
 		err = errFailed(d)
@@ -107,6 +109,7 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 		f.rule("selection", "", err)
 	}
 	c.checkOplog(ctx, f, progress)
+	c.checkSnapshots(ctx, f)
 	f.advise("sharding", preflight.Sharding(ctx, c.source, c.target, c.layout, listing)...)
 	collections := make([]*catalog.Collection, len(listing))
 	for n, listed := range listing {
@@ -120,13 +123,13 @@ func selects(listing []catalog.Listed) string {
 }
 
 // checkNew goes by the rules of the first invocation on a target that has never had state, and otherwise by those of a start.
-func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d desired, progress replicate.Progress) ([]catalog.Listed, error) {
+func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d state.Replication, progress state.Progress) ([]catalog.Listed, error) {
 	s, err := c.surveyStart(ctx, d, progress, in.selection, StartOptions{unasked: d.Revision == 0})
 	if err != nil {
 		return nil, err
 	}
 	// Advice on the target's contents would be about the wrong cluster.
-	if !f.rule("direction", "nothing shows that source and target are swapped", c.checkDirection(d, s.upstream)) {
+	if !f.rule("direction", "nothing shows that source and target are swapped", c.checkDirection(d, s.upstream, promotedCopy)) {
 		return s.listing, nil
 	}
 	f.rule("selection", selects(s.listing), s.checkSelection(ctx))
@@ -137,7 +140,7 @@ func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d de
 	return s.listing, nil
 }
 
-func (c *clusters) checkOplog(ctx context.Context, f *findings, progress replicate.Progress) {
+func (c *clusters) checkOplog(ctx context.Context, f *findings, progress state.Progress) {
 	const topic = "oplog"
 	first, err := c.source.FirstOplogEntry(ctx, bson.Timestamp{})
 	oldest := first.Time
@@ -149,9 +152,22 @@ func (c *clusters) checkOplog(ctx context.Context, f *findings, progress replica
 	switch {
 	case err != nil:
 		f.rule(topic, "", err)
-	case progress.Begun() && !progress.Checkpoint.Progress.Sealed && !at.Covers(oldest) && oldest.T > at.Through.T && !first.Initiating:
+	case progress.Begun() && !progress.Checkpoint.Milestones.Sealed && !at.Covers(oldest) && oldest.T > at.Through.T && !first.Initiating:
 		f.rule(topic, "", refuse("the source's oplog has rolled past the checkpoint at "+at.String(), "run `pcsm repair`"))
 	default:
 		f.advise(topic, preflight.Oplog(c.source.Info(), oldest, newest))
+	}
+}
+
+// checkSnapshots says nothing where the setting cannot be read, as through mongos. A run then names it.
+func (c *clusters) checkSnapshots(ctx context.Context, f *findings) {
+	const topic, setting, enough = "snapshots", "minSnapshotHistoryWindowInSeconds", 30
+	const fix = "raise it to the default of 300"
+	reply, _ := c.source.Run(ctx, "admin", cluster.Command("getParameter", 1).With(bson.M{setting: 1}))
+	switch seconds, known := reply.Lookup(setting).AsInt64OK(); {
+	case known && seconds == 0:
+		f.rule(topic, "", refuse("the source's "+setting+" is 0, so it cannot be cloned or verified", fix))
+	case known && seconds < enough:
+		f.warn(topic, fmt.Sprintf("the source's %s is %d, so a clone or a verify may have to repeat reads", setting, seconds), fix)
 	}
 }

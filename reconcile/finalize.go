@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"time"
 
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/cluster"
-	"pcsm/replicate/continuity"
+	"pcsm/replicate/state"
 )
 
 // FinalizeOptions relax what Finalize demands.
@@ -33,9 +31,9 @@ const (
 
 // Finalize asks for the replication to end. On a finalized target, it tries again any index that could not be restored.
 func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error {
-	return in.change(ctx, func(ctx context.Context, c *clusters, d *desired, progress replicate.Progress) error {
-		request := finalizing{ID: rand.Text(), Force: options.Force, WithoutSource: options.WithoutSource}
-		milestones := progress.Checkpoint.Progress
+	return in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
+		request := state.FinalizeRequest{ID: rand.Text(), Force: options.Force, WithoutSource: options.WithoutSource, Drift: d.Failure.Drift}
+		milestones := progress.Checkpoint.Milestones
 		var err error
 		switch {
 		case d.State == Idle, d.State == Failed && !options.WithoutSource:
@@ -45,11 +43,14 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 			d.Finalize.WithoutSource = true
 			return nil
 		case d.State == Finalizing && (milestones.Sealed || !options.Force && !options.WithoutSource):
-			return errUnchanged
+			return state.ErrUnchanged
 		case d.State == Finalized:
+			if err := c.checkNotSwapped(ctx, *d, briefLook); err != nil {
+				return err
+			}
 			var status Status
 			if status, err = c.status(ctx); err == nil && len(status.Finalization.UnsuccessfulIndexes) == 0 {
-				err = errUnchanged
+				err = state.ErrUnchanged
 			} else if err == nil && !options.WithoutSource && d.SourceSharded {
 				err = c.checkSameSource(ctx, *d)
 			}
@@ -64,17 +65,16 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 			return err
 		}
 		if options.WithoutSource && !progress.Repaired() {
-			d.Plan.Repair = replicate.Request{}
+			d.Plan.Repair = state.Request{}
 		}
-		request.StartedAt, err = c.targetTime(ctx)
-		d.enter(Finalizing, nil)
-		d.Finalize = &request
+		request.StartedAt, err = c.store.Now(ctx)
+		d.AskToFinalize(request)
 		return err
 	})
 }
 
 // checkCutover sets the request's goal, and refuses what the holder would call the finalize off for.
-func (c *clusters) checkCutover(ctx context.Context, d desired, progress replicate.Progress, request *finalizing) error {
+func (c *clusters) checkCutover(ctx context.Context, d state.Replication, progress state.Progress, request *state.FinalizeRequest) error {
 	err := c.checkExisting(ctx, d, progress)
 	// This precedes the goal, which must lie after the source's own finalize.
 	if err == nil && !request.Force {
@@ -83,7 +83,7 @@ func (c *clusters) checkCutover(ctx context.Context, d desired, progress replica
 	if err == nil {
 		request.Goal, err = c.source.Now(ctx)
 	}
-	if passing(err) {
+	if transient(err) {
 		return fmt.Errorf("%w (if the source is gone for good, --without-source promotes the target without its last writes)", err)
 	}
 	if err != nil || request.Force {
@@ -103,15 +103,15 @@ func (c *clusters) checkCutover(ctx context.Context, d desired, progress replica
 	return cmp.Or(c.checkUnwritten(ctx, d, *request), objection)
 }
 
-func (c *clusters) checkUnwritten(ctx context.Context, d desired, request finalizing) error {
-	written, err := replicate.FirstWrite(ctx, c.source, d.Plan.Selection, request.Goal)
+func (c *clusters) checkUnwritten(ctx context.Context, d state.Replication, request state.FinalizeRequest) error {
+	written, err := replicate.FirstWrite(ctx, c.source, c.target, d.Plan.Selection, request.Goal)
 	if written != "" {
 		return refuse(
 			"cannot finalize: "+written+" is still being written on the source",
 			"stop the writers; with --force, what they write from now on never reaches the target",
 		)
 	}
-	if err != nil && !passing(err) {
+	if err != nil && !transient(err) {
 		return fmt.Errorf("%w: %w", refuse("cannot finalize", ""), err)
 	}
 	return err
@@ -122,7 +122,7 @@ var errSourceIsCopy = refuse(
 	"finalize the replication into the source first; with --force, the target stays without",
 )
 
-func (c *clusters) checkSourceFinalized(ctx context.Context, d desired) error {
+func (c *clusters) checkSourceFinalized(ctx context.Context, d state.Replication) error {
 	up, err := c.readUpstream(ctx)
 	if err != nil || !up.unfinalized() {
 		return err
@@ -134,7 +134,7 @@ func (c *clusters) checkSourceFinalized(ctx context.Context, d desired) error {
 	return err
 }
 
-func checkNoDifference(progress replicate.Progress) error {
+func checkNoDifference(progress state.Progress) error {
 	if progress.Differs() {
 		return refuse(
 			"cannot finalize: differences have been found, and no verify or repair has shown since that they are gone",
@@ -158,59 +158,4 @@ func checkNoObjection(found replicate.Objections) error {
 		)
 	}
 	return nil
-}
-
-// checkPromotion is for a finalize without the source.
-func (c *clusters) checkPromotion(ctx context.Context, d desired, progress replicate.Progress, force bool) error {
-	reached := c.reachSource(ctx, patientLook)
-	switch {
-	case reached == nil:
-		if err := c.checkReachedNotSwapped(ctx, d); errors.Is(err, ErrNeedsPerson) {
-			return err
-		}
-	case cluster.Denied(reached) && !force:
-		return refuse("cannot finalize without the source: it answers, but does not show how far it is ahead: "+reached.Error(),
-			"correct --source, and run `pcsm finalize`; "+orForce)
-	}
-	if force {
-		return ctx.Err()
-	}
-	if reached == nil && c.source.Info().ID == d.SourceID {
-		if err := c.checkSourceNotAhead(ctx, d, progress); err != nil {
-			return err
-		}
-	}
-	if d.SourceIsCopy {
-		return errSourceIsCopy
-	}
-	if progress.Differs() && progress.Repaired() {
-		return refuse("cannot finalize: differences from the source have been found, and not repaired", "if the source is gone, "+orForce)
-	}
-	missing, err := replicate.MissingOnTarget(ctx, c.target, d.Plan)
-	if err == nil && len(missing) > 0 {
-		return refuse("cannot finalize: the target no longer has "+some(missing), "if the source is gone, "+orForce)
-	}
-	return err
-}
-
-// checkSourceNotAhead lets a source pass that has lost history, since nothing can be caught up from that.
-func (c *clusters) checkSourceNotAhead(ctx context.Context, d desired, progress replicate.Progress) error {
-	asking, cancel := context.WithTimeout(ctx, commandPatience/2)
-	defer cancel()
-	at, written := progress.Checkpoint.Lanes.Position(), ""
-	err := progress.Checkpoint.Evidence.Prove(asking, c.source, at)
-	if err == nil {
-		written, err = replicate.FirstWrite(asking, c.source, d.Plan.Selection, at.Through)
-	}
-	if errors.Is(err, continuity.ErrLost) || err == nil && written == "" {
-		return nil
-	}
-	ahead := written + " has been written there"
-	if err != nil {
-		ahead = "may have been written"
-	}
-	return refuse(
-		fmt.Sprintf("cannot finalize without the source: it answers, and %s since the checkpoint at %s", ahead, at),
-		"run `pcsm finalize`, which catches up first; with --force, those writes are lost",
-	)
 }

@@ -18,6 +18,7 @@ import (
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/sharding"
+	"pcsm/replicate/state"
 )
 
 // Config describes an Instance. Only Target is always needed.
@@ -58,6 +59,7 @@ type Instance struct {
 type clusters struct {
 	source, target *cluster.Cluster
 	election       *lease.Election
+	store          state.Store
 	layout         sharding.LayoutOptions
 	targetFit      atomic.Bool
 }
@@ -111,7 +113,7 @@ func (in *Instance) connect() (err error) {
 			return err
 		}
 	}
-	c.election = in.candidate.In(c.target.State())
+	c.election, c.store = in.candidate.In(c.target.State()), state.In(c.target)
 	if old := in.clusters.Swap(c); old != nil {
 		old.close()
 	}
@@ -141,7 +143,7 @@ func (in *Instance) Role() Role {
 
 // command runs an operation other than Once, on a target that has been identified.
 func (in *Instance) command(ctx context.Context, run func(context.Context, *clusters) error) error {
-	ctx, cancel := withPatience(ctx)
+	ctx, cancel := withStepTimeout(ctx)
 	defer cancel()
 	return in.longCommand(ctx, run)
 }

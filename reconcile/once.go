@@ -2,10 +2,7 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"time"
-
-	"pcsm/lease"
 )
 
 // Goal is what an invocation keeps going for.
@@ -33,7 +30,8 @@ type Options struct {
 	Resident bool
 }
 
-func (o Options) patient() bool { return o.RunFor > 0 || o.Goal != NoGoal || o.Resident }
+// waits says that the run renews its lease, or waits for one.
+func (o Options) waits() bool { return o.RunFor > 0 || o.Goal != NoGoal || o.Resident }
 
 // Result says what an invocation did.
 type Result struct {
@@ -49,34 +47,14 @@ type Result struct {
 }
 
 // Once is one invocation. When ctx ends, it drains and releases. The Result is meaningful with an error too.
+//
+// It checks that the source belongs to the target, acquires the lease or stands by, works until its deadline, and releases.
+// What follows each of those steps, and each error, is in [decide].
 func Once(ctx context.Context, in *Instance, options Options) (Result, error) {
-	run := newInvocation(ctx, in, options)
-	err := run.persist(func() (done bool, err error) {
-		// Check that this source and selection belong to this target. If not, refuse and write nothing.
-		wanted, err := run.admit()
-		if err != nil || wanted == over {
-			return err == nil, err
-		}
-
-		// Acquire the lease, or stand by.
-		run.join()
-		held, err := run.acquire(wanted)
-		if errors.Is(err, lease.ErrHeld) {
-			return !run.standBy(), nil
-		}
-		if err != nil {
-			return false, err
-		}
-
-		// Fence, load, and replicate until the deadline. Then drain and release.
-		term := run.lead(held)
-		done, err = term.work()
-		return done || !options.patient(), term.release(err)
-	})
-	// To be stopped right after a passing error is no failure. To be stopped in a run of them is, or while stuck.
-	if ctx.Err() != nil && errors.Is(err, errUnfinished) && passing(err) && run.failures <= 1 && (<-run.stopped).Sub(run.lastFine) < drainTime {
-		in.log.Warn("stopped before it could try again", "error", err)
-		err = nil
+	r := newRun(ctx, in, options)
+	next := action{step: check}
+	for next.step != exit {
+		next = decide(r.do(next))
 	}
-	return run.finish(err)
+	return r.finish(next.err)
 }

@@ -8,20 +8,21 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 
-	"pcsm/lease"
 	"pcsm/replicate"
-	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
 )
 
 const reportEvery = 5 * time.Second
 
 // pass is a term's work under one desired state, from one load of the checkpoint.
 type pass struct {
-	*term
-	desired desired
-	engine  *replicate.Engine
+	run      *run
+	term     *term
+	clusters *clusters
+	desired  state.Replication
+	engine   *replicate.Engine
 	// ctx ends when what is in flight must be abandoned, and pause when no more should start.
 	ctx, pause context.Context
 	supervisor *supervisor
@@ -29,142 +30,144 @@ type pass struct {
 	upstreamEnded bson.Timestamp
 }
 
-// pass says what is needed next: now means another pass.
-func (t *term) pass() (need, error) {
+// runPass says what is demanded next: workNow means another pass.
+func (r *run) runPass() (demand, error) {
+	t := r.term
 	ctx, abort := context.WithCancelCause(t.abort)
 	defer abort(nil)
 	pause, stop := context.WithCancel(t.ending)
 	context.AfterFunc(ctx, stop)
-	p := &pass{term: t, ctx: ctx, pause: pause, supervisor: t.supervise(ctx, stop, abort)}
+	p := &pass{run: r, term: t, clusters: t.clusters, ctx: ctx, pause: pause, supervisor: r.supervise(ctx, stop, abort)}
 
-	outcome, err := p.run()
-	if t.stepPatience = p.supervisor.patience(); errors.Is(context.Cause(ctx), errStalled) {
-		err = fmt.Errorf("%w for %s: %w", errStalled, t.stepPatience, cmp.Or(err, context.Canceled))
-		t.stepPatience *= 2
+	next, err := p.work()
+	if r.silenceTimeout = p.supervisor.timeout(); errors.Is(context.Cause(ctx), errSilent) {
+		err = fmt.Errorf("%w for %s: %w", errSilent, r.silenceTimeout, cmp.Or(err, context.Canceled))
+		r.silenceTimeout *= 2
 	}
-	return outcome, err
+	return next, err
 }
 
-func (p *pass) run() (need, error) {
-	if err := p.held.Fence(p.ctx); err != nil {
-		return now, err
-	}
-	var err error
-	if p.desired, err = p.readDesired(p.ctx); err != nil {
-		return now, err
-	}
-	p.supervisor.loaded.Store(p.desired.Revision)
-	progress, err := p.readCheckpoint(p.ctx, p.desired)
-	if err == nil && p.desired.Observed != p.desired.Revision {
-		_, err = p.desires().UpdateByID(p.ctx, desiredID, bson.M{"$max": bson.M{"observed": p.desired.Revision}})
-	}
+func (p *pass) work() (demand, error) {
+	r := p.run
+	progress, err := p.takeOver()
 	if err != nil {
-		return now, err
+		return workNow, err
 	}
-	wanted, err := p.assess(p.desired, progress)
-	if wanted == later && p.options.Resident {
-		p.supervisor.allow(forever)
+	demanded, err := r.assess(p.desired, progress)
+	if demanded == nothingYet && r.options.Resident {
+		p.supervisor.resting.Store(true)
 		<-p.pause.Done()
-		return now, nil
+		r.noteFine()
+		return workNow, nil
 	}
-	if err != nil || wanted != now {
-		return wanted, err
+	if err != nil || demanded != workNow {
+		return demanded, err
 	}
-	if err := p.checkSource(p.ctx, p.clusters, p.desired, progress); err != nil {
-		return now, err
+	if err := r.checkSource(p.ctx, p.clusters, p.desired, progress); err != nil {
+		return workNow, err
 	}
+	r.activity.Await(awaitingTarget)
+	go r.publishHealth(p.ctx, p.desired.Plan.Generation)
 	p.engine, err = replicate.Open(p.ctx, replicate.Job{
-		Source: p.source, Target: p.target, Held: p.held, Pace: p.pace, Log: p.log,
-		EventsApplied: &p.applied, DocumentsCopied: &p.copied, Late: p.late, Prove: p.proveSource, Proven: p.admitted,
+		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
+		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, Prove: p.proveSource, Proven: r.proven,
 	}, p.desired.Plan)
 	if err != nil {
-		return now, err
+		return workNow, err
 	}
 	if p.desired.State == Finalizing {
-		return now, p.finalize()
+		return workNow, p.finalize()
 	}
 	return p.replicate()
 }
 
+// takeOver fences, and reads what the pass goes by.
+func (p *pass) takeOver() (progress state.Progress, err error) {
+	p.run.activity.Await(awaitingTarget)
+	if p.desired, err = p.term.writer.Fence(p.ctx); err != nil {
+		return progress, err
+	}
+	p.run.desired = p.desired
+	p.supervisor.loaded.Store(p.desired.Revision)
+	store := p.clusters.store
+	group, ctx := errgroup.WithContext(p.ctx)
+	group.Go(func() (err error) { progress, err = store.ReadCheckpoint(ctx, p.desired.Plan); return err })
+	group.Go(func() error { return p.run.loadHealth(ctx) })
+	if p.desired.Observed != p.desired.Revision {
+		group.Go(func() error { return store.Observe(ctx, p.desired.Revision) })
+	}
+	err = group.Wait()
+	return progress, err
+}
+
 // proveSource goes by the stored checkpoint, which is the holder's own between two batches.
 func (p *pass) proveSource(ctx context.Context) error {
-	progress, err := p.readCheckpoint(ctx, p.desired)
+	progress, err := p.clusters.store.ReadCheckpoint(ctx, p.desired.Plan)
 	if err != nil {
 		return err
 	}
-	return p.checkExisting(ctx, p.desired, progress)
+	return p.clusters.checkExisting(ctx, p.desired, progress)
 }
 
-func (p *pass) replicate() (need, error) {
+func (p *pass) replicate() (demand, error) {
 	if err := p.watchUpstream(); err != nil {
-		return now, err
+		return workNow, err
 	}
-	p.engine.WaitingFor(p.goal)
+	p.engine.WaitingFor(p.run.goal)
 	var pausing, finished bool
-	err := p.stepUntil(func(progress replicate.Progress) bool {
-		pausing = p.desired.PauseOnInitialSync && progress.Checkpoint.Progress.SyncCompleted
+	err := p.stepUntil(func(progress state.Progress) bool {
+		pausing = p.desired.PauseOnInitialSync && progress.Checkpoint.Milestones.SyncCompleted
 		finished = p.desired.State == Finalized && progress.Verified()
-		return p.reaches(p.desired, progress) || pausing || finished
+		return p.run.reaches(p.desired, progress) || pausing || finished
 	})
 	if err == nil && pausing {
-		err = p.amendFenced(p.ctx, func(d *desired) error {
+		err = p.term.amend(p.ctx, func(d *state.Replication) error {
 			if d.PauseOnInitialSync = false; d.State == Running {
 				d.State = Paused
 			}
 			return nil
 		})
 	}
-	if p.reached {
-		return over, err
+	if p.run.reached {
+		return nothing, err
 	}
-	return now, err
+	return workNow, err
 }
 
-// stepUntil works until enough says so or the pass must end, and leaves the target level if it can.
-func (p *pass) stepUntil(enough func(replicate.Progress) bool) error {
+// stepUntil works until enough says so or the pass must end, and leaves the target consistent if it can.
+func (p *pass) stepUntil(enough func(state.Progress) bool) error {
 	for reported := time.Now(); !enough(p.engine.Progress()) && p.pause.Err() == nil; {
 		err := p.engine.Step(p.ctx, p.pause)
-		if err == nil && time.Since(reported) > reportEvery {
+		if err == nil && (time.Since(reported) > reportEvery || p.moving() && p.run.health.hasPublished()) {
 			reported, err = time.Now(), p.report()
 		}
 		if errors.Is(err, replicate.ErrLate) {
-			return errors.Join(err, p.engine.Report(p.ctx))
+			return cmp.Or(p.report(), err)
 		} else if err != nil {
 			return err
 		}
 	}
-	levelling, cancel := context.WithCancel(p.ctx)
+	draining, cancel := context.WithCancel(p.ctx)
 	defer cancel()
 	defer time.AfterFunc(drainTime/2, cancel).Stop()
-	if err := p.engine.Drain(p.ctx, levelling); err != nil {
+	if err := p.engine.Drain(p.ctx, draining); err != nil {
 		return err
-	}
-	if p.supervisor.idle() > p.stallPatience() {
-		return errStalled
-	}
-	// A pass that was too short to come to what failed the last ones is no success.
-	if p.ending.Err() != nil && !p.reached && p.setbacks.inARow > 1 && !p.recovered() {
-		return p.setbacks.last
 	}
 	return p.report()
 }
 
-// amendFenced changes the desired state as the holder.
-func (t *term) amendFenced(ctx context.Context, edit func(*desired) error) error {
-	var before, after desired
-	err := t.held.Commit(ctx, checkpoint.Control, lease.Update{}, func(ctx context.Context) error {
-		return t.amend(ctx, func(d *desired) error {
-			before = *d
-			err := edit(d)
-			after = *d
-			return err
-		})
-	})
-	if cluster.HasCode(err, cluster.DuplicateKey) {
-		return cluster.Unavailable("the desired state changed meanwhile")
+// moving says that the run gets on with its work, or has none.
+func (p *pass) moving() bool { return p.run.activity.Read().Lasted < p.run.limits().noticeable() }
+
+// report records a success only if the run is moving.
+func (p *pass) report() error {
+	fine := p.moving() && p.engine.HasCommitted() && (p.term.failures.inARow <= 1 || p.pause.Err() == nil || p.run.reached)
+	err := p.engine.Report(p.ctx, fine)
+	if err == nil && fine {
+		err = p.run.clearWaiting(p.ctx)
 	}
-	if err == nil && before.State != after.State {
-		t.election.Record(ctx, "state", t.held.Term, string(after.State))
+	if err != nil {
+		return err
 	}
-	return err
+	return p.followUpstream()
 }

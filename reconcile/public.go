@@ -13,8 +13,9 @@ const (
 
 // Public is the status without anything that may come from a user's documents.
 func (s Status) Public() Status {
-	if s.Error != "" && s.Error != s.publicError {
-		s.Error = s.publicError + withheld
+	if s.Error = withhold(s.Error, s.publicError); s.WaitingFor != nil {
+		s.WaitingFor = new(*s.WaitingFor)
+		s.WaitingFor.Error = withhold(s.WaitingFor.Error, s.WaitingFor.publicError)
 	}
 	s.Verification, s.Repair = s.Verification.public(), s.Repair.public()
 	if s.Finalization != nil {
@@ -35,6 +36,7 @@ func (s *Sweep) public() *Sweep {
 		return nil
 	}
 	public := *s
+	public.Error = withhold(s.Error, s.publicError)
 	public.Differences = slices.Clone(s.Differences)
 	for n := range public.Differences {
 		public.Differences[n].ID = ""
@@ -43,9 +45,11 @@ func (s *Sweep) public() *Sweep {
 }
 
 // PublicError is an error's text without anything that may come from a user's documents.
-func PublicError(err error) string {
-	if text := cluster.PublicText(err); text != err.Error() {
-		return text + withheld
+func PublicError(err error) string { return withhold(err.Error(), cluster.PublicText(err)) }
+
+func withhold(text, public string) string {
+	if text == public {
+		return text
 	}
-	return err.Error()
+	return public + withheld
 }

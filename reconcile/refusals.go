@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"pcsm/replicate"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/continuity"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/state"
 )
 
 // The rules in this file write nothing. Once, the commands and Check all go by them.
@@ -78,7 +78,7 @@ func (c *clusters) checkPrivileges(ctx context.Context) error {
 	return nil
 }
 
-func checkSelection(d desired, given selection.Selection) error {
+func checkSelection(d state.Replication, given selection.Selection) error {
 	stored := d.Plan.Selection
 	if len(given.Include) > 0 && !slices.Equal(given.Include, stored.Include) ||
 		len(given.Exclude) > 0 && !slices.Equal(given.Exclude, stored.Exclude) {
@@ -111,7 +111,7 @@ func (c *clusters) checkSelects(ctx context.Context, selected selection.Selectio
 }
 
 // checkExisting is all that a source must pass to go on with the replication in the target.
-func (c *clusters) checkExisting(ctx context.Context, d desired, progress replicate.Progress) error {
+func (c *clusters) checkExisting(ctx context.Context, d state.Replication, progress state.Progress) error {
 	if err := c.checkSameSource(ctx, d); err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (c *clusters) checkExisting(ctx context.Context, d desired, progress replic
 }
 
 // checkSameSource is about whether the replication in the target came from this source.
-func (c *clusters) checkSameSource(ctx context.Context, d desired) error {
+func (c *clusters) checkSameSource(ctx context.Context, d state.Replication) error {
 	if err := c.checkPair(ctx); err != nil {
 		return err
 	}
@@ -138,9 +138,9 @@ func (c *clusters) checkSameSource(ctx context.Context, d desired) error {
 const promote = "`pcsm finalize --without-source` promotes the target with all that it has"
 
 // checkHistory refuses a source on which the stream would resume, but miss something.
-func (c *clusters) checkHistory(ctx context.Context, d desired, progress replicate.Progress) error {
+func (c *clusters) checkHistory(ctx context.Context, d state.Replication, progress state.Progress) error {
 	restarting := progress.RestartAwaited()
-	if !progress.Begun() || progress.Checkpoint.Progress.Sealed || restarting && d.Plan.Repair.FollowsLoss {
+	if !progress.Begun() || progress.Checkpoint.Milestones.Sealed || restarting && d.Plan.Repair.FollowsLoss {
 		return nil
 	}
 	switch err := progress.Checkpoint.Evidence.Prove(ctx, c.source, progress.Checkpoint.Lanes.Position()); {
@@ -165,9 +165,9 @@ type brokenHistory struct {
 func (b brokenHistory) Error() string   { return b.refusal.Error() }
 func (b brokenHistory) Unwrap() []error { return []error{b.proof, b.refusal} }
 
-func errFailed(d desired) error {
-	return cluster.Quoting(strings.TrimPrefix(d.Error, d.PublicError), refuse(
-		"the replication has failed: "+d.Error,
+func errFailed(d state.Replication) error {
+	return cluster.Quoting(d.Failure.Quoted(), refuse(
+		"the replication has failed: "+d.Failure.Error,
 		"once the cause is removed, run `pcsm resume --from-failure`, or `pcsm repair`, which saves what it replaces",
 	))
 }

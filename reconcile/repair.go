@@ -11,9 +11,9 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"pcsm/replicate"
-	"pcsm/replicate/apply"
 	"pcsm/replicate/continuity"
 	"pcsm/replicate/displaced"
+	"pcsm/replicate/state"
 	"pcsm/replicate/sweep"
 )
 
@@ -30,7 +30,7 @@ const lossCountedFor = 5 * time.Second
 
 // Repair asks for all differences to be removed, unless that is under way. It also leaves the failed state.
 func (in *Instance) Repair(ctx context.Context, options RepairOptions) error {
-	return in.change(ctx, func(ctx context.Context, c *clusters, d *desired, progress replicate.Progress) error {
+	return in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
 		request, err := c.planRepair(ctx, *d, progress, options)
 		if err != nil {
 			return err
@@ -45,30 +45,30 @@ func (in *Instance) Repair(ctx context.Context, options RepairOptions) error {
 		}
 		if under := d.Plan.Repair; !progress.Repaired() {
 			if !request.Restart && (under.DropExisting || !options.DropExisting) {
-				return errUnchanged
+				return state.ErrUnchanged
 			}
 			request.Restart, request.FollowsLoss = request.Restart || under.Restart, request.FollowsLoss || under.FollowsLoss
 			request.SavedBefore = under.SavedBefore
 		}
-		request.At, err = c.targetTime(ctx)
-		d.enter(Running, nil)
+		request.At, err = c.store.Now(ctx)
+		d.Enter(Running, nil)
 		d.Plan.Repair, d.Finalize = request, nil
 		return err
 	})
 }
 
 // planRepair returns the request that the source's history calls for, whether or not that is forced.
-func (c *clusters) planRepair(ctx context.Context, d desired, progress replicate.Progress, options RepairOptions) (replicate.Request, error) {
-	if progress.Checkpoint.Progress.Sealed {
-		return replicate.Request{}, refuse("cannot repair: the replication is finalized, and the target may have been written since", "")
+func (c *clusters) planRepair(ctx context.Context, d state.Replication, progress state.Progress, options RepairOptions) (state.Request, error) {
+	if progress.Checkpoint.Milestones.Sealed {
+		return state.Request{}, refuse("cannot repair: the replication is finalized, and the target may have been written since", "")
 	}
 	if d.State != Running && d.State != Failed {
-		return replicate.Request{}, cannot("repair", &d)
+		return state.Request{}, cannot("repair", &d)
 	}
 	err := c.checkExisting(ctx, d, progress)
 	_, broken := errors.AsType[brokenHistory](err)
 	// What made the stream fail may do so again, so a repair after a failure does not depend on it.
-	request := replicate.Request{
+	request := state.Request{
 		ID: rand.Text(), Restart: broken || d.State == Failed, FollowsLoss: errors.Is(err, continuity.ErrLost),
 		DropExisting: options.DropExisting, SavedBefore: progress.Checkpoint.Counts.SavedDocuments,
 	}
@@ -79,7 +79,7 @@ func (c *clusters) planRepair(ctx context.Context, d desired, progress replicate
 }
 
 // checkLoss says what the target loses by following a source that has lost history, and refuses that unless it is forced.
-func (in *Instance) checkLoss(ctx context.Context, c *clusters, d desired, options RepairOptions) error {
+func (in *Instance) checkLoss(ctx context.Context, c *clusters, d state.Replication, options RepairOptions) error {
 	counting, cancel := context.WithTimeout(ctx, lossCountedFor)
 	defer cancel()
 	found, err := in.preview(counting, c, d, &sweep.Preview{DropExisting: options.DropExisting})
@@ -107,7 +107,7 @@ func (in *Instance) checkLoss(ctx context.Context, c *clusters, d desired, optio
 	)
 }
 
-func (c *clusters) checkNoPromotedDropped(ctx context.Context, d desired, options RepairOptions) error {
+func (c *clusters) checkNoPromotedDropped(ctx context.Context, d state.Replication, options RepairOptions) error {
 	if !options.DropExisting || options.Force || len(d.Plan.Earlier) == 0 {
 		return nil
 	}
@@ -115,7 +115,7 @@ func (c *clusters) checkNoPromotedDropped(ctx context.Context, d desired, option
 	if len(promoted) > 0 {
 		return refuse(
 			"cannot repair: the target was finalized before, and these belong to its applications: "+some(promoted),
-			"rename them on the target; with --force, they are saved in "+displaced.Namespace+" and dropped",
+			"rename them on the target, to names outside the selection; with --force, they are saved in "+displaced.Namespace+" and dropped",
 		)
 	}
 	return err
@@ -124,13 +124,13 @@ func (c *clusters) checkNoPromotedDropped(ctx context.Context, d desired, option
 // PreviewRepair says what Repair would change. It writes nothing, and takes as long as a verify.
 func (in *Instance) PreviewRepair(ctx context.Context, options RepairOptions) (found Sweep, err error) {
 	err = in.longCommand(ctx, func(ctx context.Context, c *clusters) error {
-		planning, cancel := context.WithTimeout(ctx, commandPatience)
+		planning, cancel := context.WithTimeout(ctx, commandTimeout)
 		defer cancel()
-		d, err := c.readDesired(planning)
+		d, err := c.store.Read(planning)
 		if err != nil {
 			return err
 		}
-		progress, err := c.readCheckpoint(planning, d)
+		progress, err := c.store.ReadCheckpoint(planning, d.Plan)
 		if err != nil {
 			return err
 		}
@@ -148,9 +148,9 @@ func (in *Instance) PreviewRepair(ctx context.Context, options RepairOptions) (f
 	return found, err
 }
 
-func (in *Instance) preview(ctx context.Context, c *clusters, d desired, preview *sweep.Preview) (Sweep, error) {
+func (in *Instance) preview(ctx context.Context, c *clusters, d state.Replication, preview *sweep.Preview) (Sweep, error) {
 	found := Sweep{StartedAt: time.Now()}
-	err := replicate.PreviewRepair(ctx, c.source, c.target, d.Plan, apply.NewPace(in.config.MaxRate), preview)
+	err := replicate.PreviewRepair(ctx, c.source, c.target, d.Plan, in.config.MaxRate, preview)
 	if found.count(preview.Tally); err == nil {
 		found.Completed, found.CompletedAt, found.EstimatedBytes = true, time.Now(), found.Bytes
 	}

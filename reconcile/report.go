@@ -2,17 +2,16 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/lease"
 	"pcsm/replicate"
-	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/displaced"
+	"pcsm/replicate/state"
 )
 
 // Status reads the target.
@@ -40,54 +39,55 @@ func (in *Instance) History(ctx context.Context, limit int) ([]Event, error) {
 func (c *clusters) status(ctx context.Context) (Status, error) {
 	status := Status{TargetName: c.target.Info().Name}
 	var (
-		d        desired
-		progress replicate.Progress
-		summary  catalog.Summary
+		d        state.Replication
+		progress state.Progress
+		summary  state.Summary
+		health   state.Health
 	)
 	group, inGroup := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		if err = c.describeGroup(inGroup, &status); err == nil {
-			status.Now, err = c.targetTime(inGroup)
+			status.Now, err = c.store.Now(inGroup)
 		}
 		return err
 	})
 	group.Go(func() (err error) {
-		if d, err = c.readDesired(inGroup); err == nil {
-			progress, summary, err = replicate.ReadProgress(inGroup, c.target.State(), d.Plan)
+		if d, err = c.store.Read(inGroup); err == nil {
+			progress, summary, err = c.store.ReadProgress(inGroup, d.Plan)
 		}
 		return err
 	})
-	err := group.Wait()
-	if errors.Is(err, checkpoint.ErrForeign) {
-		err = errForeignState
-	}
-	if err != nil {
+	group.Go(func() (err error) { health, err = c.store.ReadHealth(inGroup); return err })
+	if err := group.Wait(); err != nil {
 		return Status{}, err
 	}
-	status.OK, status.State, status.Error, status.Info = d.State != Failed, d.State, d.Error, info(d, progress)
-	status.publicError = d.PublicError
+	status.OK, status.State, status.Error, status.Info = d.State != Failed, d.State, d.Failure.Error, info(d, progress)
+	status.publicError = d.Failure.PublicError
 	if d.State != Idle {
 		describeReplication(&status, d, progress, summary)
+	}
+	if status.WaitingFor = waitingFor(d, progress, health.Waiting, summary); status.WaitingFor != nil && status.Info == replicating {
+		status.Info = "Stalled"
 	}
 	return status, nil
 }
 
 func (c *clusters) describeGroup(ctx context.Context, status *Status) error {
 	var (
-		state   lease.State
+		holder  lease.State
 		members []lease.Member
 		hosts   []lease.Host
 		group   errgroup.Group
 	)
-	group.Go(func() (err error) { state, err = c.election.Read(ctx); return err })
+	group.Go(func() (err error) { holder, err = c.election.Read(ctx); return err })
 	group.Go(func() (err error) { members, err = c.election.Members(ctx); return err })
 	group.Go(func() (err error) { hosts, err = c.election.Hosts(ctx); return err })
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	status.Lease = Lease{Term: state.Term, ExpiresAt: state.ExpiresAt, Transitions: state.Transitions, Failovers: state.Failovers}
-	if state.Live {
-		status.Lease.Holder = state.InstanceID
+	status.Lease = Lease{Term: holder.Term, ExpiresAt: holder.ExpiresAt, Transitions: holder.Transitions, Failovers: holder.Failovers}
+	if holder.Live {
+		status.Lease.Holder = holder.InstanceID
 	}
 	for _, m := range members {
 		// The lease decides, since a member that was killed cannot correct its own record.
@@ -103,20 +103,20 @@ func (c *clusters) describeGroup(ctx context.Context, status *Status) error {
 	return nil
 }
 
-func describeReplication(status *Status, d desired, progress replicate.Progress, summary catalog.Summary) {
+func describeReplication(status *Status, d state.Replication, progress state.Progress, summary state.Summary) {
 	stored := progress.Checkpoint
 	status.Level = progress.Consistent() && (!d.SourceSharded || stored.Quiet)
 	status.EventsRead, status.EventsApplied = stored.Counts.EventsRead, stored.Counts.EventsApplied
 	status.IncludeNamespaces, status.ExcludeNamespaces = d.Plan.Selection.Include, d.Plan.Selection.Exclude
-	status.NotCopied, status.LastSuccess = replicate.NotCopied(summary.Notable, stored.Progress.LeftOut), stored.LastSuccess
+	status.NotCopied, status.LastSuccess = replicate.NotCopied(summary.Notable, stored.Milestones.LeftOut), stored.LastSuccess
 	status.InitialSync = &InitialSync{
-		Completed: stored.Progress.SyncCompleted, CloneCompleted: stored.Progress.CloneCompleted,
+		Completed: stored.Milestones.SyncCompleted, CloneCompleted: stored.Milestones.CloneCompleted,
 		EstimatedCloneSizeBytes: summary.Size, ClonedSizeBytes: stored.Counts.CopiedBytes, ClonedDocuments: stored.Counts.CopiedDocuments,
 	}
 	if progress.Begun() {
 		through := stored.Lanes.Position().Through
 		status.LastReplicatedOpTime = &OpTime{TS: fmt.Sprintf("%d.%d", through.T, through.I), ISODate: time.Unix(int64(through.T), 0).UTC()}
-		if !stored.Progress.Sealed {
+		if !stored.Milestones.Sealed {
 			// Each part is measured on one clock, so the two clusters' need not agree.
 			status.LagTimeSeconds = stored.Behind + max(0, int64(status.Now.Sub(stored.SavedAt).Seconds()))
 		}
@@ -124,8 +124,11 @@ func describeReplication(status *Status, d desired, progress replicate.Progress,
 	if !stored.OldestOplogEntry.IsZero() {
 		status.OldestOplogEntry = time.Unix(int64(stored.OldestOplogEntry.T), 0).UTC()
 	}
-	status.Verification = describeSweep(d.Plan.Verify, stored.Progress.Verify, stored.Verified, summary)
-	status.Repair = describeSweep(d.Plan.Repair, stored.Progress.Repair, stored.Repaired, summary)
+	status.Verification = describeSweep(d.Plan.Verify, stored.Milestones.Verify, stored.Verified, summary)
+	if outcome, givenUp := d.Outcomes[state.ToVerify]; givenUp {
+		status.Verification = &Sweep{Error: outcome.Failure.Error, publicError: outcome.Failure.PublicError}
+	}
+	status.Repair = describeSweep(d.Plan.Repair, stored.Milestones.Repair, stored.Repaired, summary)
 	if saved := stored.Counts.SavedDocuments - d.Plan.Repair.SavedBefore; saved > 0 && status.Repair != nil {
 		status.Repair.Saved, status.Repair.SavedIn = saved, displaced.Namespace
 	}
@@ -134,7 +137,7 @@ func describeReplication(status *Status, d desired, progress replicate.Progress,
 	}
 	status.Finalization = &Finalization{
 		Completed: !d.Finalize.CompletedAt.IsZero(), StartedAt: d.Finalize.StartedAt, CompletedAt: d.Finalize.CompletedAt,
-		Incomplete: stored.Progress.Incomplete,
+		Incomplete: stored.Milestones.Incomplete,
 	}
 	for _, collection := range summary.Notable {
 		for _, fault := range collection.Unrestored {
@@ -143,13 +146,13 @@ func describeReplication(status *Status, d desired, progress replicate.Progress,
 				kind = "inconsistent"
 			}
 			status.Finalization.UnsuccessfulIndexes = append(status.Finalization.UnsuccessfulIndexes, UnsuccessfulIndex{
-				Namespace: collection.Visible().String(), IndexName: fault.Name, Type: kind, Keys: ExtendedJSON(fault.Keys), Reason: fault.Reason,
+				Namespace: collection.String(), IndexName: fault.Name, Type: kind, Keys: ExtendedJSON(fault.Keys), Reason: fault.Reason,
 			})
 		}
 	}
 }
 
-func describeSweep(request replicate.Request, begun checkpoint.Sweep, tally checkpoint.Tally, summary catalog.Summary) *Sweep {
+func describeSweep(request state.Request, begun state.Sweep, tally state.Tally, summary state.Summary) *Sweep {
 	if request.ID == "" {
 		return nil
 	}
@@ -162,18 +165,35 @@ func describeSweep(request replicate.Request, begun checkpoint.Sweep, tally chec
 	return sweep
 }
 
-func (s *Sweep) count(tally checkpoint.Tally) {
-	s.Unmendable = tally.Found[checkpoint.Unmendable]
+func (s *Sweep) count(tally state.Tally) {
+	s.Unmendable = tally.Found[state.Unmendable]
 	s.Documents, s.Bytes = tally.Documents, tally.Bytes
-	s.Missing, s.Different = tally.Found[checkpoint.Missing], tally.Found[checkpoint.Different]
-	s.Extra, s.Catalog = tally.Found[checkpoint.Extra], tally.Found[checkpoint.Catalog]
+	s.Missing, s.Different = tally.Found[state.Missing], tally.Found[state.Different]
+	s.Extra, s.Catalog = tally.Found[state.Extra], tally.Found[state.Catalog]
 	for _, d := range tally.Listed {
 		s.Differences = append(s.Differences, Difference{Namespace: d.Namespace, Kind: d.Kind, ID: ExtendedJSON(d.ID), Detail: d.Detail})
 	}
 }
 
-func info(d desired, progress replicate.Progress) string {
-	milestones := progress.Checkpoint.Progress
+func waitingFor(d state.Replication, progress state.Progress, stored state.Waiting, summary state.Summary) *WaitingFor {
+	if d.State != Running && d.State != Finalizing && (d.State != Finalized || progress.Verified()) {
+		return nil
+	}
+	if stored.Generation == d.Plan.Generation {
+		return &WaitingFor{What: stored.What, Error: stored.Failure.Error, publicError: stored.Failure.PublicError, Since: stored.Since}
+	}
+	for _, collection := range summary.Notable {
+		if collection.AbortedBuilds > 0 {
+			return &WaitingFor{What: fmt.Sprintf("an index build on %s, which the target has aborted %s", collection, english.Plural(collection.AbortedBuilds, "time", ""))}
+		}
+	}
+	return nil
+}
+
+const replicating = "Replicating Changes"
+
+func info(d state.Replication, progress state.Progress) string {
+	milestones := progress.Checkpoint.Milestones
 	switch {
 	case d.State != Running:
 		return map[State]string{Idle: "Idle", Paused: "Paused", Finalizing: "Finalizing", Finalized: "Finalized", Failed: "Failed"}[d.State]
@@ -188,5 +208,5 @@ func info(d desired, progress replicate.Progress) string {
 	case !progress.Verified():
 		return "Verifying"
 	}
-	return "Replicating Changes"
+	return replicating
 }

@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"pcsm/lease"
 	"pcsm/replicate"
-	"pcsm/replicate/clock"
+	"pcsm/replicate/state"
 )
 
 // ResetScope is which of pcsm's own state to clear.
@@ -30,31 +28,29 @@ const (
 // ErrNotRestored is a reset that has ended the replication, but could not give back all that was suspended.
 var ErrNotRestored = errors.New("the replication is reset, but the target refused some of what was suspended")
 
-// Reset clears state, never user data. Only with force does it depose a live holder, or forget what it could not give back.
+// Reset clears state, never user data. Only with force does it depose a live holder,
+// forget what it could not give back, or forget the replication of a later release.
 func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) error {
 	err := in.command(ctx, func(ctx context.Context, c *clusters) error {
-		d, err := c.readDesired(ctx)
-		if err != nil && !errors.Is(err, errForeignState) {
+		d, err := c.store.Read(ctx)
+		if err != nil && !errors.Is(err, state.ErrForeign) && (!force || !state.Unreadable(err)) {
 			return err
 		}
-		return c.checkNotSwapped(ctx, d, patientLook)
+		return c.checkNotSwapped(ctx, d, longLook)
 	})
 	if err != nil {
 		return err
 	}
 	// Making indexes unique again takes as long as it takes. The lease bounds the wait for a target that hangs.
 	return in.longCommand(ctx, func(ctx context.Context, c *clusters) error {
-		brief, cancel := context.WithTimeout(ctx, commandPatience)
+		brief, cancel := context.WithTimeout(ctx, commandTimeout)
 		defer cancel()
-		state, err := c.election.Read(brief)
+		holder, err := c.election.Read(brief)
 		if err != nil {
 			return err
 		}
-		busy := refuse(
-			fmt.Sprintf("cannot reset: %s holds the lease", state.InstanceID),
-			"stop it and wait for the lease to end, or depose it with --force",
-		)
-		if state.Live && !force && !c.election.Took(state) {
+		busy := refuse(fmt.Sprintf("cannot reset: %s holds the lease", holder.InstanceID), "stop it and wait for the lease to end, or depose it with --force")
+		if holder.Live && !force && !c.election.Took(holder) {
 			return busy
 		}
 		if scope == ResetMembers {
@@ -65,35 +61,40 @@ func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) err
 		if force {
 			take = c.election.Seize
 		}
-		held, err := take(brief)
+		err = c.holding(ctx, take, func(ctx context.Context, writer *state.Writer) error {
+			fencing, cancel := context.WithTimeout(ctx, commandTimeout)
+			defer cancel()
+			if _, err := writer.Fence(fencing); err != nil && !state.Unreadable(err) {
+				return err
+			}
+			if scope == ResetLease {
+				return nil
+			}
+			return in.forget(ctx, c, writer, force)
+		})
 		if errors.Is(err, lease.ErrHeld) {
 			return busy
-		} else if err != nil {
+		} else if err != nil || scope != ResetAll {
 			return err
 		}
-		go held.KeepRenewing(ctx)
-		if err = held.Fence(brief); err == nil && scope != ResetLease {
-			err = in.forget(ctx, c, held, force)
-		}
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.farewell())
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.cleanUpTimeout())
 		defer cancel()
-		if err = errors.Join(err, held.Release(last)); err != nil || scope != ResetAll {
-			return err
-		}
 		return errors.Join(c.election.ClearMembers(last), c.election.ClearHistory(last))
 	})
 }
 
 // ResetAnyState is a full Reset for a process that is about to serve. It leaves alone a target that has never had state.
 func (in *Instance) ResetAnyState(ctx context.Context) error {
-	var d desired
-	err := in.command(ctx, func(ctx context.Context, c *clusters) (err error) {
-		if d, err = c.readDesired(ctx); err == nil {
-			_, err = c.readCheckpoint(ctx, d)
+	hasState := false
+	err := in.command(ctx, func(ctx context.Context, c *clusters) error {
+		d, err := c.store.Read(ctx)
+		if err == nil {
+			_, err = c.store.ReadCheckpoint(ctx, d.Plan)
 		}
+		hasState = d.Revision > 0 || errors.Is(err, state.ErrForeign)
 		return err
 	})
-	if d.Revision == 0 && !errors.Is(err, errForeignState) {
+	if !hasState {
 		return err
 	}
 	if err = in.Reset(ctx, ResetAll, false); errors.Is(err, ErrNotRestored) {
@@ -104,16 +105,19 @@ func (in *Instance) ResetAnyState(ctx context.Context) error {
 }
 
 // forget goes idle first, so that a reset cut short leaves nothing running. The next reset or start finishes it.
-func (in *Instance) forget(ctx context.Context, c *clusters, held *lease.Held, force bool) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(held.Context(), cancel)()
+func (in *Instance) forget(ctx context.Context, c *clusters, writer *state.Writer, force bool) error {
 	earlier, err := c.goIdle(ctx)
-	if err != nil {
+	if state.Unreadable(err) {
+		// What another program or a later release has suspended is not known. Its state goes first, so that no later reset misreads it.
+		if err := writer.Forget(ctx, nil); err != nil {
+			return err
+		}
+		return c.store.Overwrite(ctx)
+	} else if err != nil {
 		return err
 	}
 	defer time.AfterFunc(2*time.Second, func() { in.log.Info("making indexes unique again, which reads each of them") }).Stop()
-	faults, err := replicate.GiveBack(ctx, held, c.target)
+	faults, err := replicate.GiveBack(ctx, writer, c.target, in.log)
 	if err != nil {
 		return fmt.Errorf("give back unique and TTL behaviour: %w", err)
 	}
@@ -124,61 +128,20 @@ func (in *Instance) forget(ctx context.Context, c *clusters, held *lease.Held, f
 	for _, fault := range faults {
 		in.log.Warn("not restored", "fault", fault)
 	}
-	return replicate.Forget(ctx, held, c.target, earlier)
+	return writer.Forget(ctx, earlier)
 }
 
 // goIdle returns the replications that the target has had, which is all that the desired state keeps.
-func (c *clusters) goIdle(ctx context.Context) (earlier []replicate.Past, err error) {
-	err = c.amend(ctx, func(d *desired) error {
-		progress, err := c.readCheckpoint(ctx, *d)
+func (c *clusters) goIdle(ctx context.Context) (earlier []state.Past, err error) {
+	err = c.amendAsStored(ctx, func(d *state.Replication) error {
+		progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
 		if earlier = d.Plan.Earlier; err == nil {
 			earlier = progress.Ended(d.SourceID)
-		} else if !errors.Is(err, errForeignState) {
+		} else if !state.Unreadable(err) {
 			return err
 		}
-		*d = desired{State: Idle, Plan: replicate.Plan{Earlier: earlier}}
+		*d = state.Replication{State: Idle, Plan: state.Plan{Earlier: earlier}}
 		return nil
 	})
-	if !errors.Is(err, errForeignState) {
-		return earlier, err
-	}
-	// The revision goes on rising, whatever format the old state has.
-	idle := bson.A{bson.M{"$replaceWith": bson.M{
-		"_id": desiredID, "format": format, "state": Idle,
-		"revision": bson.M{"$add": bson.A{bson.M{"$convert": bson.M{"input": "$revision", "to": "long", "onError": 0, "onNull": 0}}, 1}},
-	}}}
-	if _, err := c.desires().UpdateByID(ctx, desiredID, idle); err != nil {
-		return nil, fmt.Errorf("write the target's state: %w", err)
-	}
-	return nil, nil
-}
-
-// StepDown asks the ACTIVE instance to hand over, and returns its ID once it has. That is empty if there was none.
-func (in *Instance) StepDown(ctx context.Context) (holder string, err error) {
-	var asked lease.State
-	err = in.command(ctx, func(ctx context.Context, c *clusters) (err error) {
-		// Another attempt must not ask the successor too.
-		if !asked.Live {
-			if asked, err = c.election.Read(ctx); err != nil || !asked.Live {
-				return err
-			}
-		}
-		holder = asked.InstanceID
-		d, err := c.readDesired(ctx)
-		if err == nil {
-			err = c.checkNotSwapped(ctx, d, briefLook)
-		}
-		if err == nil || errors.Is(err, errForeignState) {
-			err = c.election.AskToStepDown(ctx, asked.Term)
-		}
-		if err != nil {
-			return err
-		}
-		for ; ; clock.Sleep(ctx, standbyPoll) {
-			if state, err := c.election.Read(ctx); err != nil || !state.Live || state.Term != asked.Term {
-				return err
-			}
-		}
-	})
-	return holder, err
+	return earlier, err
 }

@@ -37,15 +37,15 @@ func TestACommandDoesNotTryARefusalAgain(t *testing.T) {
 	assert.Equal(t, 1, attempts)
 }
 
-func TestACommandsPatienceRunsFromItsLastStep(t *testing.T) {
+func TestACommandsTimeoutRunsFromItsLastStep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := withPatience(t.Context())
+		ctx, cancel := withStepTimeout(t.Context())
 		defer cancel()
 		started := time.Now()
 
 		err := retry(ctx, discarded, func() error {
 			for range 10 {
-				time.Sleep(commandPatience / 2)
+				time.Sleep(commandTimeout / 2)
 				noteStep(ctx)
 			}
 			<-ctx.Done()
@@ -53,6 +53,6 @@ func TestACommandsPatienceRunsFromItsLastStep(t *testing.T) {
 		})
 
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
-		assert.Equal(t, 6*commandPatience, time.Since(started))
+		assert.Equal(t, 6*commandTimeout, time.Since(started))
 	})
 }

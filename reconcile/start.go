@@ -6,11 +6,12 @@ import (
 	"fmt"
 
 	"github.com/dustin/go-humanize/english"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"pcsm/replicate"
 	"pcsm/replicate/change"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/sharding"
+	"pcsm/replicate/state"
 )
 
 // StartOptions shape a new replication.
@@ -41,7 +42,8 @@ type Dropped struct {
 	// Promoted says that it has been finalized, and so belongs to the target's applications.
 	Promoted bool `json:"promoted"`
 
-	uuid change.UUID
+	uuid     change.UUID
+	listedAt bson.Timestamp
 }
 
 func (d Dropped) String() string {
@@ -65,9 +67,9 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) (dropped []
 		return nil, misuse("the namespaces to include name nothing; leave them out to replicate everything")
 	}
 	generation := rand.Text()
-	err = in.change(ctx, func(ctx context.Context, c *clusters, d *desired, progress replicate.Progress) (err error) {
+	err = in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) (err error) {
 		if d.Plan.Generation == generation {
-			return errUnchanged
+			return state.ErrUnchanged
 		}
 		if d.State != Idle && d.State != Finalized {
 			return refuse(
@@ -79,24 +81,24 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) (dropped []
 		case err != nil || !options.DropExisting && !options.DryRun:
 			return err
 		case options.DryRun:
-			return errUnchanged
+			return state.ErrUnchanged
 		case options.Agreed != nil:
-			return replicate.SaveConsent(ctx, c.target, generation, consentTo(options.Agreed))
+			return c.store.SaveConsent(ctx, consentTo(options.Agreed, generation))
 		}
-		return replicate.SaveConsent(ctx, c.target, generation, consentTo(dropped))
+		return c.store.SaveConsent(ctx, consentTo(dropped, generation))
 	})
 	return dropped, err
 }
 
-func consentTo(dropped []Dropped) []replicate.Consent {
-	consents := make([]replicate.Consent, len(dropped))
-	for n, d := range dropped {
-		consents[n] = replicate.Consent{UUID: d.uuid, Documents: d.Documents}
+func consentTo(dropped []Dropped, generation string) state.Consent {
+	consent := state.Consent{Generation: generation}
+	for _, d := range dropped {
+		consent.Collections, consent.At = append(consent.Collections, d.uuid), d.listedAt
 	}
-	return consents
+	return consent
 }
 
-func (c *clusters) start(ctx context.Context, d *desired, progress replicate.Progress, generation string, selected selection.Selection, options StartOptions) ([]Dropped, error) {
+func (c *clusters) start(ctx context.Context, d *state.Replication, progress state.Progress, generation string, selected selection.Selection, options StartOptions) ([]Dropped, error) {
 	if err := c.checkPair(ctx); err != nil {
 		return nil, err
 	}
@@ -104,7 +106,8 @@ func (c *clusters) start(ctx context.Context, d *desired, progress replicate.Pro
 	if err != nil {
 		return nil, err
 	}
-	for _, rule := range []func(context.Context) error{s.checkDirection, c.checkPrivileges, s.checkSelection, s.checkLayout, s.checkContents} {
+	// What is at stake comes first: the way out of the later refusals is --force, which would also consent to its loss.
+	for _, rule := range []func(context.Context) error{s.checkDirection, c.checkPrivileges, s.checkContents, s.checkSelection, s.checkLayout} {
 		if err := rule(ctx); err != nil {
 			return nil, err
 		}
@@ -114,12 +117,12 @@ func (c *clusters) start(ctx context.Context, d *desired, progress replicate.Pro
 		return nil, err
 	}
 	source := c.source.Info()
-	*d = desired{
+	*d = state.Replication{
 		State: Running, SourceID: source.ID, SourceName: source.Name, SourceSharded: source.Sharded, SourceIsCopy: s.upstream.suspends(s.listing),
 		PauseOnInitialSync: options.PauseOnInitialSync,
-		Plan: replicate.Plan{
+		Plan: state.Plan{
 			Generation: generation, Selection: s.selected, Layout: c.layout.NotingZonesByName(sourceShards, targetShards),
-			DropExisting: options.DropExisting, Forced: options.Force, Earlier: s.earlier,
+			DropExisting: options.DropExisting, Forced: options.Force, Earlier: s.earlier, WayBack: s.wayBack,
 		},
 	}
 	return s.dropped, nil

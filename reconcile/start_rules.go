@@ -8,68 +8,76 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
-	"pcsm/replicate"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/state"
 )
 
 const measuredAtOnce = 16
 
-// newReplication is what the rules for a start go by.
-type newReplication struct {
-	*clusters
+// startRules is what both clusters have shown, for the rules that a start must pass.
+type startRules struct {
+	clusters *clusters
 	options  StartOptions
-	before   desired
-	earlier  []replicate.Past
+	before   state.Replication
+	earlier  []state.Past
 	upstream upstream
 	selected selection.Selection
+	// wayBack is what was copied from the target to the source, if anything, and inherited says that selected is just that.
+	wayBack   *selection.Selection
+	inherited bool
+	// listedAt is a time of the target before its listing.
+	listedAt bson.Timestamp
 	// listing is the source's, and present the target's.
 	listing, present []catalog.Listed
 	// dropped is known once the contents are checked.
 	dropped []Dropped
 }
 
-func (c *clusters) surveyStart(ctx context.Context, d desired, progress replicate.Progress, selected selection.Selection, options StartOptions) (*newReplication, error) {
+func (c *clusters) surveyStart(ctx context.Context, d state.Replication, progress state.Progress, selected selection.Selection, options StartOptions) (*startRules, error) {
 	up, err := c.readUpstream(ctx)
 	if err != nil {
 		return nil, err
 	}
+	s := &startRules{clusters: c, options: options, before: d, earlier: progress.Ended(d.SourceID), upstream: up, selected: selected}
 	// The way back takes only what was copied: the rest of the old source is not the new one's.
-	if last, found := replicate.LastFrom(up.history, c.target.Info().ID); found {
-		selected = selected.Or(last.Selection)
+	if last, found := state.LastFrom(up.history, c.target.Info().ID); found {
+		s.selected, s.wayBack, s.inherited = selected.Or(last.Selection), &last.Selection, len(selected.Include) == 0
 	}
-	s := &newReplication{clusters: c, options: options, before: d, earlier: progress.Ended(d.SourceID), upstream: up, selected: selected}
+	if s.listedAt, err = c.target.LastWrite(ctx); err != nil {
+		return nil, err
+	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { s.listing, err = catalog.List(ctx, c.source, selected); return err })
-	group.Go(func() (err error) { s.present, err = catalog.List(ctx, c.target, selected); return err })
+	group.Go(func() (err error) { s.listing, err = catalog.List(ctx, c.source, s.selected); return err })
+	group.Go(func() (err error) { s.present, err = catalog.List(ctx, c.target, s.selected); return err })
 	return s, group.Wait()
 }
 
-func (s *newReplication) checkDirection(context.Context) error {
-	switch {
-	case s.options.unasked:
-		return s.checkNeverCopied(s.before, s.upstream)
-	case s.options.Force:
-		return s.checkNotReversed(s.upstream)
+func (s *startRules) checkDirection(context.Context) error {
+	tolerated := promotedCopy
+	if s.options.unasked {
+		tolerated = unrelated
+	} else if s.options.Force {
+		tolerated = abandonedCopy
 	}
-	return s.clusters.checkDirection(s.before, s.upstream)
+	return s.clusters.checkDirection(s.before, s.upstream, tolerated)
 }
 
-func (s *newReplication) checkSelection(ctx context.Context) error {
-	if s.options.AllowEmpty {
+func (s *startRules) checkSelection(ctx context.Context) error {
+	if s.options.AllowEmpty || s.inherited && len(s.listing) > 0 {
 		return nil
 	}
-	return s.checkSelects(ctx, s.selected, s.listing)
+	return s.clusters.checkSelects(ctx, s.selected, s.listing)
 }
 
-func (s *newReplication) checkLayout(ctx context.Context) error {
+func (s *startRules) checkLayout(ctx context.Context) error {
 	return s.clusters.checkLayout(ctx, s.selected, s.listing, s.options.AllowEmpty)
 }
 
 // checkContents refuses to drop what nobody has agreed to lose.
-func (s *newReplication) checkContents(ctx context.Context) error {
-	owners, err := replicate.LoadOwners(ctx, s.target, s.earlier)
+func (s *startRules) checkContents(ctx context.Context) error {
+	owners, err := s.clusters.store.ReadOwners(ctx, s.earlier)
 	if err != nil {
 		return err
 	}
@@ -86,22 +94,25 @@ func (s *newReplication) checkContents(ctx context.Context) error {
 			full = append(full, dropped.String())
 		}
 	}
-	if len(promoted) > 0 && !(s.options.Force && s.options.DropExisting) {
+	if len(promoted) > 0 && (!s.options.Force || !s.options.DropExisting) {
+		fix := "exclude these, or if nothing in them is needed, agree to their loss with --force beside --drop-existing on the command line"
+		if s.wayBack == nil {
+			fix = "for the way back, swap source and target; otherwise " + fix
+		}
 		return refuse(
 			"the target has been finalized, and a new replication would destroy all that its applications have written since, in "+some(promoted),
-			"for the way back, swap source and target; otherwise exclude these, or if nothing in them is needed, agree to their loss with "+
-				"--force beside --drop-existing on the command line",
+			fix,
 		)
 	}
-	if last, back := replicate.LastFrom(s.upstream.history, s.target.Info().ID); back && !s.options.Force {
-		others := slices.DeleteFunc(doomed, func(l catalog.Listed) bool { return owners.CopiedFrom(l, s.source.Info().ID) })
-		if err := s.checkWayBack(ctx, last, others); err != nil {
+	if last, back := state.LastFrom(s.upstream.history, s.clusters.target.Info().ID); back && !s.options.Force {
+		others := slices.DeleteFunc(doomed, func(l catalog.Listed) bool { return owners.CopiedFrom(l, s.clusters.source.Info().ID) })
+		if err := s.clusters.checkWayBack(ctx, last, others); err != nil {
 			return err
 		}
 	}
 	var suspicion error
 	if s.options.unasked || len(full) > 0 && !s.options.DropExisting {
-		suspicion = s.checkSourceIsLarger(ctx, s.listing, s.present)
+		suspicion = s.clusters.checkSourceIsLarger(ctx, s.listing, s.present)
 	}
 	if len(full) == 0 || s.options.DropExisting {
 		return suspicion
@@ -114,21 +125,22 @@ func (s *newReplication) checkContents(ctx context.Context) error {
 }
 
 // listDropped fills in dropped, and returns the same as they are listed.
-func (s *newReplication) listDropped(ctx context.Context, owners replicate.Owners) ([]catalog.Listed, error) {
+func (s *startRules) listDropped(ctx context.Context, owners state.Owners) ([]catalog.Listed, error) {
 	coming := make(map[change.Namespace]bool, len(s.listing))
 	for _, listed := range s.listing {
-		coming[listed.Visible()] = listed.Collection(bson.Timestamp{}).Skipped == ""
+		coming[listed.Visible()] = listed.Collection(bson.Timestamp{}).Phase != catalog.Skipped
 	}
 	doomed := slices.DeleteFunc(slices.Clone(s.present), func(l catalog.Listed) bool {
-		return !coming[l.Visible()] && !(s.options.DropExisting && owners.CopiedFrom(l, s.source.Info().ID))
+		gone := s.options.DropExisting && state.Plan{WayBack: s.wayBack}.Mirrors(l, owners, s.clusters.source.Info().ID)
+		return !coming[l.Visible()] && !gone
 	})
 	s.dropped = make([]Dropped, len(doomed))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(measuredAtOnce)
 	for n, listed := range doomed {
 		group.Go(func() (err error) {
-			s.dropped[n] = Dropped{Namespace: listed.Visible().String(), Promoted: owners.Promoted(listed), uuid: listed.UUID}
-			s.dropped[n].Documents, err = listed.Documents(ctx, s.target)
+			s.dropped[n] = Dropped{Namespace: listed.Visible().String(), Promoted: owners.Promoted(listed), uuid: listed.UUID, listedAt: s.listedAt}
+			s.dropped[n].Documents, err = listed.Documents(ctx, s.clusters.target)
 			noteStep(ctx)
 			return err
 		})

@@ -1,18 +1,22 @@
 package reconcile
 
-import "time"
+import (
+	"time"
+
+	"pcsm/replicate/state"
+)
 
 // State is where a replication stands in its life.
-type State string
+type State = state.State
 
 // The states, as Percona ClusterSync for MongoDB names them.
 const (
-	Idle       State = "idle"
-	Running    State = "running"
-	Paused     State = "paused"
-	Finalizing State = "finalizing"
-	Finalized  State = "finalized"
-	Failed     State = "failed"
+	Idle       = state.Idle
+	Running    = state.Running
+	Paused     = state.Paused
+	Finalizing = state.Finalizing
+	Finalized  = state.Finalized
+	Failed     = state.Failed
 )
 
 // States lists every State.
@@ -36,6 +40,8 @@ type Status struct {
 	Error string `json:"error,omitempty"`
 	State State  `json:"state"`
 	Info  string `json:"info"`
+	// WaitingFor is absent while the replication moves, or has nothing to do.
+	WaitingFor *WaitingFor `json:"waitingFor,omitempty"`
 	// Level says that the target is as the source was at LastReplicatedOpTime.
 	Level                bool          `json:"level"`
 	LagTimeSeconds       int64         `json:"lagTimeSeconds"`
@@ -63,6 +69,16 @@ type Status struct {
 	// OldestOplogEntry is as an ACTIVE instance last saw it.
 	OldestOplogEntry time.Time `json:"oldestOplogEntry,omitzero"`
 	Now              time.Time `json:"now"`
+
+	publicError string
+}
+
+// WaitingFor is what keeps a replication from moving.
+type WaitingFor struct {
+	What string `json:"what"`
+	// Error is that of the last run, if it met one.
+	Error string    `json:"error,omitempty"`
+	Since time.Time `json:"since,omitzero"`
 
 	publicError string
 }
@@ -117,8 +133,10 @@ func (e *ExtendedJSON) UnmarshalJSON(text []byte) error {
 
 // Sweep is the progress and result of a verify or a repair.
 type Sweep struct {
-	Completed      bool      `json:"completed"`
-	StartedAt      time.Time `json:"startedAt"`
+	Completed bool `json:"completed"`
+	// Error is why a verify was given up.
+	Error          string    `json:"error,omitempty"`
+	StartedAt      time.Time `json:"startedAt,omitzero"`
 	CompletedAt    time.Time `json:"completedAt,omitzero"`
 	EstimatedBytes int64     `json:"estimatedBytes"`
 	Bytes          int64     `json:"bytes"`
@@ -135,6 +153,8 @@ type Sweep struct {
 	SavedIn string `json:"savedIn,omitempty"`
 	// Differences lists the first hundred of them.
 	Differences []Difference `json:"differences,omitempty"`
+
+	publicError string
 }
 
 // Total is the number of differences of all kinds.

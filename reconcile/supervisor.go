@@ -6,52 +6,66 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pcsm/replicate/activity"
 	"pcsm/replicate/clock"
 )
 
 const (
 	supervisorPoll = 10 * time.Millisecond
-	// restorePatience is for finalize, where one command reads a whole index, and begins anew if it is repeated.
-	restorePatience = time.Hour
-	forever         = time.Duration(math.MaxInt64)
+	// longestCommand is for one that a server is known to be at work on, and would begin anew if it were repeated.
+	longestCommand = time.Hour
 )
 
-// supervisor watches over one pass. It pauses it when the desired state has changed, and aborts it when it is stuck.
+// supervisor watches over one pass. It pauses it when the desired state has changed or the work
+// gets nowhere, so that the run decides anew, and aborts it when it hangs.
 type supervisor struct {
-	term    *term
 	started time.Time
-	// raised is the patience that earlier passes have left.
-	raised time.Duration
-	// loaded is the revision of the desired state that the pass works by, and allowed a time that its present step may take.
-	loaded, allowed atomic.Int64
+	// sinceCommit and activity both tell signs of life.
+	sinceCommit func() time.Duration
+	activity    *activity.Monitor
+	// usual is the silence that is allowed, and raised what earlier passes have made of it.
+	usual, raised time.Duration
+	// revision is the latest of the desired state, and loaded the one that the pass works by.
+	revision *atomic.Int64
+	loaded   atomic.Int64
+	// resting says that the pass has nothing to do, and inLongCommand that silence is expected.
+	resting, inLongCommand atomic.Bool
 }
 
-func (t *term) supervise(ctx context.Context, pause context.CancelFunc, abort context.CancelCauseFunc) *supervisor {
-	s := &supervisor{term: t, started: time.Now(), raised: t.stepPatience}
-	s.loaded.Store(math.MaxInt64)
-	go func() {
-		for ; ctx.Err() == nil; clock.Sleep(ctx, supervisorPoll) {
-			if t.revision.Load() > s.loaded.Load() {
-				pause()
-			}
-			if s.idle() > max(s.patience(), time.Duration(s.allowed.Load())) {
-				abort(errStalled)
-			}
-		}
-	}()
+func (r *run) supervise(ctx context.Context, pause context.CancelFunc, abort context.CancelCauseFunc) *supervisor {
+	s := &supervisor{sinceCommit: r.term.held.Idle, activity: r.activity, usual: r.limits().silence(), raised: r.silenceTimeout, revision: &r.term.revision}
+	s.start(ctx, pause, abort)
 	return s
 }
 
-// allow lets the rest of the pass go that long without a commit.
-func (s *supervisor) allow(wait time.Duration) { s.allowed.Store(int64(wait)) }
+func (s *supervisor) start(ctx context.Context, pause context.CancelFunc, abort context.CancelCauseFunc) {
+	s.started = time.Now()
+	s.loaded.Store(math.MaxInt64)
+	go func() {
+		for ; ctx.Err() == nil; clock.Sleep(ctx, supervisorPoll) {
+			timeout, working := s.timeout(), !s.resting.Load()
+			if s.inLongCommand.Load() {
+				timeout = longestCommand
+			}
+			if s.revision.Load() > s.loaded.Load() || working && hopeless(s.activity.Read()) {
+				pause()
+			}
+			if working && s.silence() > timeout {
+				abort(errSilent)
+			}
+		}
+	}()
+}
 
-// idle is how long the pass has gone without a commit.
-func (s *supervisor) idle() time.Duration { return min(time.Since(s.started), s.term.held.Idle()) }
+// silence is how long the pass has gone without a sign of life.
+func (s *supervisor) silence() time.Duration {
+	return min(time.Since(s.started), s.sinceCommit(), s.activity.Read().Silence)
+}
 
-// patience falls back once the pass has worked for longer than the raised one: the slow step is behind it.
-func (s *supervisor) patience() time.Duration {
-	if time.Since(s.started)-s.idle() > s.raised {
-		return s.term.stallPatience()
+// timeout falls back once the pass has worked for longer than the raised one: the slow step is behind it.
+func (s *supervisor) timeout() time.Duration {
+	if time.Since(s.started)-s.silence() > s.raised {
+		return s.usual
 	}
 	return s.raised
 }

@@ -3,226 +3,188 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"fmt"
+	"math"
 	"sync/atomic"
 	"time"
 
 	"pcsm/lease"
 	"pcsm/replicate"
-	"pcsm/replicate/catalog"
 	"pcsm/replicate/clock"
-	"pcsm/replicate/cluster"
-	"pcsm/replicate/sweep"
+	"pcsm/replicate/state"
 )
 
 const (
 	watchPoll = 50 * time.Millisecond
-	// drainTime is how long batches in flight may take after the deadline. They are fenced, so they may outlast the lease.
-	drainTime = 2 * time.Second
 	// handoverTime is how long an instance that gave the lease up lets others go first.
 	handoverTime = 500 * time.Millisecond
+	// recoveryTime is how long a pass with nothing to write must go on committing to count as recovered.
+	recoveryTime = 2 * time.Second
 )
 
-var (
-	errStepDown = errors.New("asked to step down")
-	// errUnfinished is a term that ended in trouble.
-	errUnfinished = cluster.Unavailable("the term ended before its work did")
-	errStalled    = cluster.Unavailable("no progress")
-)
+var errStepDown = errors.New("asked to step down")
 
-// term is an invocation's time as ACTIVE under one term of the lease.
+// term is a run's time as ACTIVE under one term of the lease.
 type term struct {
-	*invocation
-	*clusters
-	held *lease.Held
+	clusters *clusters
+	held     *lease.Held
+	writer   *state.Writer
 	// ending says that no more work should start, and abort that what is in flight should be abandoned.
 	ending, abort context.Context
 	end           context.CancelCauseFunc
 	abortNow      context.CancelFunc
-	// revision is the latest of the desired state that the watcher has seen.
+	// revision is the latest of the desired state that watch has seen.
 	revision atomic.Int64
-	deadline time.Time
-	setbacks setbacks
-	// yielding lets other instances go first after the release.
-	yielding bool
+	// lateAfter is when too little time is left for a very large transaction, or zero.
+	lateAfter time.Time
+	failures  failures
 }
 
-func (run *invocation) lead(held *lease.Held) *term {
-	t := &term{invocation: run, clusters: run.clusters.Load(), held: held}
+func (r *run) beginTerm(held *lease.Held) {
+	c, l := r.clusters(), r.limits()
+	t := &term{clusters: c, held: held, writer: c.store.Hold(held)}
 	// Later terms must show work, or an instance that can take the lease and do nothing else would never give up.
-	if run.result.Term == 0 {
-		run.lastFine = time.Now()
+	if r.result.Term == 0 {
+		r.noteFine()
 	}
-	run.result.Role, run.result.Term, run.result.Deposed = Active, held.Term, false
-	run.become(held.Term)
-	run.log.Info("ACTIVE", "term", held.Term, "instance", run.ID())
+	r.term, r.result.Role, r.result.Term, r.result.Deposed = t, Active, held.Term, false
+	r.become(held.Term)
+	r.log.Info("ACTIVE", "term", held.Term, "instance", r.in.ID())
 	t.ending, t.end = context.WithCancelCause(held.Context())
 	t.abort, t.abortNow = context.WithCancel(context.Background())
-	stopped := context.AfterFunc(run.stop, func() { t.end(errors.New("the invocation is ending")) })
+	stopped := context.AfterFunc(r.stop, func() { t.end(errors.New("the invocation is ending")) })
 	context.AfterFunc(t.ending, func() {
 		stopped()
-		switch cause := context.Cause(t.ending); {
-		case errors.Is(cause, lease.ErrDeposed):
+		cause, drain := context.Cause(t.ending), drainTime
+		if errors.Is(cause, lease.ErrDeadline) && !l.waits() {
+			drain = max(drain, l.ttl-l.leaseTime) // A term that has run to its deadline may use all of the margin.
+		}
+		if errors.Is(cause, lease.ErrDeposed) {
 			t.abortNow()
-		case t.abort.Err() == nil:
+		} else if t.abort.Err() == nil {
 			held.Announce(cause.Error())
-			time.AfterFunc(t.drainLimit(cause), t.abortNow)
+			time.AfterFunc(drain, t.abortNow)
 		}
 	})
+	lateIn := func(total time.Duration) time.Duration { return total - min(total/2, 10*time.Second) }
 	switch {
-	case run.options.RunFor > 0:
-		t.deadline = run.started.Add(run.options.RunFor)
-	case !run.options.patient():
-		t.deadline = time.Now().Add(run.candidate.TTL - run.candidate.Margin)
+	case l.RunFor > 0:
+		t.lateAfter = r.started.Add(lateIn(l.RunFor))
+	case !l.waits():
+		t.lateAfter = time.Now().Add(lateIn(l.leaseTime))
 	}
-	if run.options.patient() {
+	if l.waits() {
 		go held.KeepRenewing(t.abort)
 	}
-	go t.watch()
-	return t
-}
-
-// drainLimit lets a term that has run to its deadline use all of the margin.
-func (t *term) drainLimit(cause error) time.Duration {
-	if errors.Is(cause, lease.ErrDeadline) && !t.options.patient() {
-		return max(drainTime, t.candidate.Margin)
-	}
-	return drainTime
+	go t.watch(l.ttl)
 }
 
 // watch brings in what others write: a request to step down, a higher term, a new desired state.
-func (t *term) watch() {
+func (t *term) watch(timeout time.Duration) {
 	for ; t.ending.Err() == nil; clock.Sleep(t.ending, watchPoll) {
-		ctx, cancel := context.WithTimeout(t.abort, t.candidate.TTL)
-		if state, _ := t.held.Observe(ctx); state.StepDown && state.Term == t.held.Term {
+		ctx, cancel := context.WithTimeout(t.abort, timeout)
+		if seen, _ := t.held.Observe(ctx); seen.StepDown && seen.Term == t.held.Term {
 			t.end(errStepDown)
 		}
-		if d, err := t.readDesired(ctx); err == nil {
+		// State that this release cannot read is a change too: the next pass refuses it.
+		if d, err := t.clusters.store.Read(ctx); err == nil {
 			t.revision.Store(d.Revision)
+		} else if state.Unreadable(err) {
+			t.revision.Store(math.MaxInt64)
 		}
 		cancel()
 	}
 }
 
-// late says that less than half of a short invocation is left.
-func (t *term) late() bool {
-	return !t.deadline.IsZero() && time.Until(t.deadline) < min(t.deadline.Sub(t.started)/2, 10*time.Second)
-}
+func (t *term) late() bool { return !t.lateAfter.IsZero() && time.Now().After(t.lateAfter) }
 
-// work runs passes until the term ends. It says whether the invocation is over too.
-func (t *term) work() (done bool, err error) {
-	retry := newBackoff()
-	for {
-		t.setbacks.begin(t.worked())
-		outcome, err := t.pass()
-		if t.setbacks.end(err, t.recovered()); t.setbacks.inARow <= 1 {
-			retry.Reset()
-			t.failures = 0
-		}
-		if cluster.TooLargeForCache(err) {
-			t.pace.Shrink() // Also for the next term, should this one be over.
-		}
-		switch {
-		case errors.Is(err, replicate.ErrLate):
-			t.log.Info(err.Error())
-			return true, nil
-		case errors.Is(err, ErrNeedsPerson), errors.Is(err, ErrUsage):
-			return true, err
-		case err == nil && outcome == now && t.ending.Err() == nil:
-			continue
-		case err == nil:
-			return outcome == over, nil
-		case t.ending.Err() != nil, errors.Is(err, lease.ErrDeposed):
-			return t.reached, t.endedBy(err)
-		case cluster.TooLargeForCache(err):
-		case !cluster.Transient(err) && !errors.Is(err, lease.ErrDeadline):
-			// Drift gets no second try: a capped collection's writes would be redone, which hides it.
-			if errors.Is(err, catalog.ErrDrift) || t.setbacks.permanent() {
-				if done, err := t.fail(err); done || err != nil {
-					return done, err
-				}
-			}
-		case t.held.Idle() > t.stallPatience():
-			// An instance that cannot work gives the lease to one that can.
-			t.yielding = true
-			return false, fmt.Errorf("gave up the lease: %w", err)
-		}
-		t.log.Warn("will try again from the checkpoint", "error", err)
-		t.admitted = time.Time{}
-		t.failures++
-		if clock.Sleep(t.ending, retry.NextBackOff()); t.ending.Err() != nil {
-			return t.reached, t.endedBy(err)
-		}
+// amend changes the desired state as the holder.
+func (t *term) amend(ctx context.Context, edit func(*state.Replication) error) error {
+	entered, err := t.writer.Amend(ctx, edit)
+	if err == nil && entered != "" {
+		t.clusters.election.Record(ctx, "state", t.held.Term, string(entered))
 	}
+	return err
 }
 
-// endedBy judges the error with which the term's last pass ended.
-func (t *term) endedBy(err error) error {
-	cutShort := errors.Is(err, context.Canceled) || errors.Is(err, lease.ErrDeadline)
-	if cutShort && t.held.Committed() && t.held.Idle() < t.stepPatience+drainTime {
-		t.log.Warn("a step was still in flight at the end; the next invocation repeats it", "step", err)
+// work runs one pass, and adds it to the term's record.
+func (r *run) work() (demand, error) {
+	t, began, before := r.term, time.Now(), r.applied.Load()+r.copied.Load()
+	next, err := r.runPass()
+	recovered := r.applied.Load()+r.copied.Load() > before || time.Since(began)-t.held.Idle() > recoveryTime
+	cutShort := t.ending.Err() != nil && (err == nil || errors.Is(err, context.Canceled) && !errors.Is(err, errSilent))
+	if t.failures = t.failures.after(err, recovered, cutShort); t.failures.inARow <= 1 {
+		r.backoff.Reset()
+	}
+	if errors.Is(err, replicate.ErrLate) {
+		r.log.Info(err.Error())
+	}
+	return next, err
+}
+
+// recordFailure returns the failed state as a refusal, if it has set that.
+func (r *run) recordFailure(cause error) error {
+	t := r.term
+	if _, err := t.writer.Fence(t.abort); err != nil {
+		return err
+	}
+	var after state.Replication
+	err := t.amend(t.abort, func(d *state.Replication) error {
+		progress, err := t.clusters.store.ReadCheckpoint(t.abort, d.Plan)
+		if err != nil {
+			return err
+		}
+		switch consequenceOf(cause, d.State, progress) {
+		case restartRepair:
+			r.log.Warn("the repair starts again at the present", "error", cause)
+			d.Plan.Repair.ID, d.Plan.Repair.Restart = d.Plan.Repair.ID+"+", true
+		case giveUpVerify:
+			r.log.Error("the verify is given up", "error", cause)
+			d.GiveUpVerify(cause)
+		case failReplication:
+			d.Enter(Failed, cause)
+		}
+		after = *d
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	t.failures = failures{}
+	if r.noteFine(); after.State != Failed {
 		return nil
 	}
-	return fmt.Errorf("%w: %w", errUnfinished, err)
+	if r.options.Resident {
+		r.log.Error(errFailed(after).Error())
+	}
+	return errFailed(after)
 }
 
-// fail sets the failed state. It says whether the invocation is over.
-func (t *term) fail(cause error) (bool, error) {
-	var failed desired
-	err := t.held.Fence(t.abort)
-	if err == nil {
-		err = t.amendFenced(t.abort, func(d *desired) error {
-			progress, err := t.readCheckpoint(t.abort, *d)
-			if err == nil && !progress.Repaired() && !d.Plan.Repair.Restart {
-				// The repair can do without the stream that failed.
-				d.Plan.Repair.ID, d.Plan.Repair.Restart = d.Plan.Repair.ID+"+", true
-			} else if d.State == Finalized || errors.Is(cause, sweep.ErrVerify) {
-				d.Plan.Verify = replicate.Request{}
-				failed = desired{Error: cause.Error()}
-			} else {
-				d.enter(Failed, cause)
-				failed = *d
-			}
-			return err
-		})
-	}
-	switch {
-	case err != nil:
-		return false, errors.Join(cause, fmt.Errorf("set the failed state: %w", err))
-	case failed.State == Failed && t.options.Resident:
-		t.log.Error(errFailed(failed).Error())
-	case failed.State == Failed:
-		return true, errFailed(failed)
-	case failed.Error != "":
-		return true, refuse(failed.Error, "")
-	}
-	return false, nil
-}
-
-// release gives the lease back, and returns what is left of the term's error: to be deposed is no failure.
-func (t *term) release(trouble error) error {
+func (r *run) release(a action) {
+	t := r.term
 	cause := context.Cause(t.ending)
 	t.abortNow()
 	t.end(nil)
-	if t.held.Committed() {
-		t.lastFine = time.Now().Add(-t.held.Idle())
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), t.farewell())
+	ctx, cancel := context.WithTimeout(context.Background(), t.clusters.cleanUpTimeout())
 	defer cancel()
+	// The sizes must be there for a successor, which may begin at once.
+	r.saveSizes(ctx)
 	err := t.held.Release(ctx)
-	t.become(0)
-	if errors.Is(err, lease.ErrDeposed) || errors.Is(cause, lease.ErrDeposed) || errors.Is(trouble, lease.ErrDeposed) {
-		t.log.Warn("deposed: another instance holds the lease", "term", t.held.Term)
-		t.result.Deposed = true
-		if !errors.Is(trouble, ErrNeedsPerson) {
-			return nil
-		}
+	r.term = nil
+	r.become(0)
+	if a.err == nil {
+		r.noteFine()
+	} else if t.held.Committed() {
+		r.lastFine = time.Now().Add(-t.held.Idle())
+	}
+	if errors.Is(err, lease.ErrDeposed) || errors.Is(cause, lease.ErrDeposed) {
+		r.log.Warn("deposed: another instance holds the lease", "term", t.held.Term)
+		r.result.Deposed = true
+		return
 	} else if err != nil {
-		t.log.Warn("the lease is left to expire", "error", err)
+		r.log.Warn("the lease is left to expire", "error", err)
 	}
-	t.log.Info("STANDBY", "term", t.held.Term, "instance", t.ID())
-	if (t.yielding || errors.Is(cause, errStepDown)) && t.options.patient() && !t.reached {
-		clock.Sleep(t.stop, handoverTime)
+	r.log.Info("STANDBY", "term", t.held.Term, "instance", r.in.ID())
+	if (a.yield || errors.Is(cause, errStepDown)) && r.options.waits() && !a.final {
+		clock.Sleep(r.stop, handoverTime)
 	}
-	return trouble
 }

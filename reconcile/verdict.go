@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
 )
 
 // The kinds of error that callers tell apart with errors.Is. Any other may pass by itself.
@@ -36,8 +37,18 @@ func misuse(cause string) error      { return Verdict{Kind: ErrUsage, Cause: cau
 
 // judge marks the errors that no later run can get past.
 func judge(err error) error {
-	if cluster.Denied(err) {
+	switch {
+	case errors.Is(err, ErrNeedsPerson):
+		return err
+	case errors.Is(err, state.ErrForeign):
+		return refuse(err.Error(), "if that replication is over, run `pcsm reset`")
+	case errors.Is(err, state.ErrLaterRelease):
+		return refuse(err.Error(), "upgrade pcsm; `pcsm reset --force` forgets the replication, and gives nothing back that it has suspended")
+	case cluster.Denied(err):
 		return refuse(err.Error(), "")
 	}
 	return err
 }
+
+// transient says that an error may go away with nobody's help.
+func transient(err error) bool { return !errors.Is(err, ErrNeedsPerson) && cluster.Transient(err) }

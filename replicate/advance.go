@@ -10,19 +10,27 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/lease"
-	"pcsm/replicate/apply"
+	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/clock"
+	"pcsm/replicate/continuity"
+	"pcsm/replicate/schema"
+	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
-	"pcsm/replicate/sweep"
 )
 
 const (
 	// An idle stream is checkpointed this often, which is what keeps its lag at zero.
 	heartbeat = 500 * time.Millisecond
 	buildPoll = 25 * time.Millisecond
+	// caughtUpSeconds is as far behind as an idle stream seems, by a clock of whole seconds.
+	caughtUpSeconds = 2
+)
+
+var (
+	awaitingStream = activity.Wait{What: "the source's change stream, which is slow to resume inside a large transaction, and on a locked or idle shard", NeedsTime: true}
+	awaitingTarget = activity.Wait{What: "the target to commit a batch; if it is too large for a run, the next is smaller"}
 )
 
 // ErrLate means that the next transaction should wait for an invocation with more time, which can apply it whole.
@@ -33,13 +41,17 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	if e.barrier != nil {
 		return e.passBarrier(ctx, stop, *e.barrier)
 	}
-	lanes := &e.checkpoint.Lanes
+	lanes := &e.State.Checkpoint.Lanes
 	if e.stream == nil {
-		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), nil)
+		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), e.Pace.Reply, e.Activity)
 		e.unproven = time.Since(e.Proven) > stream.ShortestRestore
 	}
-	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.checkpoint.Unsettled}, bson.Timestamp.Compare))
-	batch, err := e.stream.Next(stop, e.applier.Limit())
+	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.State.Checkpoint.Unsettled}, bson.Timestamp.Compare))
+	limit := e.applier.Limit()
+	// The next run would do no better with a transaction that this one has spent half of its time on.
+	limit.Split = func() bool { return e.Late() && (e.EventsApplied.Load() == 0 || !e.State.Checkpoint.Consistent()) }
+	e.Activity.Await(awaitingStream)
+	batch, err := e.stream.Next(stop, limit)
 	switch {
 	case err != nil && errors.Is(err, stop.Err()):
 		return nil
@@ -52,26 +64,44 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		}
 		e.unproven = false
 	}
-	e.checkpoint.Evidence.LastEvent = clock.Latest(e.checkpoint.Evidence.LastEvent, batch.LastEvent())
 	switch {
 	case batch.IsSchema():
 		return e.passBarrier(ctx, stop, batch)
-	case len(batch.Events) == 0 && batch.End == lanes.Position() && time.Since(e.saved) < heartbeat:
+	case len(batch.Events) == 0 && batch.End == lanes.Position() && time.Since(e.committed) < heartbeat:
 		return nil
-	case e.oversized(batch) && e.checkpoint.Consistent() && e.EventsApplied.Load() > 0 && e.Late():
+	case e.oversized(batch) && e.State.Checkpoint.Consistent() && e.EventsApplied.Load() > 0 && e.Late():
 		return ErrLate
 	}
 	if err := e.judgeQuiet(ctx, &batch); err != nil {
 		return err
 	}
+	e.Activity.Await(awaitingTarget)
+	from, started := lanes.Position(), time.Now()
 	applied, err := e.applier.Apply(ctx, batch)
 	if err != nil {
 		return e.awaitDeparture(ctx, batch, err)
 	}
-	e.EventsApplied.Add(int64(applied))
-	e.saved, e.moved = time.Now(), true
+	e.Log.Log(ctx, activity.Trace, "batch", "events", len(batch.Events), "lanes", len(lanes.At), "through", batch.End, "took", time.Since(started))
+	e.noteCommitted(batch, from, applied)
 	_ = e.Pace.Wait(stop, applied) // It fails only when it is time to stop.
 	return nil
+}
+
+// noteCommitted tells a batch that is progress from one that only shows that the stream is alive.
+func (e *Engine) noteCommitted(batch stream.Batch, from stream.Position, applied int) {
+	e.committed = time.Now()
+	e.EventsApplied.Add(int64(applied))
+	e.State.Checkpoint.Evidence.Applied(continuity.LastOf(batch))
+	sweeping, inBacklog := e.Progress().Sweeping(), batch.Behind > caughtUpSeconds && batch.End != from
+	if inBacklog || !sweeping {
+		e.Activity.SweepMoves() // It is not the sweep's turn.
+	}
+	switch {
+	case inBacklog || len(batch.Events) > 0:
+		e.Activity.Worked()
+	case !sweeping && batch.End.Covers(e.goal):
+		e.Activity.OnTime()
+	}
 }
 
 // judgeQuiet notes whether a sharded source has stopped writing. The events of one of its transactions
@@ -82,30 +112,32 @@ func (e *Engine) judgeQuiet(ctx context.Context, batch *stream.Batch) (err error
 		return nil
 	case len(batch.Events) > 0:
 		e.quietAfter = bson.Timestamp{}
-	case e.checkpoint.Quiet:
+	case e.State.Checkpoint.Quiet:
 		batch.Quiet = true
 	case e.quietAfter.IsZero():
 		e.quietAfter, err = e.Source.Now(ctx)
 	default:
 		batch.Quiet = batch.End.Covers(e.quietAfter)
 	}
-	e.checkpoint.Quiet = batch.Quiet
+	e.State.Checkpoint.Quiet = batch.Quiet
 	return err
 }
 
 // oversized says that the batch is the first part of a transaction that no batch can hold.
 func (e *Engine) oversized(batch stream.Batch) bool {
-	return !batch.End.BetweenTransactions && change.Size(batch.Events) > e.Pace.Bytes()/2
+	return !batch.End.BetweenTransactions && change.Size(batch.Events) > e.Pace.Transaction.Bytes()/2
 }
 
 // passBarrier applies a schema event, or leaves it waiting for an index build.
 func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) error {
 	event := &batch.Events[0]
-	edit, err := e.catalog.Apply(lease.OnSlot(ctx, 0), event)
-	if errors.Is(err, catalog.ErrBuilding) {
-		if e.barrier == nil {
-			e.Log.Debug("a schema change waits for an index build", "namespace", event.Namespace().String())
-		}
+	if e.barrier == nil {
+		e.Activity.Await(activity.Wait{What: fmt.Sprintf("the target to take the %s of %s", event.Operation(), catalog.Visible(event.Namespace()))})
+	}
+	edit, err := e.schema.Apply(lease.OnSlot(ctx, 0), event)
+	if errors.Is(err, schema.ErrBuilding) {
+		e.Activity.Await(activity.Wait{OnServer: true, What: fmt.Sprintf(
+			"an index build on %s, which the source's next event (%s) cannot pass", catalog.Visible(event.Namespace()), event.Operation())})
 		e.barrier = &batch
 		return e.awaitBuild(ctx, stop)
 	}
@@ -114,13 +146,14 @@ func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) erro
 	}
 	e.barrier = nil
 	e.Log.Debug("schema change", "operation", event.Operation(), "namespace", event.Namespace().String())
-	lanes := &e.checkpoint.Lanes
-	lanes.Begin(lanes.Position(), 1, false)
-	e.checkpoint.Quiet, e.quietAfter = false, bson.Timestamp{}
-	err = e.Held.Commit(ctx, 0, lanes.Advance(0, batch, 1, 1), func(ctx context.Context) error { return e.save(ctx, edit) })
-	if err == nil {
-		e.EventsApplied.Add(1)
-		e.saved, e.moved = time.Now(), true
+	lanes := &e.State.Checkpoint.Lanes
+	from := lanes.Position()
+	lanes.Begin(from, 1, false)
+	e.State.Checkpoint.Quiet, e.quietAfter = false, bson.Timestamp{}
+	commit := lanes.Advance(0, batch)
+	commit.Counts, commit.Catalog, commit.Tasks = state.Counts{EventsRead: 1, EventsApplied: 1}, edit, e.tasksAfter(edit)
+	if err = e.State.Commit(ctx, 0, commit); err == nil {
+		e.noteCommitted(batch, from, 1)
 	}
 	return err
 }
@@ -131,65 +164,21 @@ func (e *Engine) awaitBuild(ctx, stop context.Context) error {
 		return err
 	}
 	clock.Sleep(stop, buildPoll/5-time.Since(started))
-	if e.Held.Idle() < heartbeat {
+	if e.State.Held.Idle() < heartbeat {
 		return nil
 	}
-	return e.Held.Commit(ctx, checkpoint.Control, lease.Update{}, nil) // Waiting is not being stuck.
+	return e.State.Commit(ctx, lease.Control, state.Commit{}) // It shows that the holder does not hang.
 }
 
-// save stores a schema event's edit, with the tasks that follow from it.
-func (e *Engine) save(ctx context.Context, edit catalog.Edit) error {
-	if err := e.catalog.Save(ctx, edit); err != nil {
-		return err
-	}
-	for _, collection := range append(edit.Removed, edit.Restarted...) {
-		if err := e.tasks.Cancel(ctx, collection.Key); err != nil {
-			return err
-		}
-	}
+// tasksAfter returns what follows from a schema event's edit.
+func (e *Engine) tasksAfter(edit catalog.Edit) state.TaskEdit {
+	tasks := state.TaskEdit{CancelCollections: slices.Concat(edit.Removed, edit.Restarted)}
 	for _, collection := range edit.Restarted {
-		if collection.Skipped != "" {
-			e.Log.Warn("not copied", "namespace", collection.String(), "reason", collection.Skipped)
-		} else if !collection.Created {
-			if err := e.tasks.Add(ctx, sweep.NewTask(collection, sweep.Clone)); err != nil {
-				return err
-			}
+		if collection.Phase == catalog.Skipped {
+			e.Log.Warn("not copied", "namespace", collection.String(), "reason", collection.SkipReason)
+		} else if !collection.OnTarget() {
+			tasks.Added = append(tasks.Added, state.NewTask(collection, state.Clone))
 		}
 	}
-	return nil
-}
-
-func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
-	collection := e.catalog.Of(event)
-	if collection == nil {
-		ns := event.Namespace()
-		if !e.plan.Selection.Has(ns.DB, ns.Name) || !event.Time.After(e.checkpoint.Progress.ListedAt) {
-			return nil, nil
-		}
-		return nil, fmt.Errorf("%s has events, but neither the first listing nor the stream has shown it; run `pcsm repair`", ns)
-	}
-	if !collection.Created || collection.Stale || collection.Unarranged {
-		return nil, nil // Its sweep will find these changes in the source's documents.
-	}
-	to := &apply.Destination{Collection: collection}
-	cloning := e.tasks.Has(collection.Key, sweep.Clone)
-	unsettled := !event.Time.After(e.checkpoint.Unsettled)
-	switch {
-	case e.repairing(collection), unsettled && collection.Capped():
-		to.Trust = apply.Doubtful
-	case unsettled && e.Source.Info().Sharded:
-		to.Trust = apply.Unsettled
-	case cloning, e.mayBeMidMove(collection, event):
-		to.Trust = apply.Partial
-	}
-	to.Resharded = !collection.HasHad(event.UUID)
-	if !collection.SettlesAt.After(event.Time) && !to.Resharded {
-		to.SourceKey = collection.ShardKey
-	}
-	to.Filling = cloning && collection.Capped()
-	return to, nil
-}
-
-func (e *Engine) repairing(collection *catalog.Collection) bool {
-	return e.Progress().repairAwaited() || e.tasks.Has(collection.Key, sweep.Repair)
+	return tasks
 }

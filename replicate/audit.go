@@ -5,22 +5,19 @@ import (
 	"errors"
 	"fmt"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/sweep"
+	"pcsm/replicate/state"
 )
 
 // beginSweeps plans a repair or a verify that has been asked for. A verify waits until the target is whole.
 func (e *Engine) beginSweeps(ctx context.Context) error {
 	switch progress := e.Progress(); {
-	case progress.repairAwaited():
+	case progress.RepairAwaited():
 		return e.beginRepair(ctx)
-	case e.plan.Verify.ID == "" && progress.Tasks[sweep.Verify] > 0:
-		return e.replan(ctx, nil, nil, sweep.Verify, sweep.Verify) // It has been given up.
-	case progress.verifyAwaited() && progress.Tasks.Writing() == 0 && progress.Repaired():
+	case e.plan.Verify.ID == "" && progress.Tasks[state.Verify] > 0:
+		return e.replan(ctx, nil, nil, state.Verify, state.Verify) // It has been given up.
+	case progress.VerifyAwaited() && progress.Tasks.Writing() == 0 && progress.Repaired():
 		return e.beginVerify(ctx)
 	}
 	return nil
@@ -32,11 +29,11 @@ func (e *Engine) relist(s survey, streamGoesOn bool) (listed, lost []*catalog.Co
 	keys := map[string]bool{}
 	for _, entry := range s.source {
 		collection := entry.Collection(s.after)
-		known := e.catalog.WithUUID(entry.Namespace, entry.UUID)
-		if known == nil && streamGoesOn && e.catalog.HoldsName(entry) {
+		known := e.schema.WithUUID(entry.Namespace, entry.UUID)
+		if known == nil && streamGoesOn && e.schema.HoldsName(entry) {
 			continue
 		}
-		if known != nil && (streamGoesOn || known.Namespace == collection.Namespace) {
+		if known != nil && (streamGoesOn || known.SourceName == collection.SourceName) {
 			collection = known
 		} else if known != nil {
 			keys[known.Key], lost = true, append(lost, known)
@@ -44,7 +41,7 @@ func (e *Engine) relist(s survey, streamGoesOn bool) (listed, lost []*catalog.Co
 		keys[collection.Key] = true
 		listed = append(listed, collection)
 	}
-	for _, known := range e.catalog.All() {
+	for _, known := range e.schema.All() {
 		if !keys[known.Key] && streamGoesOn {
 			listed = append(listed, known)
 		} else if !keys[known.Key] {
@@ -52,7 +49,7 @@ func (e *Engine) relist(s survey, streamGoesOn bool) (listed, lost []*catalog.Co
 		}
 	}
 	for _, collection := range listed {
-		collection.Described = false
+		collection.Description = catalog.Outdated
 	}
 	return listed, lost
 }
@@ -62,22 +59,16 @@ func (e *Engine) beginVerify(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("begin the verify: %w", err)
 	}
-	listed, lost := e.relist(s, !e.checkpoint.Progress.Sealed)
-	if err := e.replan(ctx, listed, lost, sweep.Verify, sweep.Verify); err != nil {
+	listed, lost := e.relist(s, !e.State.Checkpoint.Milestones.Sealed)
+	if err := e.replan(ctx, listed, lost, state.Verify, state.Verify); err != nil {
 		return err
 	}
-	strays, err := e.catalog.Strays(ctx, s.target)
-	if err != nil {
-		return err
-	}
-	var tally checkpoint.Tally
-	for _, stray := range strays {
+	var tally state.Tally
+	for _, stray := range e.schema.Strays(s.target) {
 		tally.NoteCatalog(catalog.Visible(stray.Namespace).String(), StrayDetail)
 	}
-	e.checkpoint.Progress.Verify = checkpoint.Sweep{Request: e.plan.Verify.ID}
-	return e.Held.Commit(ctx, checkpoint.Control, tally.Update(checkpoint.VerifiedField), func(ctx context.Context) error {
-		return checkpoint.SetProgress(ctx, e.Target.State(), e.checkpoint.Progress)
-	})
+	e.State.Checkpoint.Milestones.Verify = state.Sweep{Request: e.plan.Verify.ID}
+	return e.commit(ctx, state.Commit{Verified: tally})
 }
 
 // StrayDetail describes a collection that the target has gained and that pcsm did not create.
@@ -89,29 +80,32 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("begin the repair: %w", err)
 	}
-	var tally checkpoint.Tally
+	var tally state.Tally
 	listed, lost := e.relist(s, !request.Restart)
 	for _, collection := range lost {
-		if collection.Created {
-			tally.NoteCatalog(collection.Visible().String(), "the source has dropped or renamed it")
+		if collection.OnTarget() {
+			tally.NoteCatalog(collection.String(), "the source has dropped or renamed it")
 		}
-		if err := e.catalog.Discard(ctx, collection); err != nil && !errors.Is(err, catalog.ErrTargetGone) {
-			return fmt.Errorf("drop %s: %w", collection.Visible(), err)
+		if err := e.schema.Discard(ctx, collection); err != nil && !errors.Is(err, catalog.ErrTargetGone) {
+			return fmt.Errorf("drop %s: %w", collection, err)
 		}
-		if twin, ok := s.target[collection.Visible()]; ok && twin.UUID == collection.Target {
-			delete(s.target, collection.Visible())
+		if onTarget, ok := s.target[collection.TargetName().Visible()]; ok && onTarget.UUID == collection.Target {
+			delete(s.target, collection.TargetName().Visible())
 		}
 	}
 	for _, collection := range listed {
-		twin, present := s.target[collection.Visible()]
-		// A capped twin that was still being cloned has its cap open, and cannot be completed by _id.
-		halfCloned := collection.Capped() && e.tasks.Has(collection.Key, sweep.Clone)
-		collection.Replaces = collection.Replaces || request.DropExisting || halfCloned && collection.Created
-		collection.Created = collection.Created && present && !halfCloned
-		collection.Stale = collection.Created && (collection.Stale || request.Restart || twin.UUID != collection.Target)
-		collection.IndexesPending = collection.IndexesPending && collection.Created
+		onTarget, present := s.target[collection.TargetName().Visible()]
+		// A capped copy that was still being cloned has its cap open, and cannot be completed by _id.
+		halfCloned := collection.Capped() && e.State.Tasks.Has(collection.Key, state.Clone)
+		collection.Replaces = collection.Replaces || request.DropExisting || halfCloned && collection.OnTarget()
+		replaced := onTarget.UUID != collection.Target
+		if !present || halfCloned || replaced && collection.Phase == catalog.Arranging {
+			collection.Disown()
+		} else if replaced || request.Restart {
+			collection.MissEvents()
+		}
 	}
-	if err := e.replan(ctx, listed, lost, sweep.Repair, sweep.Clone, sweep.Verify, sweep.Repair); err != nil {
+	if err := e.replan(ctx, listed, lost, state.Repair, state.Clone, state.Verify, state.Repair); err != nil {
 		return err
 	}
 	if request.DropExisting {
@@ -119,47 +113,31 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 			return err
 		}
 	}
-	progress := &e.checkpoint.Progress
-	progress.Repair = checkpoint.Sweep{Request: request.ID}
-	if progress.Verify.CompletedAt.IsZero() {
-		progress.Verify = checkpoint.Sweep{} // It starts again afterwards.
-	}
-	record := func(ctx context.Context) error {
-		return checkpoint.Add(ctx, e.Target.State(), tally.Update(checkpoint.RepairedField))
+	milestones := &e.State.Checkpoint.Milestones
+	milestones.Repair = state.Sweep{Request: request.ID}
+	if milestones.Verify.CompletedAt.IsZero() {
+		milestones.Verify = state.Sweep{} // It starts again afterwards.
 	}
 	if request.Restart {
-		progress.ListedAt = s.after
-		return e.restartAt(ctx, s.before, record)
+		milestones.ListedAt = s.after
+		return e.restartAt(ctx, s.before, state.Commit{Repaired: tally})
 	}
-	return e.Held.Commit(ctx, checkpoint.Control, lease.Update{Set: bson.M{"progress": *progress}}, record)
+	return e.commit(ctx, state.Commit{Repaired: tally})
 }
 
-func (e *Engine) dropStrays(ctx context.Context, s survey, tally *checkpoint.Tally) error {
-	strays, err := e.catalog.Strays(ctx, s.target)
-	for _, stray := range strays {
+func (e *Engine) dropStrays(ctx context.Context, s survey, tally *state.Tally) error {
+	for _, stray := range e.schema.Strays(s.target) {
 		tally.NoteCatalog(catalog.Visible(stray.Namespace).String(), catalog.NotOnSource)
-		if err := e.catalog.Displace(ctx, stray); err != nil {
+		if err := e.schema.Displace(ctx, stray); err != nil {
 			return fmt.Errorf("drop %s: %w", stray.Namespace, err)
 		}
 	}
-	return err
+	return nil
 }
 
 // replan replaces the tasks that have the superseded actions with one of action for each listed collection.
-func (e *Engine) replan(ctx context.Context, listed, lost []*catalog.Collection, action sweep.Action, superseded ...sweep.Action) error {
-	tally := checkpoint.VerifiedField
-	if action == sweep.Repair {
-		tally = checkpoint.RepairedField
-	}
-	err := e.Held.Commit(ctx, checkpoint.Control, lease.Update{}, func(ctx context.Context) error {
-		if err := checkpoint.Unset(ctx, e.Target.State(), tally); err != nil {
-			return err
-		}
-		if err := e.catalog.Save(ctx, catalog.Edit{Removed: lost}); err != nil {
-			return err
-		}
-		return e.tasks.CancelAll(ctx, superseded...)
-	})
+func (e *Engine) replan(ctx context.Context, listed, lost []*catalog.Collection, action state.Action, superseded ...state.Action) error {
+	err := e.State.Commit(ctx, lease.Control, state.Commit{ClearTally: action, Catalog: catalog.Edit{Removed: lost}, Tasks: state.TaskEdit{CancelActions: superseded}})
 	if err != nil {
 		return fmt.Errorf("plan the %s: %w", action, err)
 	}

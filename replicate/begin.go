@@ -3,6 +3,7 @@ package replicate
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -10,18 +11,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/lease"
+	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
-	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/cluster"
-	"pcsm/replicate/continuity"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
-	"pcsm/replicate/sweep"
 )
 
-// tasksPerCommit keeps a large catalog within what a transaction can hold.
-const tasksPerCommit = 5000
+var awaitingListings = activity.Wait{What: "both clusters to list their collections", NeedsTime: true}
 
 // survey is the source's collections, listed at some time between two cluster times.
 type survey struct {
@@ -40,10 +38,10 @@ func (e *Engine) survey(ctx context.Context) (s survey, err error) {
 	if s.after, err = e.Source.Settle(ctx); err != nil {
 		return s, err
 	}
-	twins, err := catalog.List(ctx, e.Target, e.plan.Selection)
-	s.target = make(map[change.Namespace]catalog.Listed, len(twins))
-	for _, twin := range twins {
-		s.target[catalog.Visible(twin.Namespace)] = twin
+	present, err := catalog.List(ctx, e.Target, e.plan.Selection)
+	s.target = make(map[change.Namespace]catalog.Listed, len(present))
+	for _, listed := range present {
+		s.target[catalog.Visible(listed.Namespace)] = listed
 	}
 	return s, err
 }
@@ -55,12 +53,13 @@ func (e *Engine) begin(ctx context.Context) error {
 		databases []string
 		first     errgroup.Group
 	)
-	first.Go(func() error { return e.Target.Ensure(ctx, cluster.StateDatabase, catalog.Store, sweep.Store) })
+	e.Activity.Await(awaitingListings)
+	first.Go(func() error { return e.State.Prepare(ctx) })
 	first.Go(func() (err error) { databases, err = catalog.Databases(ctx, e.Source); return err })
 	first.Go(func() (err error) { s, err = e.survey(ctx); return err })
 	err := first.Wait()
 	// An earlier replication, or an earlier attempt at this one, may have left something.
-	if err == nil && (e.checkpoint.Progress.Generation != "" || len(e.catalog.All()) > 0) {
+	if err == nil && (e.State.Checkpoint.Milestones.Generation != "" || len(e.schema.All()) > 0) {
 		err = e.succeed(ctx)
 	}
 	var collections []*catalog.Collection
@@ -70,23 +69,23 @@ func (e *Engine) begin(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
 	}
-	if err := e.addTasks(ctx, collections, sweep.Clone); err != nil {
+	if err := e.addTasks(ctx, collections, state.Clone); err != nil {
 		return err
 	}
 	leftOut := LeftOut(databases)
-	e.checkpoint.Progress = checkpoint.Progress{Generation: e.plan.Generation, ListedAt: s.after, LeftOut: leftOut}
+	e.State.Checkpoint.Milestones = state.Milestones{Generation: e.plan.Generation, ListedAt: s.after, LeftOut: leftOut}
 	e.Log.Info("beginning the replication", "collections", len(collections), "notCopied", strings.Join(NotCopied(collections, leftOut), "; "))
-	return e.restartAt(ctx, s.before, func(ctx context.Context) error { return e.catalog.SaveForeign(ctx, s.target) })
+	return e.restartAt(ctx, s.before, state.Commit{Catalog: catalog.Edit{Foreign: slices.Collect(maps.Keys(s.target))}})
 }
 
 // succeed ends an earlier replication that no reset has ended.
 func (e *Engine) succeed(ctx context.Context) error {
-	faults, err := e.letGo(ctx, e.catalog.All())
+	faults, err := e.letGo(ctx, e.schema.All())
 	for _, fault := range faults {
 		e.Log.Warn("an earlier replication's copy stays without this", "fault", fault)
 	}
 	if err == nil {
-		err = Forget(ctx, e.Held, e.Target, e.plan.Earlier)
+		err = e.State.Forget(ctx, e.plan.Earlier)
 	}
 	if err == nil {
 		err = e.load(ctx)
@@ -96,13 +95,12 @@ func (e *Engine) succeed(ctx context.Context) error {
 
 // claim returns the new catalog, and leaves in s.target only what is the target's own.
 func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, error) {
-	owners, err := LoadOwners(ctx, e.Target, e.plan.Earlier)
-	if err != nil {
-		return nil, err
-	}
 	// Applications may have made a collection since the start was asked for.
 	mayDrop := func(occupant catalog.Listed) bool {
-		return e.plan.DropExisting && (e.plan.Forced || !owners.Promoted(occupant))
+		return e.plan.DropExisting && (e.plan.Forced || !e.owners.Promoted(occupant))
+	}
+	if err := e.dropAgreed(ctx, s.target, mayDrop); err != nil {
+		return nil, err
 	}
 	collections := make([]*catalog.Collection, len(s.source))
 	for n, listed := range s.source {
@@ -113,12 +111,12 @@ func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, er
 		delete(s.target, listed.Visible())
 	}
 	for name, occupant := range s.target {
-		if !owners.CopiedFrom(occupant, e.Source.Info().ID) {
+		if !e.plan.Mirrors(occupant, e.owners, e.Source.Info().ID) {
 			continue
 		}
 		// The source has dropped it since. If it stays, it is a difference.
 		if mayDrop(occupant) {
-			if err := e.catalog.Displace(ctx, occupant); err != nil {
+			if err := e.schema.Displace(ctx, occupant); err != nil {
 				return nil, err
 			}
 		}
@@ -128,20 +126,15 @@ func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, er
 }
 
 // addTasks stores the collections, each with a task. The caller then commits the milestone that says it is done.
-func (e *Engine) addTasks(ctx context.Context, collections []*catalog.Collection, action sweep.Action) error {
-	for some := range slices.Chunk(collections, tasksPerCommit) {
-		var tasks []*sweep.Task
+func (e *Engine) addTasks(ctx context.Context, collections []*catalog.Collection, action state.Action) error {
+	for some := range slices.Chunk(collections, state.PerCommit) {
+		var tasks []*state.Task
 		for _, collection := range some {
-			if collection.Skipped == "" {
-				tasks = append(tasks, sweep.NewTask(collection, action))
+			if collection.Phase != catalog.Skipped {
+				tasks = append(tasks, state.NewTask(collection, action))
 			}
 		}
-		err := e.Held.Commit(ctx, checkpoint.Control, lease.Update{}, func(ctx context.Context) error {
-			if err := e.catalog.Save(ctx, catalog.Edit{Changed: some}); err != nil {
-				return err
-			}
-			return e.tasks.Add(ctx, tasks...)
-		})
+		err := e.State.Commit(ctx, lease.Control, state.Commit{Catalog: catalog.Edit{Changed: some}, Tasks: state.TaskEdit{Added: tasks}})
 		if err != nil {
 			return fmt.Errorf("plan the %s: %w", action, err)
 		}
@@ -149,25 +142,17 @@ func (e *Engine) addTasks(ctx context.Context, collections []*catalog.Collection
 	return nil
 }
 
-// restartAt commits the milestones, and a stream that starts after a time.
-func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, also func(context.Context) error) error {
-	e.checkpoint.Evidence = continuity.Evidence{}
-	if _, err := e.checkpoint.Evidence.Renew(ctx, e.Source, after); err != nil {
+// restartAt adds to a commit the milestones, and a stream that starts after a time.
+func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, commit state.Commit) error {
+	checkpoint := e.State.Checkpoint
+	checkpoint.Control = state.Control{Milestones: checkpoint.Milestones}
+	if err := checkpoint.Evidence.Renew(ctx, e.Source, after); err != nil {
 		return fmt.Errorf("find the source's last events: %w", err)
 	}
 	start := stream.Batch{End: stream.After(after)}
-	e.checkpoint.Lanes.Begin(start.End, 1, false)
-	e.checkpoint.Capped, e.checkpoint.MustInclude = checkpoint.Capped{}, ""
-	milestones := bson.M{"progress": e.checkpoint.Progress, "evidence": e.checkpoint.Evidence}
-	return e.Held.Commit(ctx, 0, e.checkpoint.Lanes.Advance(0, start, 0, 0), func(ctx context.Context) error {
-		if err := checkpoint.Unset(ctx, e.Target.State(), "capped", "reach", "lastEvent"); err != nil {
-			return err
-		}
-		if err := checkpoint.Add(ctx, e.Target.State(), lease.Update{Set: milestones}); err != nil {
-			return err
-		}
-		return also(ctx)
-	})
+	checkpoint.Lanes.Begin(start.End, 1, false)
+	commit.Lane, commit.ClearLastEvent = checkpoint.Lanes.Advance(0, start).Lane, true
+	return e.commit(ctx, commit)
 }
 
 // LeftOut names those of the databases that are taken for another tool's.
@@ -182,8 +167,8 @@ func NotCopied(collections []*catalog.Collection, leftOut string) []string {
 		names = append(names, leftOut+" (the bookkeeping of Atlas or mongosync)")
 	}
 	for _, collection := range collections {
-		if collection.Skipped != "" {
-			names = append(names, fmt.Sprintf("%s (%s)", collection.Namespace, collection.Skipped))
+		if collection.Phase == catalog.Skipped {
+			names = append(names, fmt.Sprintf("%s (%s)", collection.SourceName, collection.SkipReason))
 		}
 	}
 	return names

@@ -11,11 +11,10 @@ import (
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/sharding"
+	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
-	"pcsm/replicate/sweep"
 )
 
 // commitSpread is how many seconds apart the shards of one transaction are expected to commit, at most.
@@ -23,7 +22,7 @@ const commitSpread = 60
 
 // mayBeMidMove says that an unsettled insert may have replaced a document whose last events on its old shard are still to come.
 func (e *Engine) mayBeMidMove(collection *catalog.Collection, event *change.Event) bool {
-	return collection.ShardKey != nil && !collection.Follows() && event.Time.T <= e.checkpoint.Unsettled.T+commitSpread
+	return collection.ShardKey != nil && !collection.Follows() && event.Time.T <= e.State.Checkpoint.Unsettled.T+commitSpread
 }
 
 // awaitDeparture handles a batch that ended inside a move between shards, after its insert and
@@ -50,7 +49,7 @@ func (e *Engine) awaitDeparture(ctx context.Context, batch stream.Batch, failure
 		until = limit
 	}
 	var departure change.Event
-	deletes := bson.M{"operationType": "delete", "ns.db": collision.Collection.DB, "ns.coll": collision.Collection.Name}
+	deletes := bson.M{"operationType": "delete", "ns.db": collision.Collection.SourceName.DB, "ns.coll": collision.Collection.SourceName.Name}
 	err = stream.Scan(ctx, e.Source, e.plan.Selection, deletes, batch.End.Through, until, func(event *change.Event) bool {
 		for _, arrival := range arrivals[string(event.ID().Data)] {
 			if event.Token > batch.End.Token && event.CompletesMove(arrival) {
@@ -59,21 +58,20 @@ func (e *Engine) awaitDeparture(ctx context.Context, batch stream.Batch, failure
 		}
 		return true
 	})
-	update := lease.Update{Set: bson.M{"reach": departure.Token}}
-	if departure.Token <= e.checkpoint.MustInclude {
-		// A schema event lies between the two, so the insert must take the old document's place.
-		update = lease.Update{Max: bson.M{"unsettled": departure.Time}}
-		if err == nil && !departure.Time.After(e.checkpoint.Unsettled) {
-			err = failure
-		}
+	var commit state.Commit
+	if checkpoint := e.State.Checkpoint; departure.Token > checkpoint.MustInclude {
+		checkpoint.MustInclude = departure.Token
+	} else if commit.Unsettled = departure.Time; err == nil && !departure.Time.After(checkpoint.Unsettled) {
+		// A schema event lies between the two, so the insert must take the old document's place. That has been tried.
+		err = failure
 	}
 	if err != nil {
 		return err
 	}
-	if err := e.Held.Commit(ctx, checkpoint.Control, update, nil); err != nil {
+	if err := e.State.CommitControl(ctx, commit); err != nil {
 		return err
 	}
-	return fmt.Errorf("a document of %s is between two shards: %w", collision.Collection.Visible(), cluster.ErrUnavailable)
+	return fmt.Errorf("a document of %s is between two shards: %w", collision.Collection, cluster.ErrUnavailable)
 }
 
 // diagnose tells drift from what sharding does by right, and readies the target for another attempt.
@@ -94,26 +92,26 @@ func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collisio
 	collection := collision.Collection
 	if collection.TargetShardKey != nil {
 		// A transaction that is still open would hold up a chunk's move, and with it all that follows.
-		if err := e.Held.Fence(ctx); err != nil {
+		if _, err := e.State.Fence(ctx); err != nil {
 			return err
 		}
-		orphans, err := sharding.Orphans(ctx, e.Target, collection.Namespace)
+		orphans, err := sharding.Orphans(ctx, e.Target, collection.TargetName().Namespace)
 		if err != nil {
 			return err
 		}
 		if orphans > 0 {
 			return fmt.Errorf("an insert into %s waits for the target to delete what a chunk's move left behind, "+
-				"which takes orphanCleanupDelaySecs (%s): %w", collection.Visible(), collision.Detail, cluster.ErrUnavailable)
+				"which takes orphanCleanupDelaySecs (%s): %w", collection, collision.Detail, cluster.ErrUnavailable)
 		}
 	}
 	switch {
 	case collection.ShardKey != nil:
-		if err := e.catalog.Mirror(ctx, collection); err != nil {
+		if err := e.schema.Mirror(ctx, collection); err != nil {
 			return err
 		}
 		return fmt.Errorf("%s has one _id on two shards of the source, and the target would hold both in one place (%s); "+
 			"give each document its own _id, then run `pcsm repair`, as you should if something else wrote to the target",
-			collection.Visible(), collision.Detail)
+			collection, collision.Detail)
 	case collection.TargetShardKey != nil:
 		return errors.New(failure.Error()) // Unlike drift, this is tried again: an orphan may have gone just now.
 	}
@@ -121,39 +119,33 @@ func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collisio
 }
 
 // AdoptMovedCollections follows movePrimary and resharding on the target, which change a UUID.
-// So would a drop and a create, which is why each such twin is swept again.
+// So would a drop and a create, which is why each such copy is swept again.
 func (e *Engine) AdoptMovedCollections(ctx context.Context) (bool, error) {
-	if err := e.Held.Fence(ctx); err != nil {
+	if _, err := e.State.Fence(ctx); err != nil {
 		return false, err
 	}
 	if err := e.load(ctx); err != nil {
 		return false, err
 	}
-	twins, err := catalog.List(ctx, e.Target, e.plan.Selection)
+	present, err := catalog.List(ctx, e.Target, e.plan.Selection)
 	if err != nil {
 		return false, err
 	}
 	uuids := map[change.Namespace]change.UUID{}
-	for _, twin := range twins {
-		uuids[twin.Namespace] = twin.UUID
+	for _, listed := range present {
+		uuids[listed.Namespace] = listed.UUID
 	}
 	var moved []*catalog.Collection
-	for _, collection := range e.catalog.All() {
-		if uuid := uuids[collection.Namespace]; collection.Created && uuid != catalog.NoUUID && uuid != collection.Target {
+	for _, collection := range e.schema.All() {
+		if uuid := uuids[collection.TargetName().Namespace]; collection.OnTarget() && uuid != catalog.NoUUID && uuid != collection.Target {
 			e.Log.Warn("the target's collection has a new UUID, so it is compared again", "namespace", collection.String())
-			collection.Target, collection.Described = uuid, false
+			collection.Target, collection.Description = uuid, catalog.Outdated
 			moved = append(moved, collection)
 		}
 	}
-	return len(moved) > 0, e.Held.Commit(ctx, checkpoint.Control, lease.Update{}, func(ctx context.Context) error {
-		for _, collection := range moved {
-			if err := e.tasks.Cancel(ctx, collection.Key); err != nil {
-				return err
-			}
-			if err := e.tasks.Add(ctx, sweep.NewTask(collection, sweep.Repair)); err != nil {
-				return err
-			}
-		}
-		return e.catalog.Save(ctx, catalog.Edit{Changed: moved})
-	})
+	tasks := state.TaskEdit{CancelCollections: moved}
+	for _, collection := range moved {
+		tasks.Added = append(tasks.Added, state.NewTask(collection, state.Repair))
+	}
+	return len(moved) > 0, e.State.Commit(ctx, lease.Control, state.Commit{Catalog: catalog.Edit{Changed: moved}, Tasks: tasks})
 }

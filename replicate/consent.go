@@ -2,79 +2,70 @@ package replicate
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
+	"pcsm/replicate/stream"
 )
 
-// consentStore is the state collection whose one document says what the latest start may drop without saving it.
-const consentStore = "consent"
-
-// Consent is a person's agreement to the loss of a target's collection, as it was shown to them.
-type Consent struct {
-	UUID      change.UUID `bson:"uuid"`
-	Documents int64       `bson:"documents"`
-}
-
-type storedConsent struct {
-	Generation  string    `bson:"generation"`
-	Collections []Consent `bson:"collections"`
-}
-
-// SaveConsent must precede the start of that generation.
-func SaveConsent(ctx context.Context, target *cluster.Cluster, generation string, collections []Consent) error {
-	_, err := target.State().Collection(consentStore).ReplaceOne(ctx,
-		bson.M{"_id": consentStore}, storedConsent{generation, collections}, options.Replace().SetUpsert(true))
+// dropAgreed drops, without saving them, the collections that a start has listed and that nobody has written since.
+// This is the consent's only use: whatever is in the way later is saved first.
+func (e *Engine) dropAgreed(ctx context.Context, present map[change.Namespace]catalog.Listed, mayDrop func(catalog.Listed) bool) error {
+	consent, err := e.State.ReadConsent(ctx, e.plan.Generation)
 	if err != nil {
-		return fmt.Errorf("write the target's state: %w", err)
+		return err
 	}
-	return nil
-}
-
-// consents is the stored consent of one generation, which is read when it is first needed.
-type consents struct {
-	target     *cluster.Cluster
-	generation string
-
-	mutex     sync.Mutex
-	documents map[change.UUID]int64
-}
-
-// cover says that the loss of a collection has been agreed to, and that it has not grown since.
-func (c *consents) cover(ctx context.Context, listed catalog.Listed) (bool, error) {
-	if err := c.load(ctx); err != nil {
-		return false, err
+	listedThen, agreed := map[change.UUID]bool{}, map[change.UUID]catalog.Listed{}
+	for _, uuid := range consent.Collections {
+		listedThen[uuid] = uuid != catalog.NoUUID
 	}
-	agreed, found := c.documents[listed.UUID]
-	if !found {
-		return false, nil
+	for _, listed := range present {
+		if listedThen[listed.UUID] && mayDrop(listed) {
+			agreed[listed.UUID] = listed
+		}
 	}
-	now, err := listed.Documents(ctx, c.target)
-	return now <= agreed, err
-}
-
-func (c *consents) load(ctx context.Context) error {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.documents != nil {
+	if len(agreed) == 0 {
 		return nil
 	}
-	var stored storedConsent
-	err := c.target.State().Collection(consentStore).FindOne(ctx, bson.M{"_id": consentStore, "generation": c.generation}).Decode(&stored)
-	if err != nil && !errors.Is(err, mongo.ErrNoDocuments) {
-		return fmt.Errorf("read the target's state: %w", err)
+	if err := e.removeWritten(ctx, agreed, consent.At); err != nil {
+		return err
 	}
-	c.documents = make(map[change.UUID]int64, len(stored.Collections))
-	for _, consent := range stored.Collections {
-		c.documents[consent.UUID] = consent.Documents
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(state.Slots)
+	for _, listed := range agreed {
+		group.Go(func() error {
+			err := e.schema.DropListed(ctx, listed)
+			if err == nil {
+				e.Activity.Worked()
+			}
+			return err
+		})
 	}
+	return group.Wait()
+}
+
+// removeWritten leaves only what the target's own stream shows to be as it was. A delete loses nothing that a drop would keep.
+func (e *Engine) removeWritten(ctx context.Context, agreed map[change.UUID]catalog.Listed, since bson.Timestamp) error {
+	const stepsOfScanning = 3
+	scanning, cancel := context.WithTimeout(ctx, stepsOfScanning*e.Pace.Aim())
+	defer cancel()
+	now, err := e.Target.Now(ctx)
+	if err == nil {
+		writes := bson.M{"operationType": bson.M{"$in": bson.A{"insert", "update", "replace"}}}
+		err = stream.Scan(scanning, e.Target, e.plan.Selection, writes, since, now, func(event *change.Event) bool {
+			delete(agreed, event.UUID)
+			return len(agreed) > 0
+		})
+	}
+	if err == nil || ctx.Err() != nil || scanning.Err() == nil && cluster.Transient(err) {
+		return err
+	}
+	e.Log.Warn("the target's oplog does not show whether it has been written since the start, so what is dropped is saved first", "error", err)
+	clear(agreed)
 	return nil
 }

@@ -6,49 +6,42 @@ import (
 	"slices"
 	"strings"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
-	"pcsm/lease"
+	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
-	"pcsm/replicate/sweep"
+	"pcsm/replicate/state"
 )
 
 // Seal ends the stream for good, and with it all that was yet to be cloned, repaired or verified:
-// the target is about to take writes of its own.
-func (e *Engine) Seal(ctx context.Context) error {
+// the target is about to take writes of its own. differs says that the caller knows it to be unlike the source.
+func (e *Engine) Seal(ctx context.Context, differs bool) error {
 	if e.stream != nil {
 		e.stream.Close()
 		e.stream = nil
 	}
 	const mostNamed = 100
 	var incomplete []string
-	for _, collection := range e.catalog.All() {
-		if e.tasks.Writing(collection.Key) {
-			incomplete = append(incomplete, collection.Visible().String())
+	for _, collection := range e.schema.All() {
+		if e.State.Tasks.Writing(collection.Key) {
+			incomplete = append(incomplete, collection.String())
 		}
 	}
 	slices.Sort(incomplete)
-	progress := &e.checkpoint.Progress
-	progress.Sealed, progress.Incomplete = true, strings.Join(incomplete[:min(len(incomplete), mostNamed)], ", ")
-	return e.Held.Commit(ctx, checkpoint.Control, lease.Update{Set: bson.M{"progress": *progress}}, func(ctx context.Context) error {
-		return e.tasks.CancelAll(ctx, sweep.Clone, sweep.Repair, sweep.Verify)
-	})
+	milestones := &e.State.Checkpoint.Milestones
+	milestones.Sealed, milestones.Incomplete = true, strings.Join(incomplete[:min(len(incomplete), mostNamed)], ", ")
+	return e.commit(ctx, state.Commit{Differs: differs, Tasks: state.TaskEdit{CancelActions: []state.Action{state.Clone, state.Repair, state.Verify}}})
 }
 
 // Restore gives the sealed target its unique and TTL behaviour. It says whether it finished before stop ended.
 // A new request tries again what an earlier one could not restore.
 func (e *Engine) Restore(ctx, stop context.Context, request string, withSource bool) (bool, error) {
-	// A step here can outlast the invocation. This shows that the term was not spent stuck.
-	if err := e.Report(ctx); err != nil {
-		return false, err
-	}
-	todo := slices.DeleteFunc(e.catalog.All(), func(c *catalog.Collection) bool {
+	e.Activity.Await(activity.Wait{What: "the target to make its indexes unique again, which reads each of them", OnServer: true, NeedsTime: true})
+	todo := slices.DeleteFunc(e.schema.All(), func(c *catalog.Collection) bool {
 		return c.RestoredBy == request || !c.NeedsRestoring() && len(c.Unrestored) == 0
 	})
 	return e.restoreAll(ctx, stop, todo, request, func(ctx context.Context, collection *catalog.Collection) error {
-		return e.catalog.Restore(ctx, collection, withSource)
+		return e.schema.Restore(ctx, collection, withSource)
 	})
 }
 
@@ -62,7 +55,7 @@ func (e *Engine) restoreAll(ctx, stop context.Context, collections []*catalog.Co
 	}
 	close(todo)
 	group, ctx := errgroup.WithContext(ctx)
-	for slot := range checkpoint.MostLanes {
+	for slot := range state.Slots {
 		group.Go(func() error {
 			for stop.Err() == nil {
 				collection, more := <-todo
@@ -70,15 +63,13 @@ func (e *Engine) restoreAll(ctx, stop context.Context, collections []*catalog.Co
 					break
 				}
 				if err := restore(ctx, collection); err != nil {
-					return fmt.Errorf("restore %s: %w", collection.Visible(), err)
+					return fmt.Errorf("restore %s: %w", collection, err)
 				}
 				collection.RestoredBy = by
-				err := e.Held.Commit(ctx, slot, lease.Update{}, func(ctx context.Context) error {
-					return e.catalog.Save(ctx, catalog.Edit{Changed: []*catalog.Collection{collection}})
-				})
-				if err != nil {
+				if err := e.State.Commit(ctx, slot, state.Commit{Catalog: catalog.Edit{Changed: []*catalog.Collection{collection}}}); err != nil {
 					return err
 				}
+				e.Activity.Worked()
 			}
 			return nil
 		})

@@ -3,16 +3,18 @@ package replicate
 import (
 	"context"
 
-	"pcsm/replicate/apply"
+	"pcsm/replicate/activity"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/pace"
+	"pcsm/replicate/state"
 	"pcsm/replicate/sweep"
 )
 
 // PreviewRepair fills in what a repair would change. It needs no lease, and writes nothing.
-func PreviewRepair(ctx context.Context, source, target *cluster.Cluster, plan Plan, pace *apply.Pace, preview *sweep.Preview) error {
+func PreviewRepair(ctx context.Context, source, target *cluster.Cluster, plan state.Plan, perSecond int, preview *sweep.Preview) error {
 	known, pairs, err := loadPairs(ctx, source, target, plan)
 	if err != nil {
 		return err
 	}
-	return (&sweep.Sweeper{Catalog: known, Pace: pace}).Preview(ctx, pairs, preview)
+	return (&sweep.Sweeper{Catalog: known, Pace: pace.New(perSecond, activity.New())}).Preview(ctx, pairs, preview)
 }

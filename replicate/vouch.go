@@ -5,13 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
-	"pcsm/lease"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
 )
 
 const (
@@ -32,19 +30,20 @@ func (o Objections) Any() bool { return len(o.Building)+len(o.Differences) > 0 }
 // CompareCatalogs is for a target that has caught up with a quiet source. It ends at the first objections,
 // and says whether it got to the end before stop did. A later call for the same request goes on from there.
 func (e *Engine) CompareCatalogs(ctx, stop context.Context, request string) (found Objections, done bool, err error) {
-	pairs, err := e.catalog.Pairs(ctx)
+	e.Activity.Await(awaitingListings)
+	pairs, err := e.schema.Pairs(ctx)
 	if err != nil {
 		return found, false, err
 	}
-	if at := e.checkpoint.Comparison; at.Request == request {
+	if at := e.State.Checkpoint.Comparison; at.Request == request {
 		pairs = slices.DeleteFunc(pairs, func(pair catalog.Pair) bool { return pair.Name.String() <= at.Through })
 	}
 	for some := range slices.Chunk(pairs, inspectedPerCommit) {
-		if found, err = inspect(ctx, e.catalog, some, true); err != nil || found.Any() {
+		if found, err = inspect(ctx, e.State.Catalog, some, true); err != nil || found.Any() {
 			return found, err == nil, err
 		}
-		at := checkpoint.Comparison{Request: request, Through: some[len(some)-1].Name.String()}
-		if err := e.Held.Commit(ctx, checkpoint.Control, lease.Update{Set: bson.M{"comparison": at}}, nil); err != nil || stop.Err() != nil {
+		e.State.Checkpoint.Comparison = state.Comparison{Request: request, Through: some[len(some)-1].Name.String()}
+		if err := e.commit(ctx, state.Commit{}); err != nil || stop.Err() != nil {
 			return found, false, err
 		}
 	}
@@ -52,7 +51,7 @@ func (e *Engine) CompareCatalogs(ctx, stop context.Context, request string) (fou
 }
 
 // ForeseeObjections is CompareCatalogs for anyone at any time. It writes nothing, and leaves out what catching up may change.
-func ForeseeObjections(ctx context.Context, source, target *cluster.Cluster, plan Plan) (Objections, error) {
+func ForeseeObjections(ctx context.Context, source, target *cluster.Cluster, plan state.Plan) (Objections, error) {
 	known, pairs, err := loadPairs(ctx, source, target, plan)
 	if err != nil {
 		return Objections{}, err
@@ -61,9 +60,9 @@ func ForeseeObjections(ctx context.Context, source, target *cluster.Cluster, pla
 }
 
 // loadPairs is for a caller without the lease.
-func loadPairs(ctx context.Context, source, target *cluster.Cluster, plan Plan) (*catalog.Catalog, []catalog.Pair, error) {
-	known, err := catalog.Load(ctx, source, target, plan.Selection, plan.Layout, nil)
-	if err != nil {
+func loadPairs(ctx context.Context, source, target *cluster.Cluster, plan state.Plan) (*catalog.Catalog, []catalog.Pair, error) {
+	known := &catalog.Catalog{Source: source, Target: target, Selection: plan.Selection, Layout: plan.Layout}
+	if err := state.In(target).LoadCatalog(ctx, known); err != nil {
 		return nil, nil, err
 	}
 	pairs, err := known.Pairs(ctx)
@@ -96,8 +95,8 @@ func inspect(ctx context.Context, known *catalog.Catalog, pairs []catalog.Pair, 
 }
 
 // MissingOnTarget names the collections that pcsm has made on the target, and that are no longer there. It needs no source.
-func MissingOnTarget(ctx context.Context, target *cluster.Cluster, plan Plan) (missing []string, err error) {
-	twins, err := catalog.Twins(ctx, target.State())
+func MissingOnTarget(ctx context.Context, target *cluster.Cluster, plan state.Plan) (missing []string, err error) {
+	copied, err := state.In(target).ReadCopied(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -106,11 +105,26 @@ func MissingOnTarget(ctx context.Context, target *cluster.Cluster, plan Plan) (m
 	for _, listed := range listing {
 		present[listed.Visible().String()] = true
 	}
-	for _, twin := range twins {
-		if name := twin.Visible().String(); !present[name] && plan.Selection.Has(twin.DB, twin.Name) {
+	for _, collection := range copied {
+		if name := collection.TargetName().Visible().String(); !present[name] && plan.Selection.Has(collection.SourceName.DB, collection.SourceName.Name) {
 			missing = append(missing, name)
 		}
 	}
 	slices.Sort(missing)
 	return missing, err
+}
+
+// PromotedInTheWay names the promoted collections that a repair would drop, if it may drop what this replication did not create.
+func PromotedInTheWay(ctx context.Context, source, target *cluster.Cluster, plan state.Plan) (names []string, err error) {
+	owners, err := state.In(target).ReadOwners(ctx, plan.Earlier)
+	if err != nil {
+		return nil, err
+	}
+	_, pairs, err := loadPairs(ctx, source, target, plan)
+	for _, pair := range pairs {
+		if isCopy := pair.Known != nil && pair.Known.OnTarget(); pair.Target != nil && !isCopy && owners.Promoted(*pair.Target) {
+			names = append(names, pair.Name.String())
+		}
+	}
+	return names, err
 }

@@ -1,7 +1,9 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -12,37 +14,88 @@ import (
 	"pcsm/replicate/stream"
 )
 
-// FirstWrite returns a selected namespace that has been written on a cluster since a time, or "".
-func FirstWrite(ctx context.Context, side *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (string, error) {
-	return firstWrite(ctx, side, selected, since, func(*change.Event) bool { return true })
-}
+const deletesJudgedAtOnce = 1000
 
-// FirstWriteByAnApplication is FirstWrite without the deletes in collections that expire by themselves.
-func FirstWriteByAnApplication(ctx context.Context, side *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (string, error) {
-	expiring := map[change.Namespace]bool{}
-	return firstWrite(ctx, side, selected, since, func(event *change.Event) bool {
-		ns := event.Namespace()
-		if event.Kind == change.Delete && !expiring[ns] {
-			// After an error, the delete counts.
-			if listed, _ := catalog.Lookup(ctx, side, ns); listed != nil {
-				expiring[ns], _ = listed.Expires(ctx, side)
-			}
-		}
-		return event.Kind != change.Delete || !expiring[ns]
-	})
-}
-
-func firstWrite(ctx context.Context, side *cluster.Cluster, selected selection.Selection, since bson.Timestamp, counts func(*change.Event) bool) (string, error) {
+// FirstWrite returns a selected namespace that an application has written on a cluster since a time, or "".
+//
+// A stream does not tell the TTL monitor's deletes from others. So in a collection that expires, a delete
+// counts only if a copy of the cluster has the document, unexpired. With a nil copy, none does.
+func FirstWrite(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (string, error) {
 	now, err := side.Now(ctx)
 	if err != nil {
 		return "", err
 	}
-	written := ""
+	judge := deleteJudge{side: side, copied: copied, now: time.Unix(int64(now.T)+1, 0), pending: map[change.Namespace]*expiringDeletes{}}
+	var written change.Namespace
+	var judgeErr error
 	err = stream.Scan(ctx, side, selected, nil, since, now, func(event *change.Event) bool {
-		if ns := event.Namespace(); (event.Kind == change.Schema || selected.Has(ns.DB, ns.Name)) && counts(event) {
-			written = catalog.Visible(ns).String()
+		ns := event.Namespace()
+		counts := event.Kind == change.Schema || selected.Has(ns.DB, ns.Name)
+		if counts && event.Kind == change.Delete {
+			counts, judgeErr = judge.add(ctx, event)
 		}
-		return written == ""
+		if counts {
+			written = ns
+		}
+		return !counts && judgeErr == nil
 	})
-	return written, err
+	for ns := range judge.pending {
+		if err = cmp.Or(err, judgeErr); err == nil && written.DB == "" {
+			var counts bool
+			if counts, err = judge.flush(ctx, ns); counts {
+				written = ns
+			}
+		}
+	}
+	if written.DB == "" {
+		return "", cmp.Or(err, judgeErr)
+	}
+	return catalog.Visible(written).String(), nil
+}
+
+type deleteJudge struct {
+	side, copied *cluster.Cluster
+	now          time.Time
+	pending      map[change.Namespace]*expiringDeletes
+}
+
+// expiringDeletes are the deletes in one collection that are yet to be judged.
+type expiringDeletes struct {
+	expired []bson.M
+	ids     []bson.RawValue
+}
+
+// add says whether this delete, or an earlier one of its collection, is known to be an application's.
+func (j deleteJudge) add(ctx context.Context, event *change.Event) (bool, error) {
+	ns := event.Namespace()
+	deletes := j.pending[ns]
+	if deletes == nil {
+		listed, err := catalog.Lookup(ctx, j.side, ns)
+		if err != nil || listed == nil {
+			return err == nil, err
+		}
+		expired, err := listed.Expired(ctx, j.side, j.now)
+		if err != nil || len(expired) == 0 {
+			return err == nil, err
+		}
+		deletes = &expiringDeletes{expired: expired}
+		j.pending[ns] = deletes
+	}
+	if deletes.ids = append(deletes.ids, event.Key.Lookup("_id")); len(deletes.ids) < deletesJudgedAtOnce {
+		return false, nil
+	}
+	return j.flush(ctx, ns)
+}
+
+func (j deleteJudge) flush(ctx context.Context, ns change.Namespace) (bool, error) {
+	deletes := j.pending[ns]
+	ids := deletes.ids
+	if deletes.ids = nil; j.copied == nil || len(ids) == 0 {
+		return false, nil
+	}
+	name := catalog.SourceName{Namespace: ns}.OnTarget()
+	unexpired, err := j.copied.All(ctx, name.DB, cluster.Command("find", name.Name).With(bson.M{
+		"filter": bson.M{"_id": bson.M{"$in": ids}, "$nor": deletes.expired}, "projection": bson.M{"_id": 1}, "limit": 1,
+	}))
+	return len(unexpired) > 0, err
 }

@@ -52,7 +52,7 @@ func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invoc
 		if err = instance.CheckSelection(ctx); err == nil {
 			err = how.request(ctx)
 		}
-		if err != nil && c.Context.Err() != nil {
+		if err != nil && c.Err() != nil {
 			return reconcile.Verdict{Kind: reconcile.ErrGoalNotReached, Cause: "stopped by a signal; pcsm status shows whether the request was recorded"}
 		} else if err != nil {
 			return err

@@ -8,14 +8,14 @@ import (
 	"strings"
 	"sync"
 
+	"pcsm/replicate/activity"
+
 	"golang.org/x/term"
 )
 
-const levelTrace = slog.LevelDebug - 4
-
 var logLevels = map[string]slog.Level{
 	"":      slog.LevelInfo,
-	"trace": levelTrace,
+	"trace": activity.Trace,
 	"debug": slog.LevelDebug,
 	"info":  slog.LevelInfo,
 	"warn":  slog.LevelWarn,
@@ -38,7 +38,7 @@ func (p *program) startLogging(levelName string, asJSON bool) error {
 }
 
 func nameTraceLevel(_ []string, attr slog.Attr) slog.Attr {
-	if attr.Key == slog.LevelKey && attr.Value.Equal(slog.AnyValue(levelTrace)) {
+	if attr.Key == slog.LevelKey && attr.Value.Equal(slog.AnyValue(activity.Trace)) {
 		attr.Value = slog.StringValue("TRACE")
 	}
 	return attr

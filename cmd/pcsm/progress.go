@@ -46,7 +46,9 @@ func readProgress(s reconcile.Status) (reading, bool) {
 	return reading{}, false
 }
 
-func underWay(sweep *reconcile.Sweep) bool { return sweep != nil && !sweep.Completed }
+func underWay(sweep *reconcile.Sweep) bool {
+	return sweep != nil && !sweep.Completed && sweep.Error == ""
+}
 
 func replicating(s reconcile.Status) bool {
 	return s.State == reconcile.Running || s.State == reconcile.Finalizing

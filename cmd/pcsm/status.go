@@ -65,6 +65,16 @@ func describeReplication(out page, s reconcile.Status) {
 		state += ": " + s.Info
 	}
 	out.row("State", state)
+	if waiting := s.WaitingFor; waiting != nil {
+		lines := []string{waiting.What}
+		if !waiting.Since.IsZero() {
+			lines = append(lines, "since "+timestamp(waiting.Since))
+		}
+		if waiting.Error != "" {
+			lines = append(lines, strings.Split(waiting.Error, "\n")...)
+		}
+		out.rows("Waiting for", lines)
+	}
 	if clone := s.InitialSync; clone != nil {
 		copied := fmt.Sprintf("%s documents, %s", humanize.Comma(clone.ClonedDocuments), size(clone.ClonedSizeBytes))
 		if clone.CloneCompleted {

@@ -40,6 +40,10 @@ func describeSweep(out page, label string, s *reconcile.Sweep) {
 	if s == nil {
 		return
 	}
+	if s.Error != "" {
+		out.row(label, "given up: "+s.Error)
+		return
+	}
 	stage := fmt.Sprintf("%d%% done", percent(s.Bytes, s.EstimatedBytes))
 	if s.Completed {
 		stage = "completed " + timestamp(s.CompletedAt)

@@ -22,6 +22,15 @@ groups:
         annotations:
           summary: "Runs of {{ $labels.group }} end in errors. See their log, and pcsm check."
 
+      # The gauge is 0 while the replication moves or has nothing to do.
+      - alert: PcsmStalled
+        expr: |
+          time() - (max by (group) (percona_clustersync_mongodb_waiting_since_timestamp_seconds) > 0) > 300
+          and max by (group) (percona_clustersync_mongodb_state{state=~"running|finalizing"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} has been stalled for over five minutes. pcsm status says what it is waiting for."
+
       # The lag rises when the checkpoint moves slower than the clock.
       - alert: PcsmLagRising
         expr: |

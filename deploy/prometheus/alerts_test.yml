@@ -56,6 +56,34 @@ tests:
             exp_annotations:
               summary: Runs of refused end in errors. See their log, and pcsm check.
 
+  - name: a wait goes on for over five minutes
+    interval: 1m
+    input_series:
+      - series: percona_clustersync_mongodb_state{group="stalled",state="running"}
+        values: 1+0x20
+      - series: percona_clustersync_mongodb_waiting_since_timestamp_seconds{group="stalled"}
+        values: 0+0x9 600+0x10
+      - series: percona_clustersync_mongodb_state{group="moving",state="running"}
+        values: 1+0x20
+      - series: percona_clustersync_mongodb_waiting_since_timestamp_seconds{group="moving"}
+        values: 0+0x20
+      - series: percona_clustersync_mongodb_state{group="brief",state="running"}
+        values: 1+0x20
+      - series: percona_clustersync_mongodb_waiting_since_timestamp_seconds{group="brief"}
+        values: 0+0x9 600+0x3 0+0x6
+      - series: percona_clustersync_mongodb_state{group="paused",state="paused"}
+        values: 1+0x20
+      - series: percona_clustersync_mongodb_waiting_since_timestamp_seconds{group="paused"}
+        values: 0+0x9 600+0x10
+    alert_rule_test:
+      - {eval_time: 15m, alertname: PcsmStalled, exp_alerts: []}
+      - eval_time: 16m
+        alertname: PcsmStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, group: stalled}
+            exp_annotations:
+              summary: stalled has been stalled for over five minutes. pcsm status says what it is waiting for.
+
   - name: the target applies half as fast as the source writes
     interval: 1m
     input_series:

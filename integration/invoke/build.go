@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 
 	"pcsm/integration/process"
 )
@@ -30,6 +31,48 @@ func Build(ctx context.Context) (path string, remove func() error, err error) {
 		return "", nil, errors.Join(fmt.Errorf("build pcsm: %w\n%s", err, output), remove())
 	}
 	return path, remove, nil
+}
+
+// BuildRelease compiles an earlier commit of this repository into a temporary folder. It needs the git history.
+func BuildRelease(ctx context.Context, commit string) (path string, remove func() error, err error) {
+	dir, remove, err := process.TempDir("pcsm-release-")
+	if err != nil {
+		return "", nil, err
+	}
+	path = filepath.Join(dir, "pcsm")
+	if err = export(ctx, commit, dir); err == nil {
+		_, err = runIn(ctx, dir, "go", "build", "-buildvcs=false", "-o", path, "./cmd/pcsm")
+	}
+	if err != nil {
+		return "", nil, errors.Join(fmt.Errorf("build release %s: %w", commit, err), remove())
+	}
+	return path, remove, nil
+}
+
+// export writes a commit's files into a folder.
+func export(ctx context.Context, commit, dir string) error {
+	archive := filepath.Join(dir, "source.tar")
+	// In a subfolder, git would archive only that.
+	root, err := runIn(ctx, "", "git", "rev-parse", "--show-toplevel")
+	if err == nil {
+		_, err = runIn(ctx, root, "git", "archive", "--output", archive, commit)
+	}
+	if err != nil {
+		return fmt.Errorf("this needs a git clone with its history (in a shallow one, run `git fetch --unshallow`): %w", err)
+	}
+	_, err = runIn(ctx, dir, "tar", "-xf", archive)
+	return err
+}
+
+func runIn(ctx context.Context, dir, program string, args ...string) (string, error) {
+	var stderr strings.Builder
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s %s: %w\n%s", program, args[0], err, &stderr)
+	}
+	return strings.TrimSpace(string(stdout)), nil
 }
 
 func hasRaceDetector() bool {

@@ -31,6 +31,13 @@ type Status struct {
 	Lease                Lease
 	Members              []Member
 	LastSuccess          time.Time
+	WaitingFor           *WaitingFor
+}
+
+// WaitingFor is what holds up a replication that has work to do.
+type WaitingFor struct {
+	What, Error string
+	Since       time.Time
 }
 
 // OpTime is a cluster time of the source.
@@ -72,6 +79,7 @@ type Sweep struct {
 	Documents                          int64
 	Missing, Different, Extra, Catalog int64
 	Unmendable, Saved                  int64
+	Error                              string
 	SavedIn                            string
 	Differences                        []struct {
 		Namespace, Kind, Detail string

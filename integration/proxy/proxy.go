@@ -43,6 +43,15 @@ func (p *Proxy) Delay(by time.Duration) error {
 	return p.poison("latency", "downstream", fmt.Sprintf(`{"latency": %d}`, by.Milliseconds()))
 }
 
+// Throttle limits each connection to so many kilobytes a second, in either direction.
+func (p *Proxy) Throttle(kilobytesPerSecond int) error {
+	rate := fmt.Sprintf(`{"rate": %d}`, kilobytesPerSecond)
+	if err := p.poison("bandwidth", "upstream", rate); err != nil {
+		return err
+	}
+	return p.poison("bandwidth", "downstream", rate)
+}
+
 // LoseAnswers lets requests through, and swallows what the server sends.
 func (p *Proxy) LoseAnswers() error { return p.poison("timeout", "downstream", `{"timeout": 0}`) }
 

@@ -6,27 +6,28 @@ import (
 	"errors"
 	"time"
 
-	"github.com/cenkalti/backoff/v7"
 	"golang.org/x/sync/errgroup"
 
-	"pcsm/lease"
+	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/displaced"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/rawbson"
+	"pcsm/replicate/schema"
+	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
 )
 
 // Applier moves a checkpoint forward. After an error, the checkpoint must be loaded again.
 type Applier struct {
-	Target     *cluster.Cluster
-	Catalog    *catalog.Catalog
-	Held       *lease.Held
-	Checkpoint *checkpoint.Checkpoint
-	Pace       *Pace
-	Displaced  *displaced.Store
+	Target    *cluster.Cluster
+	State     *state.Writer
+	Schema    *schema.Editor
+	Pace      *pace.Pace
+	Activity  *activity.Monitor
+	Displaced *displaced.Store
 	// Repairing says that a collection is yet to be repaired.
 	Repairing func(*catalog.Collection) bool
 	// TargetIsAhead says that what is being repaired may have versions of documents that the source has lost.
@@ -57,11 +58,15 @@ func (w *work) add(to *Destination, event *change.Event) {
 
 // Limit bounds the next batch.
 func (a *Applier) Limit() stream.Limit {
-	limit := stream.Limit{Events: a.Pace.Events(), Bytes: a.Pace.Bytes(), Commands: checkpoint.MostLanes * a.commandsPerLane()}
-	if capped := a.Checkpoint.Capped; capped.Attempt > capped.Done {
-		limit.MustInclude = capped.Attempt
+	checkpoint := a.State.Checkpoint
+	limit := stream.Limit{
+		Events: a.Pace.Events(), Commands: state.Slots * a.commandsPerLane(), WholeBytes: a.Pace.Batch.Bytes(), Bytes: a.Pace.Transaction.Bytes(),
+		MustInclude: checkpoint.MustInclude,
 	}
-	limit.MustInclude = max(limit.MustInclude, a.Checkpoint.MustInclude)
+	// The batch takes all of an unfinished attempt and no more, or new writes could keep it from ever being finished.
+	if capped := checkpoint.Capped; capped.Attempt > max(capped.Done, checkpoint.Lanes.Position().Token) {
+		limit.MustInclude, limit.Events = max(limit.MustInclude, capped.Attempt), 1
+	}
 	return limit
 }
 
@@ -73,7 +78,7 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	lanes := &a.Checkpoint.Lanes
+	lanes := &a.State.Checkpoint.Lanes
 	aligned := lanes.Aligned()
 	if aligned {
 		count, byCollection := a.chooseLanes(ctx, batch, len(routes))
@@ -83,24 +88,32 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	if err := a.applyCapped(ctx, capped); err != nil {
 		return 0, err
 	}
+	step := a.sizeOf(batch).Begin(change.Size(batch.Events))
 	// One lane's failure does not cancel the others, whose commits then count.
 	var group errgroup.Group
 	applied := 0
 	for n, lane := range perLane {
 		if aligned || batch.End.Token > lanes.At[n].Token {
-			update := lanes.Advance(n, batch, lane.read, lane.applied)
-			if lane.reordered {
-				checkpoint.NoteDifference(&update)
-			}
-			group.Go(func() error { return a.commit(ctx, n, update, lane) })
+			commit := lanes.Advance(n, batch)
+			commit.Counts, commit.Differs = state.Counts{EventsRead: int64(lane.read), EventsApplied: int64(lane.applied)}, lane.reordered
+			group.Go(func() error { return a.commit(ctx, n, commit, lane) })
 			applied += lane.applied
 		}
 	}
-	if err := group.Wait(); err != nil {
+	err = group.Wait()
+	if step.End(err); err != nil {
 		return 0, err
 	}
-	a.Pace.observe(len(batch.Events), time.Since(started), a.travel(perLane))
+	a.Pace.ObserveEvents(len(batch.Events), time.Since(started), a.travel(perLane))
 	return applied, nil
+}
+
+// sizeOf is the size that must shrink for a smaller batch than this one.
+func (a *Applier) sizeOf(batch stream.Batch) *pace.Size {
+	if events := batch.Events; len(events) > 0 && events[0].Time.Equal(events[len(events)-1].Time) {
+		return a.Pace.Transaction
+	}
+	return a.Pace.Batch
 }
 
 func (a *Applier) route(batch stream.Batch) (map[change.UUID]*Destination, error) {
@@ -124,8 +137,8 @@ func (a *Applier) route(batch stream.Batch) (map[change.UUID]*Destination, error
 	return routes, nil
 }
 
-func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination) (perLane []work, capped work) {
-	at := a.Checkpoint.Lanes.At
+func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination) (perLane []work, capped []routed) {
+	at := a.State.Checkpoint.Lanes.At
 	perLane = make([]work, len(at))
 	var to *Destination
 	for n := range batch.Events {
@@ -135,13 +148,13 @@ func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination
 		}
 		isCapped := to != nil && to.capped
 		var number int
-		if !a.Checkpoint.Lanes.ByCollection {
+		if !a.State.Checkpoint.Lanes.ByCollection {
 			number = change.Lane(event.ID(), to != nil && to.collated, len(at))
 		} else if to != nil {
 			number = change.LaneOfName(to.Key, len(at))
 		}
-		if isCapped && event.Token > a.Checkpoint.Capped.Done {
-			capped.add(to, event)
+		if isCapped && event.Token > a.State.Checkpoint.Capped.Done {
+			capped = append(capped, routed{to, event})
 		}
 		if event.Token <= at[number].Token {
 			continue
@@ -159,11 +172,11 @@ func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination
 	return perLane, capped
 }
 
-func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane work) error {
+func (a *Applier) commit(ctx context.Context, n int, commit state.Commit, lane work) error {
 	if len(lane.order) == 0 {
-		return a.Held.Commit(ctx, n, update, nil)
+		return a.State.Commit(ctx, n, commit)
 	}
-	err := Commit(ctx, a.Held, n, update, func(ctx context.Context) error {
+	commit.Documents = func(ctx context.Context) error {
 		w := &writer{target: a.Target, gathers: gathers(a.Target.Info())}
 		for _, to := range lane.order {
 			if err := a.displace(ctx, n, to, lane.events[to]); err != nil {
@@ -180,27 +193,11 @@ func (a *Applier) commit(ctx context.Context, n int, update lease.Update, lane w
 			}
 		}
 		return sendGathered(ctx, a.Target, w.gathered)
-	})
+	}
+	err := a.State.Commit(ctx, n, commit)
 	if missed := (*miss)(nil); errors.As(err, &missed) {
 		missed.identify(ctx, a.Target)
 		return failedWrite(missed.collection, cluster.Quoting("_id "+missed.absent, missed))
 	}
 	return err
-}
-
-// conflictPatience is how long a transaction is tried again before the holder starts over from its checkpoint.
-const conflictPatience = time.Second
-
-// Commit is a fenced commit that outlasts brief conflicts, such as with an index build or a chunk's move.
-// So writes may run more than once.
-func Commit(ctx context.Context, held *lease.Held, slot int, update lease.Update, writes func(context.Context) error) error {
-	pause := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, MaxInterval: 100 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5}
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := held.Commit(ctx, slot, update, writes)
-		if err != nil && !cluster.Conflict(err) {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(conflictPatience))
-	return backoff.LastError(err)
 }

@@ -29,7 +29,7 @@ var statementsField = map[string]string{"insert": "documents", "update": "update
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// request is count statements of one verb, for a collection's twin.
+// request is count statements of one verb, for a collection's copy.
 type request struct {
 	collection      *catalog.Collection
 	verb            string
@@ -78,7 +78,7 @@ func (r request) send(ctx context.Context, target *cluster.Cluster) error {
 			next++
 		}
 		*buffer = rawbson.EndDocument(rawbson.EndDocument(command, array), start)
-		reply, err := target.RunRaw(ctx, r.collection.DB, *buffer)
+		reply, err := target.RunRaw(ctx, r.collection.TargetName().DB, *buffer)
 		if err != nil {
 			return explain(r.collection, err)
 		}
@@ -90,7 +90,7 @@ func (r request) send(ctx context.Context, target *cluster.Cluster) error {
 
 func appendHeader(dst []byte, target *cluster.Cluster, collection *catalog.Collection, verb string) (int32, []byte) {
 	start, dst := bsoncore.AppendDocumentStart(dst)
-	dst = bsoncore.AppendStringElement(dst, verb, collection.Name)
+	dst = bsoncore.AppendStringElement(dst, verb, collection.TargetName().Name)
 	// Without the UUID, an insert would quietly recreate a collection that someone dropped.
 	dst = bsoncore.AppendBinaryElement(dst, "collectionUUID", bson.TypeBinaryUUID, collection.Target[:])
 	dst = bsoncore.AppendBooleanElement(dst, "ordered", collection.Capped())
@@ -119,7 +119,7 @@ func appendBypasses(dst []byte, target *cluster.Cluster, collection *catalog.Col
 }
 
 func failedWrite(collection *catalog.Collection, err error) error {
-	return fmt.Errorf("write to %s: %w", collection.Visible(), err)
+	return fmt.Errorf("write to %s: %w", collection, err)
 }
 
 func explain(collection *catalog.Collection, err error) error {
@@ -150,7 +150,7 @@ func (w *writer) send(ctx context.Context, r request) error {
 	return r.send(ctx, w.target)
 }
 
-// Insert writes documents that the twin does not have.
+// Insert writes documents that the copy does not have.
 func Insert(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, docs []bson.Raw) error {
 	return (&writer{target: target}).insert(ctx, collection, docs)
 }

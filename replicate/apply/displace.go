@@ -27,11 +27,11 @@ func (a *Applier) displace(ctx context.Context, slot int, to *Destination, event
 	}
 	for some := range slices.Chunk(filters, idsPerStatement) {
 		// Not every version lets a transaction read a capped collection.
-		found, err := a.Target.All(mongo.NewSessionContext(ctx, nil), to.DB, cluster.Command("find", to.Name).With(bson.M{
+		found, err := a.Target.All(mongo.NewSessionContext(ctx, nil), to.TargetName().DB, cluster.Command("find", to.TargetName().Name).With(bson.M{
 			"collectionUUID": to.Target.Binary(), "filter": bson.M{"$or": some},
 		}))
 		if err == nil {
-			err = a.Displaced.Save(ctx, slot, to.Namespace, found)
+			err = a.Displaced.Save(ctx, slot, to.TargetName(), found)
 		}
 		if err != nil {
 			return failedWrite(to.Collection, catalog.AsDrift(err))

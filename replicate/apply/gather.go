@@ -57,7 +57,7 @@ func sendBulk(ctx context.Context, target *cluster.Cluster, command bson.Raw, re
 	defer release()
 	reply, err := target.RunRaw(ctx, "admin", command)
 	if err != nil {
-		return fmt.Errorf("a write that begins with %s: %w", requests[0].collection.Visible(), err)
+		return fmt.Errorf("a write that begins with %s: %w", requests[0].collection, err)
 	}
 	list, _ := reply.Lookup("cursor", "firstBatch").ArrayOK()
 	results, err := list.Values()
@@ -109,7 +109,7 @@ func encodeBulk(target *cluster.Cluster, requests []request) (command bson.Raw, 
 		if longer == nil {
 			break
 		}
-		namespaces.AppendDocument(bsoncore.NewDocumentBuilder().AppendString("ns", r.collection.DB+"."+r.collection.Name).
+		namespaces.AppendDocument(bsoncore.NewDocumentBuilder().AppendString("ns", r.collection.TargetName().String()).
 			AppendBinary("collectionUUID", bson.TypeBinaryUUID, r.collection.Target[:]).Build())
 		dst, statements, count = longer, statements+r.count, count+1
 	}

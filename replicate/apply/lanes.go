@@ -5,11 +5,11 @@ import (
 	"time"
 
 	"pcsm/replicate/change"
-	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
 )
 
-// A batch within all three limits is one transaction, so that the target is level at every moment.
+// A batch within all three limits is one transaction, so that the target is consistent at every moment.
 const (
 	eventsPerLane = 1000
 	bytesPerLane  = 2 << 20
@@ -33,11 +33,11 @@ func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collectio
 		return 1, false // One source transaction stays one transaction.
 	}
 	if exceeds(events, a.commandsPerLane()) {
-		return checkpoint.MostLanes, true
+		return state.Slots, true
 	}
 	count = min(len(events), max(1+(len(events)-1)/eventsPerLane, 1+change.Size(events)/bytesPerLane))
 	if count > 1 {
-		count = min(count, checkpoint.MostLanes, a.Target.Transactions(ctx))
+		count = min(count, state.Slots, a.Target.Transactions(ctx))
 	}
 	return count, count > 1 && collections > count && scattered(events, count)
 }
@@ -67,7 +67,7 @@ func scattered(events []change.Event, lanes int) bool {
 
 // travel is how long the busiest lane waits for round trips that a larger batch would not add to.
 func (a *Applier) travel(perLane []work) time.Duration {
-	if a.commandsPerLane() == 0 || !a.Checkpoint.Lanes.ByCollection {
+	if a.commandsPerLane() == 0 || !a.State.Checkpoint.Lanes.ByCollection {
 		return 0
 	}
 	most := 0

@@ -15,17 +15,17 @@ import (
 	"pcsm/replicate/rawbson"
 )
 
-// Trust is how much is known of a twin's documents.
+// Trust is how much is known of a copy's documents.
 type Trust int
 
 const (
-	// Exact twins have every document as of the checkpoint, so a write that matches nothing is drift.
+	// Exact copies have every document as of the checkpoint, so a write that matches nothing is drift.
 	Exact Trust = iota
-	// Partial twins are being cloned: each document is exact, or not there yet.
+	// Partial copies are being cloned: each document is exact, or not there yet.
 	Partial
-	// Unsettled twins may already show a transaction of a sharded source whose events are still to come.
+	// Unsettled copies may already show a transaction of a sharded source whose events are still to come.
 	Unsettled
-	// Doubtful twins may have any version of any document, so writes must be idempotent.
+	// Doubtful copies may have any version of any document, so writes must be idempotent.
 	Doubtful
 )
 
@@ -33,7 +33,7 @@ const (
 type Destination struct {
 	*catalog.Collection
 	Trust Trust
-	// Filling says that a capped twin is being cloned. The clone brings its new documents, in order.
+	// Filling says that a capped copy is being cloned. The clone brings its new documents, in order.
 	Filling bool
 	// SourceKey is the source's shard key, if it is known to be the one that the events were written under.
 	SourceKey []byte
@@ -82,7 +82,7 @@ func (d *Destination) write(ctx context.Context, w *writer, ops iter.Seq[change.
 			}
 		}
 	}
-	// Updates precede inserts, or a capped twin could evict for want of room that an update frees.
+	// Updates precede inserts, or a capped copy could evict for want of room that an update frees.
 	err := d.delete(ctx, w, deletes)
 	if err == nil {
 		err = d.update(ctx, w, before)
@@ -120,7 +120,7 @@ func (d *Destination) schedule(rounds [][]update, filter, document bson.Raw, op 
 func (d *Destination) delete(ctx context.Context, w *writer, filters []bson.Raw) error {
 	r := deletion(d.Collection, filters)
 	r.check = func(deleted int) error {
-		// A capped twin evicts by itself what the source evicted.
+		// A capped copy evicts by itself what the source evicted.
 		if deleted != len(filters) && d.Trust == Exact && !d.Capped() {
 			return &miss{verb: "delete", collection: d.Collection, filters: filters}
 		}
@@ -252,8 +252,8 @@ func (m *miss) Error() string {
 // identify finds which document was missing, once the transaction has been undone.
 func (m *miss) identify(ctx context.Context, target *cluster.Cluster) {
 	for _, filter := range m.filters {
-		found, err := target.All(ctx, m.collection.DB,
-			cluster.Command("find", m.collection.Name).With(bson.M{"filter": filter, "projection": bson.M{"_id": 1}}))
+		found, err := target.All(ctx, m.collection.TargetName().DB,
+			cluster.Command("find", m.collection.TargetName().Name).With(bson.M{"filter": filter, "projection": bson.M{"_id": 1}}))
 		if err != nil {
 			return // The drift is reported all the same.
 		}

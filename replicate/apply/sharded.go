@@ -50,14 +50,14 @@ func (d *Destination) filter(key bson.Raw) bson.Raw {
 	case d.follows:
 		return Filter(key, d.FirstTargetShardKey)
 	case d.Trust != Exact || d.TargetShardKey != nil:
-		return Filter(key, d.SourceKey) // The twin may have what the document became on another shard.
+		return Filter(key, d.SourceKey) // The copy may have what the document became on another shard.
 	case !onlyID(key):
-		return change.KeyOf(key, nil) // The twin has one document with this _id, and it is the right one.
+		return change.KeyOf(key, nil) // The copy has one document with this _id, and it is the right one.
 	}
 	return key
 }
 
-// inTheWay returns filters for whatever a twin of unknown contents may have in the place of a document to insert.
+// inTheWay returns filters for whatever a copy of unknown contents may have in the place of a document to insert.
 func (d *Destination) inTheWay(op change.Op) []bson.Raw {
 	switch {
 	case op.Document == nil:
@@ -77,12 +77,12 @@ func (d *Destination) moves(u update) bool {
 	return false
 }
 
-// move applies updates that change the twin's shard key, which no batch of updates may:
+// move applies updates that change the copy's shard key, which no batch of updates may:
 // it works out each new document, and then deletes and inserts.
 func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates []update) error {
 	var filters, docs []bson.Raw
 	for _, u := range updates {
-		found, err := target.All(ctx, d.DB, cluster.Command("find", d.Name).With(bson.M{
+		found, err := target.All(ctx, d.TargetName().DB, cluster.Command("find", d.TargetName().Name).With(bson.M{
 			"collectionUUID": d.Target.Binary(), "filter": u.filter, "hint": bson.M{"_id": 1},
 		}))
 		switch {

@@ -5,22 +5,22 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"golang.org/x/sync/errgroup"
 
+	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 )
 
-func named(indexes []Spec, name string) Spec {
+// IndexNamed returns nil if there is none.
+func IndexNamed(indexes []Spec, name string) Spec {
 	if at := slices.IndexFunc(indexes, func(index Spec) bool { return index.Name() == name }); at >= 0 {
 		return indexes[at]
 	}
 	return nil
 }
 
-// suspended is an index as it stands until finalize. Lanes commit independently, so a value
+// Suspended is an index as it stands until finalize. Lanes commit independently, so a value
 // can be taken before it is freed; and the source's own TTL deletes arrive as events.
-func suspended(index Spec) Spec {
+func Suspended(index Spec) Spec {
 	if index.Flag("unique") {
 		index = index.Without("unique")
 	}
@@ -29,13 +29,13 @@ func suspended(index Spec) Spec {
 
 // comparableIndex leaves out what has no effect, and what only spells out a default.
 func comparableIndex(index Spec) Spec {
-	index = index.portable().Without("ns", "background")
+	index = index.Portable().Without("ns", "background")
 	if locale, _ := index.Get("collation", "locale").StringValueOK(); locale == "simple" {
 		index = index.Without("collation")
 	}
 	for _, flag := range []string{"unique", "prepareUnique", "hidden", "sparse"} {
 		if index.Flag(flag) {
-			index = index.With(flag, longValue(1))
+			index = index.With(flag, LongValue(1))
 		} else {
 			index = index.Without(flag)
 		}
@@ -43,106 +43,71 @@ func comparableIndex(index Spec) Spec {
 	return index
 }
 
-func sameIndex(a, b Spec) bool { return len(differences(comparableIndex(a), comparableIndex(b))) == 0 }
+// SameIndex says that two specs have the same effect.
+func SameIndex(a, b Spec) bool { return len(differences(comparableIndex(a), comparableIndex(b))) == 0 }
 
-// wantedIndexes are the indexes that the twin should have.
-func (c *Collection) wantedIndexes(final bool) []Spec {
+// WantedIndexes are the indexes that the copy should have.
+func (c *Collection) WantedIndexes(final bool) []Spec {
 	if final {
 		return c.Indexes
 	}
 	var wanted []Spec
 	for _, index := range c.Indexes {
-		// A unique index may have a plain double, from which nothing would then tell it apart.
+		// Once suspended, a unique index would be the same as a non-unique one with its keys, which a server refuses.
 		double := func(other Spec) bool {
 			return !other.Flag("unique") &&
-				sameIndex(suspended(index).Without("name", "hidden", "v"), suspended(other).Without("name", "hidden", "v"))
+				SameIndex(Suspended(index).Without("name", "hidden", "v"), Suspended(other).Without("name", "hidden", "v"))
 		}
 		if !index.Flag("unique") || !slices.ContainsFunc(c.Indexes, double) {
-			wanted = append(wanted, suspended(index))
+			wanted = append(wanted, Suspended(index))
 		}
 	}
 	return wanted
 }
 
-// BuildIndexes creates the indexes that the twin lacks, and waits for builds that are under way.
-// One build uses only one of the server's cores, so the indexes are dealt to at most count builds.
-func (c *Catalog) BuildIndexes(ctx context.Context, collection *Collection, count int) error {
-	have, err := c.awaitBuilds(ctx, collection)
-	if err != nil {
-		return err
+// Unwanted says that an index of the copy must go: the source has dropped it or has another by its name,
+// or it is the shard key's own and has the fields of one of the source's. To be hidden or not makes no difference.
+func (c *Collection) Unwanted(index Spec) bool {
+	wanted := c.WantedIndexes(false)
+	if IndexNamed(c.Indexes, index.Name()) != nil {
+		return !SameButHidden(index, IndexNamed(wanted, index.Name()))
 	}
-	wanted := collection.wantedIndexes(false)
-	for _, index := range have {
-		if collection.obstructs(index, wanted) {
-			if err := c.removeIndex(ctx, collection, index); err != nil {
-				return err
-			}
+	return slices.Contains(c.Deferred.DroppedIndexes, index.Name()) || Supports(index, c.TargetShardKey) &&
+		slices.ContainsFunc(wanted, func(want Spec) bool { return SameButHidden(index.Without("name"), want.Without("name")) })
+}
+
+// SameButHidden is SameIndex, whether or not either is hidden.
+func SameButHidden(a, b Spec) bool { return SameIndex(a.Without("hidden"), b.Without("hidden")) }
+
+// IsSuspended says that the copy has an index in another form until finalize.
+func IsSuspended(index Spec) bool { return !SameIndex(index, Suspended(index)) }
+
+// Suspends says that the copy may lack some of the source's behaviour: unique, TTL, expiry or the cap.
+func (c *Collection) Suspends() bool {
+	return c.OnTarget() && (c.Capped() || c.Options.Has("expireAfterSeconds") || slices.ContainsFunc(c.Indexes, IsSuspended))
+}
+
+// NeedsRestoring says that finalize has work to do on the copy.
+func (c *Collection) NeedsRestoring() bool {
+	return c.Suspends() || c.OnTarget() && (c.IndexesPending || c.TargetShardKey != nil || c.ShardKey != nil)
+}
+
+// ListIndexes returns the finished secondary indexes, and whether any is being built.
+func ListIndexes(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (finished []Spec, building bool, err error) {
+	finished, builds, err := ListBuilds(ctx, side, ns)
+	return finished, len(builds) > 0, err
+}
+
+// ListBuilds is ListIndexes with the indexes of each build.
+func ListBuilds(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (finished []Spec, builds map[change.UUID][]Spec, err error) {
+	docs, err := side.All(ctx, ns.DB, cluster.Command("listIndexes", ns.Name).With(bson.M{"includeBuildUUIDs": true}))
+	builds = map[change.UUID][]Spec{}
+	for _, doc := range docs {
+		if spec, build := Spec(doc), change.UUIDOf(doc.Lookup("buildUUID")); build != NoUUID {
+			builds[build] = append(builds[build], spec.Sub("spec").Without())
+		} else if spec.Name() != "_id_" && !spec.Flag("clustered") {
+			finished = append(finished, spec.Without())
 		}
 	}
-	missing := slices.DeleteFunc(wanted, func(want Spec) bool { return sameIndex(named(have, want.Name()), want) })
-	shares := make([][]Spec, count)
-	for n, index := range missing {
-		shares[n%count] = append(shares[n%count], index)
-	}
-	builds, building := errgroup.WithContext(ctx)
-	for _, share := range shares {
-		builds.Go(func() error { return c.createIndexes(building, collection, share) })
-	}
-	if err := builds.Wait(); err != nil {
-		return err
-	}
-	return c.dropOwnKeyIndexes(ctx, collection)
-}
-
-// obstructs says that an index of the twin has the name of another of the source's, or is the key's own and has the fields of one.
-func (c *Collection) obstructs(index Spec, wanted []Spec) bool {
-	if named(c.Indexes, index.Name()) != nil {
-		return !sameIndex(index, named(wanted, index.Name()))
-	}
-	return supports(index, c.TargetShardKey) &&
-		slices.ContainsFunc(wanted, func(want Spec) bool { return sameIndex(index.Without("name"), want.Without("name", "hidden")) })
-}
-
-// BuildFirstIndexes indexes a twin that was just created, which takes no build.
-func (c *Catalog) BuildFirstIndexes(ctx context.Context, collection *Collection) error {
-	return c.createIndexes(ctx, collection, collection.wantedIndexes(false))
-}
-
-func (c *Catalog) createIndexes(ctx context.Context, collection *Collection, indexes []Spec) error {
-	if len(indexes) == 0 {
-		return nil
-	}
-	specs := make([]bson.Raw, len(indexes))
-	for n, index := range indexes {
-		index = index.portable().Without("ns")
-		if collection.Collated() && !index.Has("collation") {
-			index = index.With("collation", Spec(nil).With("locale", textValue("simple")).value())
-		}
-		specs[n] = index.Raw()
-	}
-	// A build outlives its connection, but not its session: this one is neither recorded for a
-	// successor to kill, nor ended while the build may be running.
-	session, err := c.Target.Client.StartSession()
-	if err != nil {
-		return err
-	}
-	err = c.alter(mongo.NewSessionContext(ctx, session), collection.DB,
-		pinned("createIndexes", collection.Namespace, collection.Target).With(bson.M{"indexes": specs, "commitQuorum": "majority"}))
-	if err == nil {
-		session.EndSession(ctx)
-	}
-	return err
-}
-
-func (c *Catalog) dropIndex(ctx context.Context, collection *Collection, name string) error {
-	err := c.alter(ctx, collection.DB, pinned("dropIndexes", collection.Namespace, collection.Target).With(bson.M{"index": name}))
-	if cluster.HasCode(err, cluster.IndexNotFound) {
-		return nil
-	}
-	return err
-}
-
-func (c *Catalog) modifyIndex(ctx context.Context, collection *Collection, name string, fields bson.M) error {
-	fields["name"] = name
-	return c.collMod(ctx, collection, bson.M{"index": fields})
+	return finished, builds, err
 }

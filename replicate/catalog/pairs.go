@@ -32,28 +32,26 @@ type Pair struct {
 // and what the target had of its own when the replication began.
 func (c *Catalog) Pairs(ctx context.Context) ([]Pair, error) {
 	var source, target []Listed
-	var foreign []*Collection
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { source, err = List(ctx, c.Source, c.Selection); return err })
 	group.Go(func() (err error) { target, err = List(ctx, c.Target, c.Selection); return err })
-	group.Go(func() (err error) { foreign, err = find(ctx, c.Target.State(), bson.M{"foreign": true}); return err })
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
 	pairs := map[change.Namespace]Pair{}
 	for _, listed := range target {
-		pairs[listed.Visible()] = Pair{Name: listed.Visible(), Target: &listed, Known: c.named(listed.Namespace)}
+		pairs[listed.Visible()] = Pair{Name: listed.Visible(), Target: &listed, Known: c.Named(listed.Namespace)}
 	}
 	for _, listed := range source {
 		name := listed.Visible()
-		pairs[name] = Pair{Name: name, Source: &listed, Target: pairs[name].Target, Known: c.named(name)}
-		if listed.Collection(bson.Timestamp{}).Skipped != "" {
+		pairs[name] = Pair{Name: name, Source: &listed, Target: pairs[name].Target, Known: c.Named(name)}
+		if listed.Collection(bson.Timestamp{}).Phase == Skipped {
 			delete(pairs, name)
 		}
 	}
-	for _, own := range foreign {
-		if pair := pairs[own.Namespace]; pair.Source == nil && pair.Known == nil {
-			delete(pairs, own.Namespace)
+	for _, own := range c.foreign {
+		if pair := pairs[own]; pair.Source == nil && pair.Known == nil {
+			delete(pairs, own)
 		}
 	}
 	return slices.SortedFunc(maps.Values(pairs), func(a, b Pair) int { return strings.Compare(a.Name.String(), b.Name.String()) }), nil
@@ -61,12 +59,12 @@ func (c *Catalog) Pairs(ctx context.Context) ([]Pair, error) {
 
 // Inspection is how a pair's options and indexes stand.
 type Inspection struct {
-	// Collection is the source's as it is now, with what the target has by its name as the twin; or nil.
+	// Collection is the source's as it is now, with what the target has by its name as the copy; or nil.
 	Collection  *Collection
 	Differences []string
 	// Building says that the source is building an index on it.
 	Building bool
-	// Ahead says that the source has it otherwise than the catalog, or that the twin is unfinished.
+	// Ahead says that the source has it otherwise than the catalog, or that the copy is unfinished.
 	// The differences may then go away by themselves.
 	Ahead bool
 }
@@ -82,8 +80,8 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 	if !now.IsView() {
 		var err error
 		var onAnyShard bool
-		if now.Indexes, found.Building, err = listIndexes(ctx, c.Source, now.Namespace); err == nil {
-			onAnyShard, err = c.describeSharding(ctx, now.Namespace, now)
+		if now.Indexes, found.Building, err = ListIndexes(ctx, c.Source, now.SourceName.Namespace); err == nil {
+			onAnyShard, err = c.DescribeSharding(ctx, now.SourceName.Namespace, now)
 		}
 		if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
 			return c.Inspect(ctx, Pair{Name: pair.Name, Target: pair.Target, Known: known})
@@ -93,22 +91,22 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 		found.Building = found.Building || onAnyShard
 	}
 	if known != nil {
-		now.TargetShardKey, now.IndexesPending = known.TargetShardKey, known.IndexesPending
+		now.TargetShardKey, now.IndexesPending, now.Deferred = known.TargetShardKey, known.IndexesPending, known.Deferred
 		now.takeInconsistentFrom(known)
 	}
 	found.Ahead = known == nil || !known.matches(now)
-	switch twin := pair.Target; {
-	case twin == nil:
+	switch onTarget := pair.Target; {
+	case onTarget == nil:
 		found.Differences = []string{NotOnTarget}
-	case twin.Namespace != now.Namespace || (twin.UUID == NoUUID) != now.IsView():
+	case onTarget.Namespace != now.TargetName().Namespace || (onTarget.UUID == NoUUID) != now.IsView():
 		found.Differences = []string{OtherKind}
 	default:
 		var err error
-		if found.Differences, err = c.Compare(ctx, now, *twin, false); err != nil {
+		if found.Differences, err = c.Compare(ctx, now, *onTarget, false); err != nil {
 			return found, err
 		}
-		now.Created, now.Target = true, twin.UUID
-		if known != nil && known.Created && known.Target != twin.UUID && !c.Target.Info().Sharded {
+		now.Adopt(onTarget.UUID)
+		if known != nil && known.OnTarget() && known.Target != onTarget.UUID && !c.Target.Info().Sharded {
 			found.Differences = append(found.Differences, Recreated)
 		}
 	}
@@ -119,35 +117,16 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 func (c *Collection) takeInconsistentFrom(known *Collection) {
 	for _, fault := range c.Inconsistent {
 		c.Indexes = slices.DeleteFunc(c.Indexes, func(index Spec) bool { return index.Name() == fault.Name })
-		if index := named(known.Indexes, fault.Name); index != nil {
+		if index := IndexNamed(known.Indexes, fault.Name); index != nil {
 			c.Indexes = append(c.Indexes, index)
 		}
 	}
 }
 
-// matches says that the catalog's entry has a finished twin, and is of the source's collection as that is now.
+// matches says that the catalog's entry has a finished copy, and is of the source's collection as that is now.
 func (c *Collection) matches(now *Collection) bool {
-	changed := func(index Spec) bool { return !sameIndex(index, named(now.Indexes, index.Name())) }
-	return c.Created && !c.Stale && !c.Unarranged && !c.IndexesPending && c.Source == now.Source && slices.Equal(c.ShardKey, now.ShardKey) &&
+	changed := func(index Spec) bool { return !SameIndex(index, IndexNamed(now.Indexes, index.Name())) }
+	return c.Phase == Following && !c.IndexesPending && c.Source == now.Source && slices.Equal(c.ShardKey, now.ShardKey) &&
 		len(c.Indexes) == len(now.Indexes) && !slices.ContainsFunc(c.Indexes, changed) &&
 		len(differences(comparableOptions(c.Options, true), comparableOptions(now.Options, true))) == 0
-}
-
-// LostViews returns the catalog's views that the source no longer lists.
-func (c *Catalog) LostViews(ctx context.Context) (lost []*Collection, err error) {
-	listings := map[string][]Listed{}
-	for _, view := range c.All() {
-		if !view.IsView() || !view.Created {
-			continue
-		}
-		if _, asked := listings[view.DB]; !asked {
-			if listings[view.DB], err = listDatabase(ctx, c.Source, view.DB, bson.M{"type": "view"}); err != nil {
-				return nil, err
-			}
-		}
-		if !slices.ContainsFunc(listings[view.DB], func(l Listed) bool { return l.Namespace == view.Namespace }) {
-			lost = append(lost, view)
-		}
-	}
-	return lost, nil
 }

@@ -48,7 +48,7 @@ func (s Spec) Sub(name string) Spec {
 // Raw is the spec as a value for commands.
 func (s Spec) Raw() bson.Raw { return bson.Raw(s.Without()) }
 
-func (s Spec) value() bsoncore.Value {
+func (s Spec) Value() bsoncore.Value {
 	return bsoncore.Value{Type: bsoncore.TypeEmbeddedDocument, Data: s.Without()}
 }
 
@@ -78,8 +78,8 @@ func (s Spec) With(name string, value bsoncore.Value) Spec {
 	return rawbson.EndDocument(out, start)
 }
 
-// fields returns the spec for use in a command.
-func (s Spec) fields() bson.M {
+// Fields returns the spec for use in a command.
+func (s Spec) Fields() bson.M {
 	fields := bson.M{}
 	for name, value := range rawbson.Fields(s) {
 		fields[name] = bson.RawValue{Type: bson.Type(value.Type), Value: value.Data}
@@ -87,10 +87,10 @@ func (s Spec) fields() bson.M {
 	return fields
 }
 
-// portable drops the version of the collation library, which a server accepts only if it is its own.
-func (s Spec) portable() Spec {
+// Portable drops the version of the collation library, which a server accepts only if it is its own.
+func (s Spec) Portable() Spec {
 	if collation := s.Sub("collation"); collation != nil {
-		return s.With("collation", collation.Without("version").value())
+		return s.With("collation", collation.Without("version").Value())
 	}
 	return s
 }
@@ -114,10 +114,10 @@ func differences(a, b Spec) []string {
 	return names
 }
 
-func longValue(n int64) bsoncore.Value {
+func LongValue(n int64) bsoncore.Value {
 	return bsoncore.Value{Type: bsoncore.TypeInt64, Data: bsoncore.AppendInt64(nil, n)}
 }
 
-func textValue(text string) bsoncore.Value {
+func TextValue(text string) bsoncore.Value {
 	return bsoncore.Value{Type: bsoncore.TypeString, Data: bsoncore.AppendString(nil, text)}
 }

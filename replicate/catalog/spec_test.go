@@ -25,19 +25,19 @@ func TestIndexesAreTheSameUnlessTheyBehaveDifferently(t *testing.T) {
 		`{"name": "i", "key": {"a": 1, "b": 1}, "sparse": true, "expireAfterSeconds": 5, "hidden": true}`:                     false,
 		`{"name": "i", "key": {"a": 1, "b": 1}, "expireAfterSeconds": 5}`:                                                     false,
 	} {
-		assert.Equal(t, want, sameIndex(index, spec(t, other)), other)
+		assert.Equal(t, want, SameIndex(index, spec(t, other)), other)
 	}
 }
 
-func TestUniqueAndTTLAreSuspendedAndAUniqueDoubleWaitsForFinalize(t *testing.T) {
+func TestUniqueAndTTLAreSuspendedAndAUniqueIndexWithTheKeysOfAnotherWaitsForFinalize(t *testing.T) {
 	plain := spec(t, `{"name": "plain", "key": {"a": 1}}`)
-	c := &Collection{Created: true, Indexes: []Spec{
+	c := &Collection{Phase: Following, Indexes: []Spec{
 		spec(t, `{"name": "double", "key": {"a": 1}, "unique": true}`), plain,
 		spec(t, `{"name": "both", "key": {"b": 1}, "unique": true, "expireAfterSeconds": 5}`),
 	}}
 
-	assert.Equal(t, []Spec{plain, spec(t, `{"name": "both", "key": {"b": 1}}`)}, c.wantedIndexes(false))
-	assert.Equal(t, c.Indexes, c.wantedIndexes(true))
+	assert.Equal(t, []Spec{plain, spec(t, `{"name": "both", "key": {"b": 1}}`)}, c.WantedIndexes(false))
+	assert.Equal(t, c.Indexes, c.WantedIndexes(true))
 	assert.True(t, c.NeedsRestoring())
 	c.Indexes = []Spec{plain}
 	assert.False(t, c.NeedsRestoring())
@@ -46,10 +46,10 @@ func TestUniqueAndTTLAreSuspendedAndAUniqueDoubleWaitsForFinalize(t *testing.T) 
 func TestOptionsDifferOnlyInWhatHasAnEffect(t *testing.T) {
 	source := &Collection{Options: spec(t, `{"validationLevel": "strict", "validator": {}, "expireAfterSeconds": 5,
 		"collation": {"locale": "fr", "version": "57.1"}}`)}
-	twin := Listed{Options: spec(t, `{"collation": {"locale": "fr", "version": "73.0"}}`)}
+	onTarget := Listed{Options: spec(t, `{"collation": {"locale": "fr", "version": "73.0"}}`)}
 
-	assert.Empty(t, optionDifferences(source, twin, false))
-	assert.Equal(t, []string{"expireAfterSeconds"}, optionDifferences(source, twin, true))
-	twin.Options = spec(t, `{"collation": {"locale": "de"}, "validationLevel": "off"}`)
-	assert.ElementsMatch(t, []string{"collation", "validationLevel"}, optionDifferences(source, twin, false))
+	assert.Empty(t, OptionDifferences(source, onTarget, false))
+	assert.Equal(t, []string{"expireAfterSeconds"}, OptionDifferences(source, onTarget, true))
+	onTarget.Options = spec(t, `{"collation": {"locale": "de"}, "validationLevel": "off"}`)
+	assert.ElementsMatch(t, []string{"collation", "validationLevel"}, OptionDifferences(source, onTarget, false))
 }

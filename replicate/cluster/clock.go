@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"time"
 
 	"pcsm/replicate/clock"
 
@@ -28,13 +29,34 @@ func (c *Cluster) Now(ctx context.Context) (bson.Timestamp, error) {
 		if Transient(err) {
 			return bson.Timestamp{}, err
 		}
-		c.notesRefused.Store(true)
+		// A locked source, as under fsyncLock, soon takes no-ops again. A role may be granted later.
+		pause := time.Minute
+		if HasCode(err, lockFailed) {
+			pause = time.Second
+		}
+		c.noNotesUntil.Store(new(time.Now().Add(pause)))
 	}
 	return c.LastWrite(ctx)
 }
 
-// WritesNotes is true until the cluster has refused a no-op.
-func (c *Cluster) WritesNotes() bool { return !c.notesRefused.Load() }
+const lockFailed = 107
+
+// WritesNotes is false for a while after the cluster has refused a no-op.
+func (c *Cluster) WritesNotes() bool {
+	until := c.noNotesUntil.Load()
+	return until == nil || time.Now().After(*until)
+}
+
+// Committed returns the time of a replica set's newest oplog entry that a majority has.
+func (c *Cluster) Committed(ctx context.Context) (bson.Timestamp, error) {
+	hello, err := c.Run(ctx, "admin", Command("hello", 1))
+	return committedIn(hello), err
+}
+
+func committedIn(hello bson.Raw) (at bson.Timestamp) {
+	at.T, at.I, _ = hello.Lookup("lastWrite", "majorityOpTime", "ts").TimestampOK()
+	return at
+}
 
 // LastWrite returns the time of the newest oplog entry, and writes nothing.
 func (c *Cluster) LastWrite(ctx context.Context) (bson.Timestamp, error) {
@@ -68,16 +90,16 @@ func (c *Cluster) Settle(ctx context.Context) (bson.Timestamp, error) {
 	if err != nil || c.Info().Sharded {
 		return now, err
 	}
-	if !c.WritesNotes() {
-		if err := c.ConfirmPrimary(ctx); err != nil {
+	const commitPoll = 5 * time.Millisecond
+	for ; ; clock.Sleep(ctx, commitPoll) {
+		hello, err := c.Run(ctx, "admin", Command("hello", 1))
+		if err == nil && primaryOf(hello) != c.Info().Primary {
+			err = Unavailable("the " + c.Side + " has had an election while its catalog was read")
+		}
+		if err != nil || !now.After(committedIn(hello)) {
 			return now, err
 		}
 	}
-	hello, err := c.Run(ctx, "admin", Command("hello", 1))
-	if err == nil && primaryOf(hello) != c.Info().Primary {
-		err = Unavailable("the " + c.Side + " has had an election while its catalog was read")
-	}
-	return now, err
 }
 
 // TimeOf is the cluster time of a reply or of a session.
@@ -94,6 +116,7 @@ func operationTime(reply bson.Raw) bson.Timestamp {
 // OplogEntry is what pcsm needs to know of an entry of the oplog.
 type OplogEntry struct {
 	Time bson.Timestamp
+	Wall bson.DateTime
 	// Initiating says that the replica set was initiated here.
 	Initiating bool
 }
@@ -106,7 +129,7 @@ func (c *Cluster) FirstOplogEntry(ctx context.Context, from bson.Timestamp) (Opl
 	}
 	entries, err := c.All(ctx, "local", Command("find", "oplog.rs").With(bson.M{
 		"filter": bson.M{"ts": bson.M{"$gte": from}}, "limit": 1, "singleBatch": true,
-		"projection": bson.M{"ts": 1, "initiating": bson.M{"$eq": bson.A{bson.A{"$op", "$o.msg"}, bson.A{"n", "initiating set"}}}},
+		"projection": bson.M{"ts": 1, "wall": 1, "initiating": bson.M{"$eq": bson.A{bson.A{"$op", "$o.msg"}, bson.A{"n", "initiating set"}}}},
 	}))
 	if HasCode(err, Unauthorized, CappedPositionLost) {
 		return OplogEntry{}, nil
@@ -116,6 +139,8 @@ func (c *Cluster) FirstOplogEntry(ctx context.Context, from bson.Timestamp) (Opl
 	}
 	var entry OplogEntry
 	entry.Time.T, entry.Time.I, _ = entries[0].Lookup("ts").TimestampOK()
+	wall, _ := entries[0].Lookup("wall").DateTimeOK()
+	entry.Wall = bson.DateTime(wall)
 	entry.Initiating, _ = entries[0].Lookup("initiating").BooleanOK()
 	return entry, nil
 }

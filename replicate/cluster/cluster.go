@@ -37,7 +37,7 @@ type Cluster struct {
 	Client *mongo.Client
 
 	info         atomic.Pointer[Info]
-	notesRefused atomic.Bool
+	noNotesUntil atomic.Pointer[time.Time]
 	sizeWriters  sync.Once
 	writers      chan struct{}
 }

@@ -29,6 +29,7 @@ const (
 	SnapshotUnavailable     = 246
 	StaleChunkHistory       = 250
 	MigrationConflict       = 272
+	IndexBuildAborted       = 276
 	ChangeStreamFatalError  = 280
 	ChangeStreamHistoryLost = 286
 	CollectionUUIDMismatch  = 361
@@ -110,7 +111,7 @@ var transientCodes = []int{
 	24, 46, 50, 64, 112, 262, 290, // locks, conflicts and time limits
 	43, 237, 11601, 225, 251, 279, QueryPlanKilled, // killed cursors, sessions and transactions
 	63, 117, 150, 234, 249, 13388, SnapshotUnavailable, StaleChunkHistory, MigrationConflict, // stale routing
-	276, 12586, 12587, // index builds
+	IndexBuildAborted, 12586, 12587, // index builds
 }
 
 // commandFailure says which command failed on which side.

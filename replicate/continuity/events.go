@@ -33,39 +33,39 @@ func rolledPast(err error) bool {
 	return cluster.HasCode(err, cluster.ChangeStreamHistoryLost, incompleteTransactionHistory)
 }
 
-// lastEvent returns the time of a shard's last event from floor to through, or zero. It searches
+// lastEvent returns a shard's last event from floor to through, or zero. It searches
 // backwards in growing spans, and so reads little of a busy oplog and asks an idle one few times.
-func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor, through bson.Timestamp) (found bson.Timestamp, err error) {
+func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor, through bson.Timestamp) (found Sample, err error) {
 	from, seconds := bson.Timestamp{T: through.T, I: through.I - min(through.I, firstSpan)}, int64(1)
 	for !floor.After(through) {
 		from = clock.Latest(from, floor)
-		var last bson.Timestamp
+		var last Sample
 		read := 0
-		complete, err := visitEvents(ctx, source, Marker{shard, from, through}, eventsPerReply, func(at bson.Timestamp) bool {
-			last, read = at, read+1
-			return read < eventsPerReply || at.T == through.T
+		complete, err := visitEvents(ctx, source, Marker{Shard: shard, From: from, To: through}, eventsPerReply, func(event Sample) bool {
+			last, read = event, read+1
+			return read < eventsPerReply || event.At.T == through.T
 		}, lastingKinds)
 		switch {
 		case err != nil:
 			return found, err
-		case last.IsZero():
+		case last.At.IsZero():
 			through, seconds = clock.JustBefore(from), seconds*spanGrowth
 		case complete:
 			return last, nil
 		default:
-			found, floor, seconds = last, clock.JustAfter(last), 1
+			found, floor, seconds = last, clock.JustAfter(last.At), 1
 		}
 		from = bson.Timestamp{T: uint32(max(0, int64(through.T)+1-seconds))}
 	}
 	return found, nil
 }
 
-// visitEvents gives the times of a shard's events within a span, until visit returns false. It says whether it
+// visitEvents gives a shard's events within a span, until visit returns false. It says whether it
 // reached the span's end, for which it waits.
-func visitEvents(ctx context.Context, source *cluster.Cluster, span Marker, batchSize int, visit func(bson.Timestamp) bool, stages ...bson.M) (bool, error) {
+func visitEvents(ctx context.Context, source *cluster.Cluster, span Marker, batchSize int, visit func(Sample) bool, stages ...bson.M) (bool, error) {
 	options := stream.Options(source.Info())
 	options["startAtOperationTime"] = span.From
-	pipeline := append(append([]bson.M{{"$changeStream": options}}, stages...), bson.M{"$project": bson.M{"clusterTime": 1}})
+	pipeline := append(append([]bson.M{{"$changeStream": options}}, stages...), bson.M{"$project": bson.M{"clusterTime": 1, "wallTime": 1}})
 	command := cluster.Command("aggregate", 1).With(bson.M{"pipeline": pipeline, "cursor": bson.M{"batchSize": batchSize}})
 	if span.Shard != "" {
 		command = command.With(bson.M{"$_passthroughToShard": bson.M{"shard": span.Shard}})
@@ -83,11 +83,11 @@ func visitEvents(ctx context.Context, source *cluster.Cluster, span Marker, batc
 			return false, err
 		}
 		for _, event := range events {
-			var at bson.Timestamp
-			if at.T, at.I, _ = event.Lookup("clusterTime").TimestampOK(); at.After(span.To) {
+			sample := sampleOf(event)
+			if sample.At.After(span.To) {
 				return true, nil
 			}
-			if !visit(at) {
+			if !visit(sample) {
 				return false, nil
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/sharding"
+	"pcsm/replicate/stream"
 )
 
 // Evidence is what the source has shown of its history.
@@ -24,8 +25,37 @@ type Evidence struct {
 	// Markers has one for each shard, as of Through. A replica set has one, from when the stream began.
 	Markers []Marker       `bson:"markers"`
 	Through bson.Timestamp `bson:"through"`
-	// LastEvent is the time of the last that was applied. The lanes commit it with their documents.
-	LastEvent bson.Timestamp `bson:"-"`
+	// Entry is one of a replica set's oplog that the stream has passed, where the user may read those.
+	Entry Sample `bson:"entry"`
+	// LastEvent is the last that was applied. The lanes commit it with their documents.
+	LastEvent Sample `bson:"-"`
+}
+
+// Sample identifies an event or an oplog entry. Two histories can share a cluster time, but hardly its millisecond too.
+type Sample struct {
+	At   bson.Timestamp `bson:"at"`
+	Wall bson.DateTime  `bson:"wall"`
+}
+
+func sampleOf(event bson.Raw) (s Sample) {
+	s.At.T, s.At.I, _ = event.Lookup("clusterTime").TimestampOK()
+	wall, _ := event.Lookup("wallTime").DateTimeOK()
+	return Sample{At: s.At, Wall: bson.DateTime(wall)}
+}
+
+// LastOf is zero for a batch without events.
+func LastOf(batch stream.Batch) Sample {
+	if len(batch.Events) == 0 {
+		return Sample{}
+	}
+	return sampleOf(batch.Events[len(batch.Events)-1].Raw)
+}
+
+// Applied notes an event, unless a later one is known.
+func (e *Evidence) Applied(event Sample) {
+	if event.At.After(e.LastEvent.At) {
+		e.LastEvent = event
+	}
 }
 
 // Marker says that a shard had an event between two times, which are equal if the event was seen.
@@ -35,21 +65,30 @@ type Marker struct {
 	Shard string         `bson:"shard"`
 	From  bson.Timestamp `bson:"from"`
 	To    bson.Timestamp `bson:"to"`
+	// Wall is that of an event that was seen.
+	Wall bson.DateTime `bson:"wall,omitempty"`
 }
 
-// Renew brings the evidence of a proven source up to a time that the stream has passed. It says whether that changed it.
-func (e *Evidence) Renew(ctx context.Context, source *cluster.Cluster, through bson.Timestamp) (changed bool, err error) {
+// Renew brings the evidence of a proven source up to a time that the stream has passed.
+func (e *Evidence) Renew(ctx context.Context, source *cluster.Cluster, through bson.Timestamp) (err error) {
 	if primary := source.Info().Primary; primary.Term > e.Primary.Term {
-		e.Primary, changed = primary, true
+		e.Primary = primary
+	}
+	entry, err := source.FirstOplogEntry(ctx, through)
+	if err != nil {
+		return err
+	}
+	if !entry.Time.IsZero() && !entry.Time.After(clock.JustAfter(through)) {
+		e.Entry = Sample{At: entry.Time, Wall: entry.Wall}
 	}
 	// The merged stream of a sharded source does not say which shard an event came from.
-	if len(e.Markers) > 0 && (!source.Info().Sharded || !e.LastEvent.After(e.Through)) {
-		return changed, nil
+	if len(e.Markers) > 0 && (!source.Info().Sharded || !e.LastEvent.At.After(e.Through)) {
+		return nil
 	}
 	shards := []sharding.Shard{{}}
 	if source.Info().Sharded {
 		if shards, err = sharding.AllShards(ctx, source); err != nil {
-			return false, err
+			return err
 		}
 	}
 	markers := make([]Marker, len(shards))
@@ -63,16 +102,16 @@ func (e *Evidence) Renew(ctx context.Context, source *cluster.Cluster, through b
 		group.Go(func() error { return markers[n].renew(ctx, source, floor, through) })
 	}
 	if err := group.Wait(); err != nil {
-		return false, err
+		return err
 	}
 	e.Markers, e.Through = markers, through
-	return true, nil
+	return nil
 }
 
 func (m *Marker) renew(ctx context.Context, source *cluster.Cluster, floor, through bson.Timestamp) error {
 	last, err := lastEvent(ctx, source, m.Shard, floor, through)
-	if !last.IsZero() {
-		m.From, m.To = last, last
+	if !last.At.IsZero() {
+		m.From, m.To, m.Wall = last.At, last.At, last.Wall
 	}
 	if !rolledPast(err) {
 		return err

@@ -54,10 +54,10 @@ func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.
 	if now := source.Info().Primary; now.Term < e.Primary.Term || now.Term == e.Primary.Term && now != e.Primary {
 		return lost("it was restored or initiated again since the checkpoint at %s, and repeats its election term %d", at, now.Term)
 	}
-	if decided, err := proveByOplog(ctx, source, at); decided || err != nil {
+	if decided, err := e.proveByOplog(ctx, source, at); decided || err != nil {
 		return err
 	}
-	if !e.LastEvent.IsZero() {
+	if !e.LastEvent.At.IsZero() {
 		return proveMarkers(ctx, source, at, e.lastApplied())
 	}
 	return proveMarkers(ctx, source, at, e.Markers...)
@@ -67,18 +67,27 @@ func lost(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrLost, fmt.Sprintf(format, args...))
 }
 
-func (e Evidence) lastApplied() Marker { return Marker{From: e.LastEvent, To: e.LastEvent} }
+func (e Evidence) lastApplied() Marker {
+	return Marker{From: e.LastEvent.At, To: e.LastEvent.At, Wall: e.LastEvent.Wall}
+}
 
 // proveByOplog decides where the user may read the oplog. Every position is at an entry or just before one.
-func proveByOplog(ctx context.Context, source *cluster.Cluster, at stream.Position) (decided bool, err error) {
-	entry, err := source.FirstOplogEntry(ctx, at.Through)
-	switch {
+func (e Evidence) proveByOplog(ctx context.Context, source *cluster.Cluster, at stream.Position) (decided bool, err error) {
+	var entry, sampled, applied cluster.OplogEntry
+	group, asking := errgroup.WithContext(ctx)
+	for found, from := range map[*cluster.OplogEntry]bson.Timestamp{&entry: at.Through, &sampled: e.Entry.At, &applied: e.LastEvent.At} {
+		group.Go(func() (err error) { *found, err = source.FirstOplogEntry(asking, from); return err })
+	}
+	switch err := group.Wait(); {
 	case err != nil || entry.Time.IsZero():
 		return false, err
+	case sampled.Time.Equal(e.Entry.At) && sampled.Wall != e.Entry.Wall:
+		return true, lost("its oplog has other entries than it had before the checkpoint at %s, as a copy that has taken its place would", at)
 	case entry.Initiating && entry.Time.After(at.Through):
 		return true, lost("it was initiated again after the checkpoint at %s, as in a restore from a backup", at)
 	case !entry.Time.After(clock.JustAfter(at.Through)):
-		return true, nil
+		// If the last event is not found as an entry, a change stream has the last word.
+		return e.LastEvent.At.IsZero() || e.LastEvent == Sample{applied.Time, applied.Wall}, nil
 	}
 	oldest, err := source.FirstOplogEntry(ctx, bson.Timestamp{})
 	if err == nil && !oldest.Time.IsZero() && oldest.Time.Before(at.Through) {
@@ -97,7 +106,7 @@ func (e Evidence) proveShards(ctx context.Context, source *cluster.Cluster, at s
 	})
 	reshaped := slices.ContainsFunc(shards, func(shard sharding.Shard) bool { return shard.TopologyTime.After(at.Through) })
 	// The last event may be of a shard that has been removed.
-	if len(markers) == len(e.Markers) && e.LastEvent.After(e.Through) && !reshaped {
+	if len(markers) == len(e.Markers) && e.LastEvent.At.After(e.Through) && !reshaped {
 		markers = append(markers, e.lastApplied())
 	}
 	if err := proveMarkers(ctx, source, at, markers...); err != nil || !reshaped {
@@ -113,7 +122,7 @@ func proveMarkers(ctx context.Context, source *cluster.Cluster, at stream.Positi
 			continue
 		}
 		group.Go(func() error {
-			absent, err := visitEvents(ctx, source, marker, 1, func(bson.Timestamp) bool { return false })
+			absent, err := visitEvents(ctx, source, marker, 1, func(event Sample) bool { return marker.Wall != 0 && event.Wall != marker.Wall })
 			switch {
 			case rolledPast(err):
 				return nil // Then the oplog does not begin at an initiation, and the server guards the checkpoint itself.

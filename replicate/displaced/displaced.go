@@ -12,10 +12,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"pcsm/replicate/change"
-	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/rawbson"
+	"pcsm/replicate/state"
 )
 
 const (
@@ -44,16 +44,19 @@ type record struct {
 // Store is the target's displaced database, which it creates only when there is something to save.
 type Store struct {
 	target *cluster.Cluster
+	writer *state.Writer
 
 	mutex   sync.Mutex
 	created bool
 }
 
-// In returns a target's store.
-func In(target *cluster.Cluster) *Store { return &Store{target: target} }
+// In returns a target's store, whose documents the writer counts.
+func In(target *cluster.Cluster, writer *state.Writer) *Store {
+	return &Store{target: target, writer: writer}
+}
 
 // Save belongs in the fenced transaction, on that slot, that removes the documents.
-func (s *Store) Save(ctx context.Context, slot int, from change.Namespace, docs []bson.Raw) error {
+func (s *Store) Save(ctx context.Context, slot int, from catalog.TargetName, docs []bson.Raw) error {
 	if len(docs) == 0 {
 		return nil
 	}
@@ -68,7 +71,7 @@ func (s *Store) Save(ctx context.Context, slot int, from change.Namespace, docs 
 	if err != nil {
 		return fmt.Errorf("save documents in %s: %w", Namespace, err)
 	}
-	return checkpoint.CountSaved(ctx, s.target.State(), slot, len(docs))
+	return s.writer.CountSaved(ctx, slot, len(docs))
 }
 
 func appendRecords(records []record, r record, doc bson.Raw) []record {

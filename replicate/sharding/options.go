@@ -1,4 +1,4 @@
-// Package sharding reads how a collection is laid out over shards, and lays a twin out likewise.
+// Package sharding reads how a collection is laid out over shards, and lays a copy out likewise.
 package sharding
 
 import (

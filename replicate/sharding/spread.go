@@ -18,9 +18,9 @@ const (
 	samplesPerShard = 200
 )
 
-// Spread splits an empty twin and moves its chunks, so that a clone loads all shards evenly.
+// Spread splits an empty copy and moves its chunks, so that a clone loads all shards evenly.
 // follows says that it has the source's key.
-func (a Arranger) Spread(ctx context.Context, ns change.Namespace, key []byte, follows bool) error {
+func (a Arranger) Spread(ctx context.Context, from, to change.Namespace, key []byte, follows bool) error {
 	if Parts(key)[0].Kind == "hashed" {
 		return nil // The server has spread it.
 	}
@@ -30,7 +30,7 @@ func (a Arranger) Spread(ctx context.Context, ns change.Namespace, key []byte, f
 	}
 	var runs []Chunk
 	if follows {
-		if runs, err = a.sourceRuns(ctx, ns, sourceShards, shards); err != nil {
+		if runs, err = a.sourceRuns(ctx, from, to, sourceShards, shards); err != nil {
 			return err
 		}
 	}
@@ -39,37 +39,37 @@ func (a Arranger) Spread(ctx context.Context, ns change.Namespace, key []byte, f
 		owners[run.Shard] = true
 	}
 	if len(sourceShards) != len(shards) || len(owners) != len(shards) || len(runs) > mostMirrored {
-		if runs, err = a.quantiles(ctx, ns, key, shards); err != nil {
+		if runs, err = a.quantiles(ctx, from, key, shards); err != nil {
 			return err
 		}
 	}
-	return a.arrange(ctx, ns, runs)
+	return a.arrange(ctx, to, runs)
 }
 
 // Mirror puts on different shards what the source has on different shards, as far as there are enough.
-func (a Arranger) Mirror(ctx context.Context, ns change.Namespace) error {
+func (a Arranger) Mirror(ctx context.Context, from, to change.Namespace) error {
 	sourceShards, shards, err := BothShards(ctx, a.Source, a.Target)
 	if err != nil {
 		return err
 	}
-	runs, err := a.sourceRuns(ctx, ns, sourceShards, shards)
+	runs, err := a.sourceRuns(ctx, from, to, sourceShards, shards)
 	if err != nil {
 		return err
 	}
-	if zoned, err := ZoneRangesOf(ctx, a.Target, ns.String()); err != nil || len(zoned) > 0 {
+	if zoned, err := ZoneRangesOf(ctx, a.Target, to.String()); err != nil || len(zoned) > 0 {
 		return err // A move by hand could break a zone's rule.
 	}
-	return a.arrange(ctx, ns, runs)
+	return a.arrange(ctx, to, runs)
 }
 
 // sourceRuns returns the source's chunks, joined where neighbours share a shard, and assigned to the target's shards.
-func (a Arranger) sourceRuns(ctx context.Context, ns change.Namespace, sourceShards, shards []Shard) ([]Chunk, error) {
-	sharded, err := Read(ctx, a.Source, ns)
+func (a Arranger) sourceRuns(ctx context.Context, from, to change.Namespace, sourceShards, shards []Shard) ([]Chunk, error) {
+	sharded, err := Read(ctx, a.Source, from)
 	if err != nil || sharded.Key == nil {
 		return nil, err
 	}
-	twin, err := Read(ctx, a.Target, ns)
-	if err != nil || !SameKey(sharded.Key, twin.Key) {
+	onTarget, err := Read(ctx, a.Target, to)
+	if err != nil || !SameKey(sharded.Key, onTarget.Key) {
 		return nil, err // The source has moved on, and the stream will say how.
 	}
 	chunks, err := readConfig[Chunk](ctx, a.Source, "chunks", bson.M{"uuid": sharded.UUID}, "min")
@@ -124,12 +124,12 @@ func (a Arranger) quantiles(ctx context.Context, ns change.Namespace, key []byte
 
 // arrange makes each run, from its Min to the next run's, lie on its shard.
 func (a Arranger) arrange(ctx context.Context, ns change.Namespace, runs []Chunk) error {
-	twin, err := Read(ctx, a.Target, ns)
+	onTarget, err := Read(ctx, a.Target, ns)
 	if err != nil || len(runs) < 2 {
 		return err
 	}
 	for _, run := range runs[1:] {
-		starting, err := readConfig[Chunk](ctx, a.Target, "chunks", bson.M{"uuid": twin.UUID, "min": bson.M{"$eq": run.Min}}, "min")
+		starting, err := readConfig[Chunk](ctx, a.Target, "chunks", bson.M{"uuid": onTarget.UUID, "min": bson.M{"$eq": run.Min}}, "min")
 		if err == nil && len(starting) == 0 {
 			err = a.Admin(ctx, cluster.Command("split", ns.String()).With(bson.M{"middle": run.Min}))
 		}
@@ -145,7 +145,7 @@ func (a Arranger) arrange(ctx context.Context, ns change.Namespace, runs []Chunk
 		if n+1 < len(runs) {
 			span["$lt"] = runs[n+1].Min
 		}
-		astray, err := readConfig[Chunk](ctx, a.Target, "chunks", bson.M{"uuid": twin.UUID, "min": span, "shard": bson.M{"$ne": run.Shard}}, "min")
+		astray, err := readConfig[Chunk](ctx, a.Target, "chunks", bson.M{"uuid": onTarget.UUID, "min": span, "shard": bson.M{"$ne": run.Shard}}, "min")
 		for _, chunk := range astray {
 			if err == nil {
 				err = a.Admin(ctx, cluster.Command("moveChunk", ns.String()).With(bson.M{"bounds": bson.A{chunk.Min, chunk.Max}, "to": run.Shard}))

@@ -79,7 +79,7 @@ func inZone(zone string, shards []Shard) []string {
 	return names
 }
 
-// CopyZones gives the twin the source's zone ranges and no others. It says whether there are any.
+// CopyZones gives the copy the source's zone ranges and no others. It says whether there are any.
 func (a Arranger) CopyZones(ctx context.Context, from Sharded, ns change.Namespace, key []byte) (bool, error) {
 	wanted, err := ZoneRangesOf(ctx, a.Source, from.Name)
 	if err != nil {

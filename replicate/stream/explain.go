@@ -33,17 +33,8 @@ func (r *reader) explain(ctx context.Context, err error) error {
 // findOversized names where the next event of about 16 MB happened.
 func (r *reader) findOversized(ctx context.Context) string {
 	const unknown = "a document"
-	sizeOf := func(fields ...string) bson.M {
-		choices := bson.A{}
-		for _, field := range fields {
-			choices = append(choices, field)
-		}
-		return bson.M{"$bsonSize": bson.M{"$ifNull": append(choices, bson.M{})}}
-	}
-	// The _id stands in the documentKey, and twice over in the hexadecimal token.
-	size := bson.M{"$add": bson.A{sizeOf("$fullDocument", "$rawUpdateDescription"), bson.M{"$multiply": bson.A{3, sizeOf("$documentKey")}}}}
 	cursor, err := r.source.Open(ctx, "admin", r.command(1,
-		bson.M{"$match": bson.M{"$expr": bson.M{"$gt": bson.A{size, 16<<20 + 12<<10}}}}, bson.M{"$project": bson.M{"ns": 1}}))
+		bson.M{"$match": bson.M{"$expr": bson.M{"$gt": bson.A{eventSize, 16<<20 + 12<<10}}}}, bson.M{"$project": bson.M{"ns": 1}}))
 	if err != nil {
 		return unknown
 	}
@@ -56,3 +47,9 @@ func (r *reader) findOversized(ctx context.Context) string {
 	}
 	return unknown
 }
+
+// eventSize is an expression. The _id stands in the documentKey, and twice over in the hexadecimal token.
+var eventSize = bson.M{"$add": bson.A{
+	bson.M{"$bsonSize": bson.M{"$ifNull": bson.A{"$fullDocument", "$rawUpdateDescription", bson.M{}}}},
+	bson.M{"$multiply": bson.A{3, bson.M{"$bsonSize": bson.M{"$ifNull": bson.A{"$documentKey", bson.M{}}}}}},
+}}

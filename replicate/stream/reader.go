@@ -12,17 +12,23 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"pcsm/replicate/activity"
 	"pcsm/replicate/change"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/pace"
+	"pcsm/replicate/rawbson"
 	"pcsm/replicate/selection"
 )
 
 const (
 	firstReplyEvents = 256
 	replyEvents      = 20_000
-	replyBytes       = 3 << 20
-	repliesAhead     = 2
+	// replyGrowth bounds the next reply by the last on a slow link, where a few large events among small ones could take a whole run.
+	replyGrowth  = 4
+	repliesAhead = 2
+
+	largestExcluded = 8 << 20
 
 	idleWait  = 100 * time.Millisecond
 	briefWait = time.Millisecond
@@ -62,7 +68,10 @@ type reader struct {
 	selection selection.Selection
 	match     bson.M
 	replies   chan reply
-	goal      atomic.Pointer[goal]
+	// size bounds the replies, and activity hears of them.
+	size     *pace.Size
+	activity *activity.Monitor
+	goal     atomic.Pointer[goal]
 	// heard is when the server last answered. interrupted says that a cursor was opened after a longer silence than ShortestRestore.
 	heard       time.Time
 	interrupted atomic.Bool
@@ -72,6 +81,8 @@ type reader struct {
 	// lastEvent is the time of the latest event that this cursor has returned.
 	lastEvent bson.Timestamp
 	lastNote  time.Time
+	// committed is a time up to which the oplog could be read before the latest reply was asked for.
+	committed bson.Timestamp
 	// delivered is the post-batch token of the latest reply.
 	delivered change.Token
 	// unfiltered says that excluded events are read too, because a server that filters
@@ -92,11 +103,14 @@ func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 		options["startAtOperationTime"] = clock.JustAfter(r.complete.Through)
 	}
 	pipeline := []bson.M{{"$changeStream": options}}
-	if selected := r.selection.Filter(); selected != nil && !r.unfiltered {
+	if selected := r.selection.Filter(); selected != nil {
 		aboutDocuments := bson.M{"$in": bson.A{"insert", "update", "replace", "delete"}}
-		pipeline = append(pipeline, bson.M{"$match": bson.M{"$or": []bson.M{
-			selected, {"operationType": bson.M{"$not": aboutDocuments}},
-		}}})
+		wanted := []bson.M{selected, {"operationType": bson.M{"$not": aboutDocuments}}}
+		if r.unfiltered {
+			// An excluded event that is too large for a reply must not stop the stream.
+			wanted = append(wanted, bson.M{"$expr": bson.M{"$lt": bson.A{eventSize, largestExcluded}}})
+		}
+		pipeline = append(pipeline, bson.M{"$match": bson.M{"$or": wanted}})
 	}
 	if r.match != nil {
 		pipeline = append(pipeline, bson.M{"$match": r.match})
@@ -137,18 +151,30 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		return err
 	}
 	defer session.EndSession(ctx)
-	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.command(firstReplyEvents))
+	first := firstReplyEvents
+	if r.size.Reduced() {
+		first = 1
+	}
+	step := r.size.Begin(r.size.Bytes())
+	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.command(first))
 	if err != nil {
+		step.End(err)
 		return err
 	}
 	defer cursor.Close()
+	cursor.Limit(first)
 	if time.Since(r.heard) > ShortestRestore {
 		r.interrupted.Store(true)
 	}
 	r.lastNote = time.Now()
 	opened := r.complete
-	for {
+	for ; ; step = r.size.Begin(r.size.Bytes()) {
 		docs, err := cursor.Next(ctx)
+		if err == nil {
+			step.Resize(rawbson.Size(docs))
+			r.activity.Alive()
+		}
+		step.End(err)
 		if !silence.Stop() && r.filtering() {
 			<-ctx.Done() // Were it to end later, the reader would resume after a reply that it has not handed on.
 		}
@@ -191,8 +217,12 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 			}
 		}
 		silence.Reset(longestScan)
-		cursor.Fit(docs, replyBytes, replyEvents)
-		cursor.Await(r.patience(next.end == nil))
+		most := replyEvents
+		if r.size.Reduced() {
+			most = min(most, replyGrowth*len(docs))
+		}
+		cursor.Fit(docs, r.size.Bytes(), most)
+		cursor.Await(r.awaitTime(next.end == nil))
 	}
 }
 
@@ -240,11 +270,13 @@ func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch {
+	switch resumedInside := token <= r.complete.Token && !r.complete.BetweenTransactions; {
+	case empty && !at.After(r.committed) && !resumedInside && token >= r.complete.Token:
+		// The server has read the last entry that there is, so no later one is needed to show that its time is over.
+		r.complete = Position{Token: token, Through: clock.Latest(at, r.complete.Through), BetweenTransactions: true}
+	case resumedInside:
+		return nil, nil // The rest of the transaction has not come yet.
 	case token <= r.complete.Token:
-		if !r.complete.BetweenTransactions {
-			return nil, nil // Resumed inside a transaction whose rest has not come yet.
-		}
 	case r.source.Info().Sharded && token.NamesEvent():
 		return nil, nil // It may be of a chunk's move, which mongos keeps to itself and cannot resume from.
 	case at.After(r.lastEvent):
@@ -261,8 +293,8 @@ func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 
 func (r *reader) awaited() bool { return r.goal.Load().at.After(r.complete.Through) }
 
-// patience is short when the server has something to say that would not wake it: that it has nothing more.
-func (r *reader) patience(unconfirmed bool) time.Duration {
+// awaitTime is short when the server has something to say that would not wake it: that it has nothing more.
+func (r *reader) awaitTime(unconfirmed bool) time.Duration {
 	if r.source.Info().Sharded {
 		return idleWait / 5
 	}
@@ -286,12 +318,16 @@ func (r *reader) noteGap() time.Duration {
 	return idleNoteGap
 }
 
-// nudge writes a no-op, without which an idle stream cannot be proved complete.
-func (r *reader) nudge(ctx context.Context) (bool, error) {
+// nudge lets an idle stream be proved complete: by a no-op, or where none can be written, by asking where the oplog ends.
+func (r *reader) nudge(ctx context.Context) (nudged bool, err error) {
+	if !r.source.WritesNotes() && r.awaited() && !r.source.Info().Sharded {
+		r.committed, err = r.source.Committed(ctx)
+		return false, err
+	}
 	if time.Since(r.lastNote) <= r.noteGap() || !r.source.WritesNotes() {
 		return false, nil
 	}
 	r.lastNote = time.Now()
-	_, err := r.source.Now(ctx)
+	_, err = r.source.Now(ctx)
 	return true, err
 }

@@ -9,9 +9,11 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"pcsm/replicate/activity"
 	"pcsm/replicate/change"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/selection"
 )
 
@@ -48,18 +50,14 @@ type Batch struct {
 // IsSchema says that the batch is one schema event.
 func (b Batch) IsSchema() bool { return len(b.Events) > 0 && b.Events[0].Kind == change.Schema }
 
-// LastEvent is the time of the batch's last event, or zero.
-func (b Batch) LastEvent() bson.Timestamp {
-	if len(b.Events) == 0 {
-		return bson.Timestamp{}
-	}
-	return b.Events[len(b.Events)-1].Time
-}
-
 // Limit bounds a batch.
 type Limit struct {
-	// Events and Commands, which may be zero for no limit, give way to keep a transaction whole. Bytes does not.
-	Events, Commands, Bytes int
+	// These give way to keep a transaction whole. The last two may be zero for no limit.
+	Events, Commands, WholeBytes int
+	// Bytes does not give way.
+	Bytes int
+	// Split, if it is not nil, says that the part of a transaction that has come is better than nothing.
+	Split func() bool
 	// MustInclude, if set, overrides all: the batch ends no earlier than this event.
 	MustInclude change.Token
 }
@@ -73,9 +71,13 @@ type Stream struct {
 }
 
 // Open starts to read after from. It returns at once; errors come from Next.
-func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, match bson.M) *Stream {
+func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, size *pace.Size, monitor *activity.Monitor) *Stream {
+	return open(ctx, &reader{source: source, selection: selected, complete: from, size: size, activity: monitor})
+}
+
+func open(ctx context.Context, r *reader) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
-	r := &reader{source: source, selection: selected, match: match, complete: from, heard: time.Now(), replies: make(chan reply, repliesAhead)}
+	r.heard, r.replies = time.Now(), make(chan reply, repliesAhead)
 	r.goal.Store(&goal{})
 	go r.run(ctx)
 	return &Stream{reader: r, close: cancel}
@@ -157,7 +159,8 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 	lastWholeCut, bytes, commands := 0, 0, change.Commands{}
 	for n := range events {
 		bytes += len(events[n].Raw)
-		full, enough := bytes > limit.Bytes, limit.Commands > 0 && commands.Add(&events[n]) > limit.Commands || n >= limit.Events
+		full := bytes > limit.Bytes
+		enough := limit.Commands > 0 && commands.Add(&events[n]) > limit.Commands || n >= limit.Events || limit.WholeBytes > 0 && bytes > limit.WholeBytes
 		if n > 0 {
 			previous := &events[n-1]
 			if previous.Kind == change.Schema || events[n].Kind == change.Schema {
@@ -179,6 +182,10 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 	if complete && (len(events) == 0 || events[len(events)-1].Token >= limit.MustInclude) {
 		return len(events), true
 	}
+	// The last event stays, as the one that shows where the batch ends.
+	if last := len(events) - 1; lastWholeCut == 0 && last > 0 && events[last-1].Token >= limit.MustInclude && limit.Split != nil && limit.Split() {
+		return last, true
+	}
 	return lastWholeCut, lastWholeCut > 0
 }
 
@@ -189,11 +196,12 @@ func Scan(ctx context.Context, source *cluster.Cluster, selected selection.Selec
 	if !through.After(after) {
 		return nil
 	}
-	events := Open(ctx, source, selected, After(after), match)
+	unwatched := activity.New()
+	events := open(ctx, &reader{source: source, selection: selected, match: match, complete: After(after), size: pace.New(0, unwatched).Reply, activity: unwatched})
 	defer events.Close()
 	events.WaitingFor(through)
 	for {
-		batch, err := events.Next(ctx, Limit{Events: replyEvents, Bytes: replyBytes})
+		batch, err := events.Next(ctx, Limit{Events: replyEvents, Bytes: pace.MostReplyBytes})
 		if err != nil {
 			return err
 		}

@@ -10,24 +10,23 @@ import (
 
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/change"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/rawbson"
+	"pcsm/replicate/state"
 )
 
 // cloneCapped appends the source's documents in their order, up to the last that was there at
-// the pass's time. The twin's own end says how far it has got, so no step is ever done twice.
-func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
+// the pass's time. The copy's own end says how far it has got, so no step is ever done twice.
+func (p *pass) cloneCapped(ctx context.Context, slot int, task *state.Task, collection *catalog.Collection) error {
 	// The stream may have passed on a new cap since the last step, and the source can be over that.
-	if err := p.Catalog.OpenCap(ctx, collection); err != nil {
+	if err := p.Schema.OpenCap(ctx, collection); err != nil {
 		return catalog.AsDrift(err)
 	}
 	anchor, err := p.lastCopied(ctx, collection)
 	if err != nil {
 		return err
 	}
-	cursor, err := p.source.Open(ctx, collection.DB, p.findAfter(collection, anchor))
+	cursor, err := p.open(ctx, collection, p.findAfter(collection, anchor))
 	if err != nil {
 		return fromSource(err)
 	}
@@ -35,31 +34,32 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *Task, collection
 	for ; ; anchor = nil {
 		docs, finished, later, err := p.readCapped(ctx, collection, cursor, anchor)
 		if err == nil {
-			err = p.Held.Check(ctx)
+			err = p.State.Held.Check(ctx)
 		}
 		if err != nil {
 			return err
 		}
 		// This goes first: documents may be newer than the pass's time, and their insert is not fenced.
-		if err := p.commit(ctx, slot, p.record(Clone, &checkpoint.Tally{}, later.through), nil); err != nil {
+		if err := p.State.Commit(ctx, slot, p.record(state.Clone, state.Tally{}, later.through)); err != nil {
 			return err
 		}
-		if err := apply.Insert(p.Held.Killable(ctx), p.target, collection, docs); err != nil {
+		insert := func() error { return apply.Insert(p.State.Held.Killable(ctx), p.target, collection, docs) }
+		if err := p.timed(rawbson.Size(docs), p.cappedStepBytes(), insert); err != nil {
 			return err
 		}
-		var finish func(context.Context) error
+		var tally state.Tally
+		tally.Count(docs)
+		commit := p.record(state.Clone, tally, later.through)
 		if finished {
-			if err := p.Catalog.CloseCap(ctx, collection); err != nil {
+			if err := p.Schema.CloseCap(ctx, collection); err != nil {
 				return err
 			}
-			finish = func(ctx context.Context) error { return p.Tasks.advance(ctx, task, nil) }
+			commit.Tasks = task.Reached(nil)
 		}
-		var tally checkpoint.Tally
-		tally.Count(docs)
-		if err := p.commit(ctx, slot, p.record(Clone, &tally, later.through), finish); err != nil {
+		if err := p.commit(ctx, slot, commit); err != nil {
 			return err
 		}
-		if p.Copied.Add(tally.Documents); finished || p.Pace.Wait(p.pause, len(docs)) != nil || p.pause.Err() != nil {
+		if finished || p.Pace.Wait(p.pause, len(docs)) != nil || p.pause.Err() != nil {
 			return nil //nolint:nilerr // The pass is over.
 		}
 	}
@@ -75,7 +75,7 @@ func (p *pass) findAfter(collection *catalog.Collection, anchor bson.Raw) cluste
 		"collectionUUID": collection.Readable.Binary(), "readConcern": bson.M{"level": "majority", "afterClusterTime": p.at},
 		"hint": bson.M{"$natural": 1},
 	}
-	find := cluster.Command("find", collection.Name).With(fields).With(batch)
+	find := cluster.Command("find", collection.SourceName.Name).With(fields).With(batch)
 	switch {
 	case anchor == nil:
 		return find
@@ -84,7 +84,7 @@ func (p *pass) findAfter(collection *catalog.Collection, anchor bson.Raw) cluste
 	}
 	// mongos cannot seek to a record, so the shard scans up to it. Only $project can name a record, and
 	// should it ever not, $not lets all through: the insert then fails, where an empty reply would pass for the end.
-	return cluster.Command("aggregate", collection.Name).With(fields).With(bson.M{"cursor": batch, "pipeline": []bson.M{
+	return cluster.Command("aggregate", collection.SourceName.Name).With(fields).With(bson.M{"cursor": batch, "pipeline": []bson.M{
 		{"$project": bson.M{"_id": 0, "record": bson.M{"$meta": "recordId"}, "doc": "$$ROOT"}},
 		{"$match": bson.M{"record": bson.M{"$not": bson.M{"$lte": anchor.Lookup("$recordId")}}}},
 		{"$replaceWith": "$doc"},
@@ -94,7 +94,7 @@ func (p *pass) findAfter(collection *catalog.Collection, anchor bson.Raw) cluste
 // readCapped returns the cursor's next reply, without what the stream is yet to insert.
 func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection, cursor *cluster.Cursor, anchor bson.Raw,
 ) (docs []bson.Raw, finished bool, later *laterEvents, err error) {
-	if docs, err = cursor.Next(ctx); err != nil {
+	if docs, err = p.next(ctx, cursor, p.cappedStepBytes()); err != nil {
 		return nil, false, nil, fromSource(err)
 	}
 	cursor.Fit(docs, p.cappedStepBytes(), p.Pace.Documents())
@@ -111,9 +111,9 @@ func (p *pass) readCapped(ctx context.Context, collection *catalog.Collection, c
 	return docs, cursor.Exhausted(), later, nil
 }
 
-// lastCopied returns the _id and the source's $recordId of the twin's last document that the source still has.
+// lastCopied returns the _id and the source's $recordId of the copy's last document that the source still has.
 func (p *pass) lastCopied(ctx context.Context, collection *catalog.Collection) (bson.Raw, error) {
-	cursor, err := p.target.Open(ctx, collection.DB, cluster.Command("find", collection.Name).With(bson.M{
+	cursor, err := p.target.Open(ctx, collection.TargetName().DB, cluster.Command("find", collection.TargetName().Name).With(bson.M{
 		"collectionUUID": collection.Target.Binary(), "hint": bson.M{"$natural": -1}, "projection": bson.M{"_id": 1}, "batchSize": 1,
 	}))
 	if err != nil {
@@ -129,7 +129,7 @@ func (p *pass) lastCopied(ctx context.Context, collection *catalog.Collection) (
 		for n, key := range keys {
 			ids[n] = key.Lookup("_id")
 		}
-		found, err := p.source.All(ctx, collection.DB, cluster.Command("find", collection.Name).With(withRecordIDs).With(bson.M{
+		found, err := p.source.All(ctx, collection.SourceName.DB, cluster.Command("find", collection.SourceName.Name).With(withRecordIDs).With(bson.M{
 			"collectionUUID": collection.Readable.Binary(), "filter": bson.M{"_id": bson.M{"$in": ids}},
 		}))
 		if err != nil {
@@ -155,9 +155,9 @@ func (s *step) compareOrder(ctx context.Context) error {
 	var orders [2][]bson.Raw
 	var sides = [2]*cluster.Cluster{s.source, s.target}
 	seen := map[string]int{}
-	for n, uuid := range [2]change.UUID{s.collection.Readable, s.collection.Target} {
-		find := findRange(s.collection, uuid, s.task.Min, nil, len(s.docs)+1).With(withRecordIDs).With(bson.M{"limit": len(s.docs) + 1})
-		order, err := sides[n].All(ctx, s.collection.DB, find)
+	for n, listed := range [2]catalog.Listed{s.collection.Original(), s.collection.Copy()} {
+		find := findRange(listed, s.task.Min, nil, len(s.docs)+1).With(withRecordIDs).With(bson.M{"limit": len(s.docs) + 1})
+		order, err := sides[n].All(ctx, listed.DB, find)
 		if err != nil {
 			return fromSource(err)
 		}
@@ -190,9 +190,11 @@ func (s *step) compareOrder(ctx context.Context) error {
 
 // cloneAgain is the only repair for a capped collection, where a document cannot be put in its place.
 func (s *step) cloneAgain(ctx context.Context) error {
-	s.collection.Created, s.collection.Replaces, s.collection.IndexesPending = false, true, false
-	return s.commit(ctx, s.slot, s.record(Repair, &s.tally, bson.Timestamp{}), func(ctx context.Context) error {
-		return errors.Join(s.Catalog.Save(ctx, catalog.Edit{Changed: []*catalog.Collection{s.collection}}),
-			s.Tasks.Cancel(ctx, s.collection.Key), s.Tasks.Add(ctx, NewTask(s.collection, Clone)))
+	s.collection.Disown()
+	s.collection.Replaces = true
+	changed := []*catalog.Collection{s.collection}
+	return s.commit(ctx, s.slot, state.Commit{
+		Repaired: s.tally, Catalog: catalog.Edit{Changed: changed},
+		Tasks: state.TaskEdit{CancelCollections: changed, Added: []*state.Task{state.NewTask(s.collection, state.Clone)}},
 	})
 }

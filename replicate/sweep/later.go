@@ -31,7 +31,7 @@ func (p *pass) readLaterEvents(ctx context.Context, collection *catalog.Collecti
 	}
 	from := later.through
 	later.through = now
-	own := bson.M{"ns": bson.D{{Key: "db", Value: collection.DB}, {Key: "coll", Value: collection.Name}}}
+	own := bson.M{"ns": bson.D{{Key: "db", Value: collection.SourceName.DB}, {Key: "coll", Value: collection.SourceName.Name}}}
 	renamed := false
 	err = stream.Scan(ctx, p.source, p.Catalog.Selection, own, from, now, func(event *change.Event) bool {
 		if event.Kind == change.Schema {

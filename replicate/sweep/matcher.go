@@ -25,11 +25,11 @@ func newMatcher(docs []bson.Raw, shardKey []byte) *matcher {
 	return &matcher{docs: docs, shardKey: shardKey, matched: make([]bool, len(docs))}
 }
 
-// match returns the source's version of twin, or nil.
-func (m *matcher) match(twin bson.Raw) bson.Raw {
+// match returns the source's version of a document of the target, or nil.
+func (m *matcher) match(onTarget bson.Raw) bson.Raw {
 	at := m.next
-	if at == len(m.docs) || m.matched[at] || !bytes.Equal(m.docs[at], twin) {
-		if at = m.search(twin); at < 0 {
+	if at == len(m.docs) || m.matched[at] || !bytes.Equal(m.docs[at], onTarget) {
+		if at = m.search(onTarget); at < 0 {
 			return nil
 		}
 	}
@@ -37,14 +37,14 @@ func (m *matcher) match(twin bson.Raw) bson.Raw {
 	return m.docs[at]
 }
 
-func (m *matcher) search(twin bson.Raw) int {
+func (m *matcher) search(onTarget bson.Raw) int {
 	if m.firstWithID == nil {
 		m.firstWithID = make(map[string]int, len(m.docs))
 		for n, doc := range slices.Backward(m.docs) {
 			m.firstWithID[rawbson.Key(rawbson.IDOf(doc))] = n
 		}
 	}
-	id := rawbson.IDOf(twin)
+	id := rawbson.IDOf(onTarget)
 	first, known := m.firstWithID[rawbson.Key(id)]
 	if !known {
 		return -1
@@ -54,7 +54,7 @@ func (m *matcher) search(twin bson.Raw) int {
 		end++
 	}
 	for n := first; n < end; n++ {
-		if !m.matched[n] && (end == first+1 || bytes.Equal(change.KeyOf(m.docs[n], m.shardKey), change.KeyOf(twin, m.shardKey))) {
+		if !m.matched[n] && (end == first+1 || bytes.Equal(change.KeyOf(m.docs[n], m.shardKey), change.KeyOf(onTarget, m.shardKey))) {
 			return n
 		}
 	}

@@ -6,73 +6,67 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/state"
 )
 
 // Below this size, indexes are kept up while copying, whatever the documents: that costs less than a build afterwards.
 const indexFirstBytes = 64 << 10
 
-// plan readies a collection's twin for the task's action, and replaces the task with one for each range.
-func (p *pass) plan(ctx context.Context, slot int, task *Task, collection *catalog.Collection) ([]*Task, error) {
-	var tally checkpoint.Tally
-	var ranges []*Task
+// plan readies a collection's copy for the task's action, and replaces the task with one for each range.
+func (p *pass) plan(ctx context.Context, slot int, task *state.Task, collection *catalog.Collection) ([]*state.Task, error) {
+	var tally state.Tally
+	var ranges []*state.Task
 	edit := catalog.Edit{Changed: []*catalog.Collection{collection}}
 	var err error
+	gone := collection.Description == catalog.Gone
 	switch {
-	case collection.Gone:
+	case gone:
 		edit, err = p.handleGone(ctx, task, collection, &tally)
-	case collection.Skipped == "":
+	case collection.Phase != catalog.Skipped:
 		ranges, err = p.prepare(ctx, slot, task, collection, &tally)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if task.Action == Verify && !collection.Created && !collection.Gone && collection.Skipped == "" {
-		edit = catalog.Edit{Removed: []*catalog.Collection{collection}} // Repair finds it again.
+	if task.Action == state.Verify && collection.Phase == catalog.Absent && !gone {
+		edit = catalog.Edit{Removed: []*catalog.Collection{collection}} // state.Repair finds it again.
 	}
-	return ranges, p.commit(ctx, slot, p.record(task.Action, &tally, bson.Timestamp{}), func(ctx context.Context) error {
-		err := p.Catalog.Save(ctx, edit)
-		if err == nil && len(edit.Removed) > 0 {
-			return p.Tasks.Cancel(ctx, collection.Key)
-		}
-		if err == nil && (len(ranges) > 0 || !collection.Gone) {
-			err = p.Tasks.advance(ctx, task, nil)
-		}
-		if err == nil {
-			err = p.Tasks.Add(ctx, ranges...)
-		}
-		return err
-	})
+	commit := p.record(task.Action, tally, bson.Timestamp{})
+	commit.Catalog, commit.Tasks = edit, state.TaskEdit{CancelCollections: edit.Removed}
+	if len(edit.Removed) == 0 && !gone {
+		commit.Tasks = state.TaskEdit{Finished: []*state.Task{task}, Added: ranges}
+	}
+	return ranges, p.commit(ctx, slot, commit)
 }
 
 // handleGone deals with a collection that the source no longer has, though no event has said so.
-func (p *pass) handleGone(ctx context.Context, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) (catalog.Edit, error) {
+func (p *pass) handleGone(ctx context.Context, task *state.Task, collection *catalog.Collection, tally *state.Tally) (catalog.Edit, error) {
 	if found, err := p.Catalog.FindAgain(ctx, collection); err != nil || found {
 		return catalog.Edit{Changed: []*catalog.Collection{collection}}, err
 	}
 	edit := catalog.Edit{Removed: []*catalog.Collection{collection}}
-	if collection.Created {
-		tally.NoteCatalog(collection.Visible().String(), catalog.NotOnSource)
+	if collection.OnTarget() {
+		tally.NoteCatalog(collection.String(), catalog.NotOnSource)
 	}
 	switch {
-	case task.Action == Verify && collection.Suspends() && !p.Final:
-		return edit, p.Catalog.GiveBack(ctx, collection)
-	case task.Action == Verify:
+	case task.Action == state.Verify && collection.Suspends() && !p.Final:
+		return edit, p.Schema.GiveBack(ctx, collection)
+	case task.Action == state.Verify:
 		return edit, nil
 	}
-	return edit, p.Catalog.Discard(ctx, collection)
+	return edit, p.Schema.Discard(ctx, collection)
 }
 
-func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *catalog.Collection, tally *checkpoint.Tally) ([]*Task, error) {
+func (p *pass) prepare(ctx context.Context, slot int, task *state.Task, collection *catalog.Collection, tally *state.Tally) ([]*state.Task, error) {
 	// The source is asked first: it may say to come back later, and then nothing must have changed.
 	bounds, err := p.split(ctx, collection)
 	if err != nil {
 		return nil, err
 	}
 	action := task.Action
-	usable := collection.Created && collection.Unarranged
-	if action != Clone && !usable {
-		if usable, err = p.inspect(ctx, action, collection, tally); err != nil || !usable && action == Verify {
+	usable := collection.Phase == catalog.Arranging
+	if action != state.Clone && !usable {
+		if usable, err = p.inspect(ctx, action, collection, tally); err != nil || !usable && action == state.Verify {
 			return nil, err
 		}
 	}
@@ -83,83 +77,83 @@ func (p *pass) prepare(ctx context.Context, slot int, task *Task, collection *ca
 			return nil, err
 		}
 		if collection.Capped() {
-			action, bounds = Clone, nil
+			action, bounds = state.Clone, nil
 		}
 	}
-	if collection.Unarranged {
-		// Spreading may take more than one invocation, and must then find the same twin.
+	if collection.Phase == catalog.Arranging {
+		// Spreading may take more than one invocation, and must then find the same copy.
 		err := p.save(ctx, slot, collection)
 		if err == nil {
-			err = p.Catalog.Arrange(ctx, collection)
+			err = p.Schema.Arrange(ctx, collection)
 		}
 		if err != nil {
 			return nil, err
 		}
-		collection.Unarranged = false
+		collection.Arranged()
 	}
 	if collection.IsView() {
 		return nil, nil
 	}
-	whole := Task{Collection: collection.Key, Action: action, Planned: true, emptyAt: emptyAt}
-	return whole.cut(bounds), nil
+	whole := state.Task{Collection: collection.Key, Action: action, Planned: true, EmptyAt: emptyAt}
+	return whole.Cut(bounds), nil
 }
 
-// inspect compares the twin's options and indexes, and for a repair mends them.
-// It says whether there is a twin whose documents are worth comparing.
-func (p *pass) inspect(ctx context.Context, action Action, collection *catalog.Collection, tally *checkpoint.Tally) (bool, error) {
-	name := collection.Visible().String()
-	twin, err := catalog.Lookup(ctx, p.target, collection.Namespace)
+// inspect compares the copy's options and indexes, and for a repair mends them.
+// It says whether there is a copy whose documents are worth comparing.
+func (p *pass) inspect(ctx context.Context, action state.Action, collection *catalog.Collection, tally *state.Tally) (bool, error) {
+	name := collection.String()
+	onTarget, err := catalog.Lookup(ctx, p.target, collection.TargetName().Namespace)
 	if err != nil {
 		return false, err
 	}
-	if twin == nil || !collection.Created && !p.Final {
+	if onTarget == nil || !collection.OnTarget() && !p.Final {
 		tally.NoteCatalog(name, catalog.NotOnTarget)
 		return false, nil
 	}
-	if twin.Namespace != collection.Namespace || (twin.UUID == catalog.NoUUID) != collection.IsView() {
+	if onTarget.Namespace != collection.TargetName().Namespace || (onTarget.UUID == catalog.NoUUID) != collection.IsView() {
 		tally.NoteCatalog(name, catalog.OtherKind)
-		collection.Replaces = action == Repair
+		collection.Replaces = action == state.Repair
 		return false, nil
 	}
-	found, err := p.Catalog.Compare(ctx, collection, *twin, p.Final)
+	found, err := p.Catalog.Compare(ctx, collection, *onTarget, p.Final)
 	if err != nil {
 		return false, err
 	}
 	if p.target.Info().Sharded {
-		collection.Target = twin.UUID // movePrimary and resharding change it. The documents will show any loss.
+		collection.Target = onTarget.UUID // movePrimary and resharding change it. The documents will show any loss.
 	}
-	if twin.UUID != collection.Target && !p.Final {
+	if onTarget.UUID != collection.Target && !p.Final {
 		found = append(found, catalog.Recreated)
 	}
 	for _, detail := range found {
 		tally.NoteCatalog(name, detail)
 	}
-	if action == Verify && !p.Final {
-		return twin.UUID == collection.Target, nil
+	if action == state.Verify && !p.Final {
+		return onTarget.UUID == collection.Target, nil
 	}
-	collection.Created, collection.Target, collection.Stale = true, twin.UUID, false
-	if action == Verify || len(found) == 0 {
+	collection.Adopt(onTarget.UUID)
+	if action == state.Verify || len(found) == 0 {
 		return true, nil
 	}
-	mended, err := p.Catalog.Mend(ctx, collection, *twin)
+	mended, err := p.Schema.Mend(ctx, collection, *onTarget)
 	collection.Replaces = !mended
 	return mended, err
 }
 
 func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collection, indexFirst bool) error {
-	if collection.Created {
-		// The old twin is disowned first, or after a kill the stream would take its absence for drift.
-		collection.Created, collection.IndexesPending = false, false
+	if collection.OnTarget() {
+		// The old copy is disowned first, or after a kill the stream would take its absence for drift.
+		collection.Disown()
 		if err := p.save(ctx, slot, collection); err != nil {
 			return err
 		}
 	}
-	if err := p.Catalog.Create(ctx, collection, true); err != nil {
+	if err := p.Schema.Create(ctx, collection, true); err != nil {
 		return err
 	}
 	collection.IndexesPending = len(collection.Indexes) > 0 && !indexFirst
 	if collection.IndexesPending {
 		return nil
 	}
-	return p.Catalog.BuildFirstIndexes(ctx, collection)
+	return p.Schema.BuildFirstIndexes(ctx, collection)
 }

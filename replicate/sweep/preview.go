@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
+	"pcsm/replicate/state"
 )
 
 // Preview is what a repair would change. It is found without the lease, and by reading alone.
@@ -21,7 +21,7 @@ type Preview struct {
 
 	mutex sync.Mutex
 	// Tally has what was found, also if the preview was cut short.
-	Tally checkpoint.Tally
+	Tally state.Tally
 }
 
 // Preview compares the two clusters as they are now.
@@ -33,7 +33,7 @@ func (s *Sweeper) Preview(ctx context.Context, pairs []catalog.Pair, preview *Pr
 	for _, pair := range pairs {
 		group.Go(func() error {
 			if err := p.previewPair(ctx, pair, preview); err != nil {
-				return failed(Repair, &catalog.Collection{Namespace: pair.Name}, err)
+				return failed(state.Repair, &catalog.Collection{SourceName: catalog.SourceName{Namespace: pair.Name}}, err)
 			}
 			return nil
 		})
@@ -41,7 +41,7 @@ func (s *Sweeper) Preview(ctx context.Context, pairs []catalog.Pair, preview *Pr
 	return group.Wait()
 }
 
-func (p *Preview) add(tally checkpoint.Tally) {
+func (p *Preview) add(tally state.Tally) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	p.Tally.Add(tally)
@@ -55,21 +55,21 @@ func (p *pass) previewPair(ctx context.Context, pair catalog.Pair, preview *Prev
 	if err != nil {
 		return err
 	}
-	isCopy := found.Collection != nil && found.Collection.Created
+	isCopy := found.Collection != nil && found.Collection.OnTarget()
 	if found.Ahead && !p.Final {
 		if found.Differences = nil; !isCopy || pair.Known == nil || !pair.Known.HasHad(pair.Source.UUID) {
 			return nil // The stream will bring it.
 		}
 	}
-	tally := checkpoint.Tally{Found: map[string]int64{}}
+	tally := state.Tally{Found: map[string]int64{}}
 	for _, detail := range found.Differences {
 		tally.NoteCatalog(pair.Name.String(), detail)
 	}
 	if !isCopy && pair.Source != nil {
-		_, tally.Found[checkpoint.Missing], err = pair.Source.Measure(ctx, p.source)
+		_, tally.Found[state.Missing], err = pair.Source.Measure(ctx, p.source)
 	}
 	if !isCopy && pair.Target != nil && err == nil {
-		_, tally.Found[checkpoint.Extra], err = pair.Target.Measure(ctx, p.target)
+		_, tally.Found[state.Extra], err = pair.Target.Measure(ctx, p.target)
 	}
 	if preview.add(tally); err != nil || !isCopy || found.Collection.IsView() {
 		return err
@@ -78,10 +78,10 @@ func (p *pass) previewPair(ctx context.Context, pair catalog.Pair, preview *Prev
 }
 
 func (p *pass) previewDocuments(ctx context.Context, collection *catalog.Collection, preview *Preview) error {
-	task := &Task{Action: Verify}
+	task := &state.Task{Action: state.Verify}
 	var later *laterEvents
-	find := findRange(collection, collection.Readable, nil, nil, tastedDocuments)
-	return p.inSteps(ctx, p.source, collection.DB, find, func(docs []bson.Raw, next []byte) error {
+	find := findRange(collection.Original(), nil, nil, tastedDocuments)
+	return p.inSteps(ctx, p.source, collection.SourceName.DB, find, func(docs []bson.Raw, next []byte) error {
 		s := step{pass: p, task: task, collection: collection, docs: docs, next: next, earlier: later}
 		s.tally.Count(docs)
 		err := s.compare(ctx)

@@ -7,15 +7,15 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
 )
 
 // findRange reads by index bounds, which unlike $gt cross BSON types and follow the collation.
-func findRange(collection *catalog.Collection, uuid change.UUID, from, to []byte, batch int) cluster.Doc {
+func findRange(listed catalog.Listed, from, to []byte, batch int) cluster.Doc {
 	byID := bson.M{"_id": 1}
-	fields := bson.M{"collectionUUID": uuid.Binary(), "hint": byID, "sort": byID, "batchSize": batch}
-	if from != nil && to == nil && !collection.Clustered() {
+	fields := bson.M{"collectionUUID": listed.UUID.Binary(), "hint": byID, "sort": byID, "batchSize": batch}
+	if from != nil && to == nil && !listed.Options.Has("clusteredIndex") {
 		// A min without a max would stop short of MaxKey.
 		fields["filter"] = bson.M{"$expr": bson.M{"$gte": bson.A{"$_id", bson.M{"$literal": bson.Raw(from).Lookup("_id")}}}}
 	} else if from != nil {
@@ -24,12 +24,12 @@ func findRange(collection *catalog.Collection, uuid change.UUID, from, to []byte
 	if to != nil {
 		fields["max"] = bson.Raw(to)
 	}
-	return cluster.Command("find", collection.Name).With(fields)
+	return cluster.Command("find", listed.Name).With(fields)
 }
 
 // findID asks for one _id of a range. A mongos reads what it skips in batches of the size that it was asked for.
-func findID(collection *catalog.Collection, uuid change.UUID, from, to []byte, skip int) cluster.Doc {
-	return findRange(collection, uuid, from, to, skip+1).With(bson.M{"skip": skip, "limit": 1, "projection": bson.M{"_id": 1}})
+func findID(listed catalog.Listed, from, to []byte, skip int) cluster.Doc {
+	return findRange(listed, from, to, skip+1).With(bson.M{"skip": skip, "limit": 1, "projection": bson.M{"_id": 1}})
 }
 
 // reading is a cursor over a range of the source.
@@ -41,7 +41,7 @@ type reading struct {
 }
 
 // read opens a task's range as of the pass's time, where the collection has snapshots.
-func (p *pass) read(ctx context.Context, task *Task, collection *catalog.Collection, batch int) (*reading, error) {
+func (p *pass) read(ctx context.Context, task *state.Task, collection *catalog.Collection, batch int) (*reading, error) {
 	concern := bson.M{"level": "snapshot", "atClusterTime": p.at}
 	if p.Final || collection.Capped() {
 		concern = bson.M{"level": "majority"}
@@ -50,8 +50,8 @@ func (p *pass) read(ctx context.Context, task *Task, collection *catalog.Collect
 	if err != nil {
 		return nil, err
 	}
-	find := findRange(collection, collection.Readable, task.Min, task.Max, batch).With(bson.M{"readConcern": concern})
-	cursor, err := p.source.Open(mongo.NewSessionContext(ctx, session), collection.DB, find)
+	find := findRange(collection.Original(), task.Min, task.Max, batch).With(bson.M{"readConcern": concern})
+	cursor, err := p.open(mongo.NewSessionContext(ctx, session), collection, find)
 	if err != nil {
 		session.EndSession(ctx)
 		return nil, fromSource(err)

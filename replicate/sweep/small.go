@@ -8,48 +8,48 @@ import (
 
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/rawbson"
+	"pcsm/replicate/state"
 )
 
-// bundleTime bounds what a kill can undo of small collections: the twins of a bundle that was not committed are made again.
+// bundleTime bounds what a kill can undo of small collections: the copies of a bundle that was not committed are made again.
 const bundleTime = 250 * time.Millisecond
 
-// bundle is small collections that have been read whole. For a clone they have empty twins, and otherwise equal ones.
+// bundle is small collections that have been read whole. For a clone they have empty copies, and otherwise equal ones.
 // One commit serves them all, since recording each would cost more than copying or comparing it.
 type bundle struct {
-	action  Action
+	action  state.Action
 	members []member
-	tally   checkpoint.Tally
+	tally   state.Tally
 	// weight is about what its transaction takes of the target's cache.
 	weight    int
 	unsettled bson.Timestamp
 }
 
 type member struct {
-	task       *Task
+	task       *state.Task
 	collection *catalog.Collection
 	insert     []bson.Raw
 }
 
 // bundleBytes lets every worker have a bundle, since it mostly waits for the servers' answers.
-func (p *pass) bundleBytes() int { return p.Pace.Bytes() / workers / 2 }
+func (p *pass) bundleBytes() int { return p.Pace.Sweep.Bytes() / workers / 2 }
 
-func (p *pass) isSmall(task *Task, collection *catalog.Collection) bool {
-	if task.Planned || collection.Gone || collection.Skipped != "" || collection.IsView() || collection.Capped() ||
+func (p *pass) isSmall(task *state.Task, collection *catalog.Collection) bool {
+	if task.Planned || collection.Description == catalog.Gone || collection.Phase == catalog.Skipped || collection.IsView() || collection.Capped() ||
 		collection.Size >= int64(p.bundleBytes()) || collection.Count >= int64(p.Pace.Documents()) {
 		return false
 	}
-	if task.Action == Clone {
-		return !collection.Created && p.Catalog.WantedKey(collection) == nil
+	if task.Action == state.Clone {
+		return !collection.OnTarget() && p.Catalog.WantedKey(collection) == nil
 	}
-	return collection.Created && !collection.Stale && !collection.Unarranged
+	return collection.Phase == catalog.Following
 }
 
 // startBundles works on tasks of one action.
-func (p *pass) startBundles(ctx context.Context, tasks []*Task) {
-	queue := make(chan *Task, len(tasks))
+func (p *pass) startBundles(ctx context.Context, tasks []*state.Task) {
+	queue := make(chan *state.Task, len(tasks))
 	for _, task := range tasks {
 		queue <- task
 	}
@@ -71,11 +71,12 @@ func (p *pass) startBundles(ctx context.Context, tasks []*Task) {
 }
 
 // runBundle ends early at a collection that needs a walk of its own, and returns its task.
-func (p *pass) runBundle(ctx context.Context, slot int, b *bundle, queue <-chan *Task) (misfit *Task, err error) {
-	if p.memory.Acquire(p.pause, int64(p.bundleBytes())) != nil {
+func (p *pass) runBundle(ctx context.Context, slot int, b *bundle, queue <-chan *state.Task) (misfit *state.Task, err error) {
+	weight := p.weigh(p.bundleBytes())
+	if p.memory.Acquire(p.pause, weight) != nil {
 		return nil, nil //nolint:nilerr // The pass is over.
 	}
-	defer p.memory.Release(int64(p.bundleBytes()))
+	defer p.memory.Release(weight)
 	turn := p.turn(slot)
 	for task := range queue {
 		if p.Pace.Wait(p.pause, int(p.Catalog.Get(task.Collection).Count)) != nil {
@@ -104,8 +105,8 @@ func (p *pass) turn(slot int) int {
 	return int((time.Since(p.started) + bundleTime*time.Duration(slot)/workers) / bundleTime)
 }
 
-// add leaves out a collection that has grown since it was described, or that differs from its twin.
-func (p *pass) add(ctx context.Context, slot int, b *bundle, task *Task, collection *catalog.Collection) (added bool, err error) {
+// add leaves out a collection that has grown since it was described, or that differs from its copy.
+func (p *pass) add(ctx context.Context, slot int, b *bundle, task *state.Task, collection *catalog.Collection) (added bool, err error) {
 	source, err := p.read(ctx, task, collection, 2*int(collection.Count)+1)
 	if err != nil {
 		return false, err
@@ -120,7 +121,7 @@ func (p *pass) add(ctx context.Context, slot int, b *bundle, task *Task, collect
 		return false, p.Catalog.MeasureAgain(ctx, collection, docs)
 	}
 	m := member{task: task, collection: collection}
-	if b.action == Clone {
+	if b.action == state.Clone {
 		// Keeping indexes up costs less than a build afterwards, unless their keys would fill the cache.
 		keys := indexWeight(collection, docs)
 		indexFirst := keys <= 4*p.bundleBytes()
@@ -140,9 +141,9 @@ func (p *pass) add(ctx context.Context, slot int, b *bundle, task *Task, collect
 }
 
 // isEqual says that a verify would report nothing, and a repair change nothing. It writes nothing itself.
-func (p *pass) isEqual(ctx context.Context, task *Task, collection *catalog.Collection, docs []bson.Raw) (bool, error) {
+func (p *pass) isEqual(ctx context.Context, task *state.Task, collection *catalog.Collection, docs []bson.Raw) (bool, error) {
 	s := step{pass: p, task: task, collection: collection, docs: docs}
-	usable, err := p.inspect(ctx, Verify, collection, &s.tally)
+	usable, err := p.inspect(ctx, state.Verify, collection, &s.tally)
 	if err != nil || !usable || len(s.tally.Found) > 0 {
 		return false, err
 	}
@@ -155,21 +156,20 @@ func (p *pass) commitBundle(ctx context.Context, slot int, b *bundle) error {
 		return nil
 	}
 	at := b.members[0].collection
-	err := p.commitStep(ctx, slot, b.action, &b.tally, b.unsettled, func(ctx context.Context) error {
-		var edit catalog.Edit
-		var tasks []*Task
+	commit := p.record(b.action, b.tally, b.unsettled)
+	for _, m := range b.members {
+		commit.Catalog.Changed, commit.Tasks.Finished = append(commit.Catalog.Changed, m.collection), append(commit.Tasks.Finished, m.task)
+	}
+	commit.Documents = func(ctx context.Context) error {
 		for _, m := range b.members {
-			at, edit.Changed, tasks = m.collection, append(edit.Changed, m.collection), append(tasks, m.task)
+			at = m.collection
 			if err := apply.Insert(ctx, p.target, m.collection, m.insert); err != nil {
 				return err
 			}
 		}
-		if err := p.Catalog.Save(ctx, edit); err != nil {
-			return err
-		}
-		return p.Tasks.finish(ctx, tasks...)
-	})
-	if err != nil {
+		return nil
+	}
+	if err := p.timed(b.weight, p.bundleBytes(), func() error { return p.commit(ctx, slot, commit) }); err != nil {
 		return failed(b.action, at, err)
 	}
 	return nil

@@ -3,13 +3,12 @@ package sweep
 import (
 	"bytes"
 	"context"
-	"errors"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"pcsm/lease"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
 )
 
 const (
@@ -37,7 +36,7 @@ func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]b
 	if count*samplesPerRange > collection.Count/documentsPerSample {
 		pipeline = append([]bson.M{{"$sort": bson.M{"_id": 1}}, {"$limit": 2 * collection.Count}}, pipeline[1:]...)
 	}
-	samples, err := p.source.All(ctx, collection.DB, cluster.Command("aggregate", collection.Name).With(bson.M{
+	samples, err := p.source.All(ctx, collection.SourceName.DB, cluster.Command("aggregate", collection.SourceName.Name).With(bson.M{
 		"collectionUUID": collection.Readable.Binary(), "cursor": bson.M{"batchSize": 2 * count * samplesPerRange}, "pipeline": pipeline,
 	}))
 	const tooManyRepeats = 28799
@@ -61,10 +60,10 @@ func canBound(doc bson.Raw) bool {
 
 // pieces returns up to count bounds, each a few steps further into what is left of a range.
 // A sample can be far off, and without this one walker would finish its largest range alone.
-func (p *pass) pieces(ctx context.Context, task *Task, collection *catalog.Collection, count, perStep int) (bounds [][]byte, err error) {
+func (p *pass) pieces(ctx context.Context, task *state.Task, collection *catalog.Collection, count, perStep int) (bounds [][]byte, err error) {
 	skip := stepsPerPiece * perStep
 	for from := task.Min; len(bounds) < count && skip >= fewestPerPiece && p.pause.Err() == nil; {
-		found, err := p.source.All(ctx, collection.DB, findID(collection, collection.Readable, from, task.Max, skip))
+		found, err := p.source.All(ctx, collection.SourceName.DB, findID(collection.Original(), from, task.Max, skip))
 		if err != nil || len(found) == 0 || !canBound(found[0]) || bytes.Equal(boundAt(found[0]), from) {
 			return bounds, fromSource(err)
 		}
@@ -75,11 +74,9 @@ func (p *pass) pieces(ctx context.Context, task *Task, collection *catalog.Colle
 }
 
 // divide replaces a task with those that meet at the bounds, and starts them.
-func (p *pass) divide(ctx context.Context, slot int, task *Task, bounds ...[]byte) error {
-	parts := task.cut(bounds)
-	err := p.commit(ctx, slot, lease.Update{}, func(ctx context.Context) error {
-		return errors.Join(p.Tasks.advance(ctx, task, nil), p.Tasks.Add(ctx, parts...))
-	})
+func (p *pass) divide(ctx context.Context, slot int, task *state.Task, bounds ...[]byte) error {
+	parts := task.Cut(bounds)
+	err := p.commit(ctx, slot, state.Commit{Tasks: state.TaskEdit{Finished: []*state.Task{task}, Added: parts}})
 	if err == nil {
 		p.startSoon(ctx, parts)
 	}

@@ -8,18 +8,19 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"pcsm/replicate/activity"
 	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/rawbson"
+	"pcsm/replicate/state"
 )
 
 // step compares some consecutive documents of the source with the same span of the target.
 type step struct {
 	*pass
 	slot       int
-	task       *Task
+	task       *state.Task
 	collection *catalog.Collection
 	docs       []bson.Raw
 	// next is where the following step begins, or nil at the end of the range.
@@ -27,7 +28,7 @@ type step struct {
 	// unsettled is the time by which every transaction that docs show has had its events.
 	unsettled bson.Timestamp
 
-	tally checkpoint.Tally
+	tally state.Tally
 	// later is what has happened on the source since the pass's time, if its documents may show that.
 	later *laterEvents
 	// earlier is that of an earlier step, which later may go on from.
@@ -60,25 +61,22 @@ func (s *step) run(ctx context.Context) (bool, error) {
 		if err := s.compareOrder(ctx); err != nil {
 			return false, err
 		}
-		if s.task.Action == Repair && (len(s.insert)+len(s.remove) > 0 || s.tally.Found[checkpoint.Catalog] > 0) {
+		if s.task.Action == state.Repair && (len(s.insert)+len(s.remove) > 0 || s.tally.Found[state.Catalog] > 0) {
 			return true, s.cloneAgain(ctx)
 		}
 	}
 	s.tally.Count(s.docs)
-	err := s.commitStep(ctx, s.slot, s.task.Action, &s.tally, s.unsettled, func(ctx context.Context) error {
-		if err := s.write(ctx); err != nil {
-			return err
-		}
-		return s.Tasks.advance(ctx, s.task, s.next)
-	})
-	return s.next == nil, err
+	commit := s.record(s.task.Action, s.tally, s.unsettled)
+	commit.Documents, commit.Tasks = s.write, s.task.Reached(s.next)
+	s.Log.Log(ctx, activity.Trace, "sweep step", "action", s.task.Action, "namespace", s.collection.String(), "documents", s.tally.Documents, "bytes", s.tally.Bytes)
+	return s.next == nil, s.commit(ctx, s.slot, commit)
 }
 
 func (s *step) write(ctx context.Context) error {
-	if s.task.Action == Verify {
+	if s.task.Action == state.Verify {
 		return nil
 	}
-	if err := s.Displaced.Save(ctx, s.slot, s.collection.Namespace, s.displaced); err != nil {
+	if err := s.Displaced.Save(ctx, s.slot, s.collection.TargetName(), s.displaced); err != nil {
 		return err
 	}
 	if err := apply.Delete(ctx, s.target, s.collection, s.remove); err != nil {
@@ -88,32 +86,32 @@ func (s *step) write(ctx context.Context) error {
 }
 
 func (s *step) compare(ctx context.Context) error {
-	if s.task.Action == Clone && s.task.emptyAt.Equal(s.at) {
+	if s.task.Action == state.Clone && s.task.EmptyAt.Equal(s.at) {
 		s.insert = s.docs
 		return nil
 	}
-	find := findRange(s.collection, s.collection.Target, s.task.Min, s.end(), len(s.docs)+1)
-	cursor, err := s.target.Open(ctx, s.collection.DB, find)
+	find := findRange(s.collection.Copy(), s.task.Min, s.end(), len(s.docs)+1)
+	cursor, err := s.target.Open(ctx, s.collection.TargetName().DB, find)
 	if err != nil {
 		return catalog.AsDrift(err)
 	}
 	defer cursor.Close()
 	index := newMatcher(s.docs, s.collection.ShardKey)
 	for more := true; more; more = !cursor.Exhausted() {
-		twins, err := cursor.Next(ctx)
+		reply, err := cursor.Next(ctx)
 		if err != nil {
 			return catalog.AsDrift(err)
 		}
-		cursor.Fit(twins, s.stepBytes(), mostExtras)
-		for _, twin := range twins {
-			if s.isFull(twin) {
-				s.overflow = boundAt(twin)
+		cursor.Fit(reply, s.stepBytes(), mostExtras)
+		for _, onTarget := range reply {
+			if s.isFull(onTarget) {
+				s.overflow = boundAt(onTarget)
 				return nil
 			}
-			if doc := index.match(twin); doc == nil {
-				err = s.found(ctx, checkpoint.Extra, nil, twin)
-			} else if !bytes.Equal(doc, twin) {
-				err = s.found(ctx, checkpoint.Different, doc, twin)
+			if doc := index.match(onTarget); doc == nil {
+				err = s.found(ctx, state.Extra, nil, onTarget)
+			} else if !bytes.Equal(doc, onTarget) {
+				err = s.found(ctx, state.Different, doc, onTarget)
 			}
 			if err != nil {
 				return err
@@ -122,7 +120,7 @@ func (s *step) compare(ctx context.Context) error {
 	}
 	for n, doc := range s.docs {
 		if !index.matched[n] {
-			if err := s.found(ctx, checkpoint.Missing, doc, nil); err != nil {
+			if err := s.found(ctx, state.Missing, doc, nil); err != nil {
 				return err
 			}
 		}
@@ -130,57 +128,57 @@ func (s *step) compare(ctx context.Context) error {
 	return nil
 }
 
-// isFull says that the step should end before twin.
-func (s *step) isFull(twin bson.Raw) bool {
+// isFull says that the step should end before a document of the target.
+func (s *step) isFull(onTarget bson.Raw) bool {
 	if s.displacedBytes > 2*s.share() {
 		// No bound lies between two documents with one _id.
-		return !rawbson.IDOf(twin).Equal(rawbson.IDOf(s.displaced[len(s.displaced)-1]))
+		return !rawbson.IDOf(onTarget).Equal(rawbson.IDOf(s.displaced[len(s.displaced)-1]))
 	}
-	return s.tally.Found[checkpoint.Extra] == mostExtras && !s.collection.Capped() && !s.previewing
+	return s.tally.Found[state.Extra] == mostExtras && !s.collection.Capped() && !s.previewing
 }
 
 // unmendable explains a difference that stays whatever is written.
 const unmendable = "its _id is not its first field, and the target cannot store it so; replace it on the source"
 
 // found handles one difference. Either document may be nil.
-func (s *step) found(ctx context.Context, kind string, doc, twin bson.Raw) error {
+func (s *step) found(ctx context.Context, kind string, doc, onTarget bson.Raw) error {
 	var detail string
-	rewrites := s.task.Action != Verify
-	if stored := asStored(doc); len(stored) > 0 && s.task.Action != Clone {
+	rewrites := s.task.Action != state.Verify
+	if stored := asStored(doc); len(stored) > 0 && s.task.Action != state.Clone {
 		if rewrites {
-			kind = checkpoint.Unmendable
+			kind = state.Unmendable
 		}
-		detail, rewrites = unmendable, rewrites && !bytes.Equal(stored, twin)
+		detail, rewrites = unmendable, rewrites && !bytes.Equal(stored, onTarget)
 	}
 	if doc != nil && rewrites {
 		s.insert = append(s.insert, doc)
 	}
-	if kind == checkpoint.Missing && s.task.Action == Clone {
+	if kind == state.Missing && s.task.Action == state.Clone {
 		return nil
 	}
 	id := rawbson.IDOf(doc)
-	if twin != nil {
-		id = rawbson.IDOf(twin)
+	if onTarget != nil {
+		id = rawbson.IDOf(onTarget)
 	}
-	if twin != nil && rewrites {
-		s.remove = append(s.remove, apply.Locate(twin, s.collection.TargetShardKey))
+	if onTarget != nil && rewrites {
+		s.remove = append(s.remove, apply.Locate(onTarget, s.collection.TargetShardKey))
 		// A capped collection is saved whole, when it is cloned again.
-		if s.task.Action == Repair && !s.collection.Capped() {
-			s.displaced, s.displacedBytes = append(s.displaced, bytes.Clone(twin)), s.displacedBytes+len(twin)
+		if s.task.Action == state.Repair && !s.collection.Capped() {
+			s.displaced, s.displacedBytes = append(s.displaced, bytes.Clone(onTarget)), s.displacedBytes+len(onTarget)
 		}
 	}
 	if excused, err := s.changedSince(ctx, id); err != nil || excused {
 		return err
 	}
-	if s.task.Action == Clone {
-		if bytes.Equal(asStored(doc), twin) {
+	if s.task.Action == state.Clone {
+		if bytes.Equal(asStored(doc), onTarget) {
 			return nil // The stream has inserted it.
 		}
 		quote := "_id " + rawbson.Describe(id)
 		return cluster.Quoting(quote, fmt.Errorf("the target has a document with %s that pcsm did not write: %w", quote, catalog.ErrDrift))
 	}
-	s.tally.Note(kind, func() checkpoint.Difference {
-		return checkpoint.Difference{Namespace: s.collection.Visible().String(), ID: rawbson.Describe(id), Detail: detail}
+	s.tally.Note(kind, func() state.Difference {
+		return state.Difference{Namespace: s.collection.String(), ID: rawbson.Describe(id), Detail: detail}
 	})
 	return nil
 }

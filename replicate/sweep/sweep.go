@@ -22,17 +22,20 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"pcsm/lease"
-	"pcsm/replicate/apply"
+	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/checkpoint"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/displaced"
+	"pcsm/replicate/pace"
+	"pcsm/replicate/schema"
+	"pcsm/replicate/state"
 )
 
 const (
-	workers          = checkpoint.MostLanes
+	workers          = state.Slots
 	describedPerStep = 32
-	// A schema change puts a read off once or twice. So many times, it is more likely the source's settings.
+	// A schema change puts a read off once or twice. More often, it is likely to be the source's settings.
+	usualPutOffs      = 2
 	putOffsPerWarning = 20
 )
 
@@ -42,9 +45,10 @@ var ErrVerify = errors.New("verify")
 // Sweeper carries out tasks. After an error, its catalog and tasks must be loaded again.
 type Sweeper struct {
 	Catalog   *catalog.Catalog
-	Tasks     *Tasks
-	Held      *lease.Held
-	Pace      *apply.Pace
+	State     *state.Writer
+	Schema    *schema.Editor
+	Pace      *pace.Pace
+	Activity  *activity.Monitor
 	Log       *slog.Logger
 	Displaced *displaced.Store
 	// Final says that the stream has ended: both sides are read as they are now.
@@ -76,17 +80,25 @@ type pass struct {
 
 	// moved are the collections that a sharded source no longer has under the UUID that it last showed.
 	moved []*catalog.Collection
-	mutex sync.Mutex
+	// putOff is the latest read that keeps needing a later time.
+	putOff error
+	mutex  sync.Mutex
+}
+
+// Outcome says how a pass went.
+type Outcome struct {
+	Worked bool
+	// PutOff describes a read that the source has refused at several times in a row.
+	PutOff error
 }
 
 // Run works at the cluster time at, until pause ends or nothing more can be done at that time.
-// It says whether it got anywhere.
-func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, error) {
+func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, error) {
 	pause, stop := context.WithCancel(pause)
 	defer stop()
 	p := &pass{
 		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, started: time.Now(), pause: pause,
-		slots: make(chan int, workers), memory: semaphore.NewWeighted(int64(s.Pace.Bytes())),
+		slots: make(chan int, workers), memory: semaphore.NewWeighted(memoryUnits),
 	}
 	if p.walkers = workers; !p.source.Info().Distant() {
 		p.walkers = min(workers, p.target.Transactions(ctx))
@@ -95,24 +107,24 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 		p.slots <- slot
 	}
 	undescribed, goneHandled := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
-	var ready []*Task
-	small := map[Action][]*Task{}
-	for _, task := range s.Tasks.all() {
+	var ready []*state.Task
+	small := map[state.Action][]*state.Task{}
+	for _, task := range s.State.Tasks.All() {
 		collection := s.Catalog.Get(task.Collection)
 		switch {
-		case task.Action == Verify && s.Tasks.Writing(task.Collection):
-		case !collection.Described:
+		case task.Action == state.Verify && s.State.Tasks.Writing(task.Collection):
+		case collection.Description == catalog.Outdated:
 			undescribed[collection] = true
 		case !s.Final && collection.SettlesAt.After(at), goneHandled[collection]:
 		case p.isSmall(task, collection):
 			small[task.Action] = append(small[task.Action], task)
 		default:
-			goneHandled[collection] = collection.Gone
+			goneHandled[collection] = collection.Description == catalog.Gone
 			ready = append(ready, task)
 		}
 	}
 	// The largest go first, so that the small ones fill the gaps at the end.
-	slices.SortFunc(ready, func(a, b *Task) int {
+	slices.SortFunc(ready, func(a, b *state.Task) int {
 		return cmp.Or(cmp.Compare(s.Catalog.Get(b.Collection).Size, s.Catalog.Get(a.Collection).Size), cmp.Compare(a.ID, b.ID))
 	})
 	p.group, ctx = errgroup.WithContext(ctx)
@@ -122,14 +134,14 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (bool, erro
 	}
 	p.unfinished.Add(int64(len(ready)))
 	p.startTasks(ctx, ready)
-	for _, action := range []Action{Clone, Repair, Verify} {
+	for _, action := range []state.Action{state.Clone, state.Repair, state.Verify} {
 		p.startBundles(ctx, small[action])
 	}
 	err := p.group.Wait()
 	for _, collection := range p.moved {
-		collection.Described = false
+		collection.Description = catalog.Outdated
 	}
-	return p.steps.Load() > 0, err
+	return Outcome{Worked: p.steps.Load() > 0, PutOff: p.putOff}, err
 }
 
 // start waits for a free slot, and runs job on it unless the pass is over by then.
@@ -147,7 +159,7 @@ func (p *pass) start(job func(slot int) error) {
 	}
 }
 
-func (p *pass) startTasks(ctx context.Context, tasks []*Task) {
+func (p *pass) startTasks(ctx context.Context, tasks []*state.Task) {
 	for _, task := range tasks {
 		p.start(func(slot int) error {
 			defer p.unfinished.Add(-1)
@@ -157,29 +169,12 @@ func (p *pass) startTasks(ctx context.Context, tasks []*Task) {
 }
 
 // startSoon is for a worker, which must not wait for a slot while it holds one.
-func (p *pass) startSoon(ctx context.Context, tasks []*Task) {
+func (p *pass) startSoon(ctx context.Context, tasks []*state.Task) {
 	p.unfinished.Add(int64(len(tasks)))
 	p.group.Go(func() error {
 		p.startTasks(ctx, tasks)
 		return nil
 	})
-}
-
-func (p *pass) commit(ctx context.Context, slot int, update lease.Update, writes func(context.Context) error) error {
-	p.steps.Add(1)
-	return p.Held.Commit(ctx, slot, update, writes)
-}
-
-// commitStep is commit for documents. Its writes may run more than once.
-func (p *pass) commitStep(ctx context.Context, slot int, action Action, tally *checkpoint.Tally, unsettled bson.Timestamp,
-	writes func(context.Context) error,
-) error {
-	p.steps.Add(1)
-	err := apply.Commit(ctx, p.Held, slot, p.record(action, tally, unsettled), writes)
-	if err == nil && action == Clone {
-		p.Copied.Add(tally.Documents)
-	}
-	return err
 }
 
 func (p *pass) describe(ctx context.Context, slot int, collections []*catalog.Collection) error {
@@ -200,31 +195,28 @@ func (p *pass) describe(ctx context.Context, slot int, collections []*catalog.Co
 	return p.save(ctx, slot, collections...)
 }
 
-func (p *pass) save(ctx context.Context, slot int, collections ...*catalog.Collection) error {
-	return p.commit(ctx, slot, lease.Update{}, func(ctx context.Context) error {
-		return p.Catalog.Save(ctx, catalog.Edit{Changed: collections})
-	})
-}
-
-func (p *pass) work(ctx context.Context, slot int, task *Task) error {
+func (p *pass) work(ctx context.Context, slot int, task *state.Task) error {
 	return p.attempt(ctx, slot, task, func(ctx context.Context, collection *catalog.Collection) error {
 		return p.workOn(ctx, slot, task, collection)
 	})
 }
 
 // attempt runs a job for a task, and leaves the task for another pass if the job needs a later time.
-func (p *pass) attempt(ctx context.Context, slot int, task *Task, job func(context.Context, *catalog.Collection) error) error {
+func (p *pass) attempt(ctx context.Context, slot int, task *state.Task, job func(context.Context, *catalog.Collection) error) error {
 	collection := p.Catalog.Get(task.Collection)
 	err := job(lease.OnSlot(ctx, slot), collection)
 	if later, ok := err.(needsLaterTime); ok { //nolint:errorlint // Only an unwrapped one is known to have written nothing.
 		level := slog.LevelDebug
-		if task.putOff++; task.putOff%putOffsPerWarning == 0 {
+		if task.PutOff++; task.PutOff%putOffsPerWarning == 0 {
 			level = slog.LevelWarn
 		}
-		p.Log.Log(ctx, level, "will read again at a later time", "namespace", collection.String(), "reason", later.error, "tries", task.putOff)
+		p.Log.Log(ctx, level, "will read again at a later time", "namespace", collection.String(), "reason", later.error, "tries", task.PutOff)
+		p.mutex.Lock()
+		defer p.mutex.Unlock()
+		if task.PutOff > usualPutOffs {
+			p.putOff = failed(task.Action, collection, later.explained())
+		}
 		if p.source.Info().Sharded && cluster.HasCode(later.error, cluster.CollectionUUIDMismatch) {
-			p.mutex.Lock()
-			defer p.mutex.Unlock()
 			p.moved = append(p.moved, collection)
 		}
 		return nil
@@ -235,15 +227,15 @@ func (p *pass) attempt(ctx context.Context, slot int, task *Task, job func(conte
 	return nil
 }
 
-func failed(action Action, collection *catalog.Collection, err error) error {
-	if action == Verify {
-		return fmt.Errorf("%w %s: %w", ErrVerify, collection.Visible(), err)
+func failed(action state.Action, collection *catalog.Collection, err error) error {
+	if action == state.Verify {
+		return fmt.Errorf("%w %s: %w", ErrVerify, collection, err)
 	}
-	return fmt.Errorf("%s %s: %w", action, collection.Visible(), err)
+	return fmt.Errorf("%s %s: %w", action, collection, err)
 }
 
-func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
-	if !task.Planned || collection.Gone {
+func (p *pass) workOn(ctx context.Context, slot int, task *state.Task, collection *catalog.Collection) error {
+	if !task.Planned || collection.Description == catalog.Gone {
 		ranges, err := p.plan(ctx, slot, task, collection)
 		if err != nil || len(ranges) == 0 {
 			return err
@@ -253,42 +245,27 @@ func (p *pass) workOn(ctx context.Context, slot int, task *Task, collection *cat
 	}
 	// Fewer workers run on large documents: two on the largest, and one if the target has found that too much.
 	share := min(p.share(), max(p.bundleBytes(), int(collection.Size)))
-	weight := int64(max(share, min(p.Pace.Bytes(), int(collection.Size/max(1, collection.Count)/2))))
+	weight := p.weigh(max(share, int(collection.Size/max(1, collection.Count)/2)))
 	if p.memory.Acquire(p.pause, weight) != nil {
 		return nil //nolint:nilerr // The pass is over.
 	}
 	defer p.memory.Release(weight)
-	if collection.Capped() && task.Action == Clone {
+	if collection.Capped() && task.Action == state.Clone {
 		return p.cloneCapped(ctx, slot, task, collection)
 	}
 	return p.walk(ctx, slot, task, collection)
 }
 
-// share is the most that a walker has in a transaction, but for one larger document.
-func (p *pass) share() int { return p.Pace.Bytes() / p.walkers }
-
-// stepBytes is less than the share, because replies are sized by a guess. It is larger where
-// a commit takes long, or two phases, and smaller elsewhere, for a quick handover.
-func (p *pass) stepBytes() int {
-	if target := p.target.Info(); target.Distant() || target.Sharded {
-		return p.share() * 3 / 4
-	}
-	return p.share() / 2
-}
-
-// documentsIn guesses how many documents make a step of so many bytes.
-func (p *pass) documentsIn(bytes int, collection *catalog.Collection) int {
-	const unknownSize = 4 << 10
-	size := unknownSize
-	if collection.Count > 0 {
-		size = max(1, int(collection.Size/collection.Count))
-	}
-	return max(1, min(p.Pace.Documents(), bytes/size))
-}
-
 // needsLaterTime is a read of the source that cannot be served at this cluster time,
 // mostly because of a schema change that the stream has yet to bring.
 type needsLaterTime struct{ error }
+
+func (n needsLaterTime) explained() error {
+	if cluster.HasCode(n.error, cluster.SnapshotTooOld) {
+		return errors.New("the source keeps no snapshot long enough to be read; raise its minSnapshotHistoryWindowInSeconds to the default of 300")
+	}
+	return n.error
+}
 
 func fromSource(err error) error {
 	if cluster.HasCode(err, cluster.SnapshotTooOld, cluster.SnapshotUnavailable, cluster.StaleChunkHistory,
@@ -297,27 +274,4 @@ func fromSource(err error) error {
 		return needsLaterTime{err}
 	}
 	return err
-}
-
-// record is the checkpoint's share of a step.
-func (p *pass) record(action Action, tally *checkpoint.Tally, unsettled bson.Timestamp) lease.Update {
-	var update lease.Update
-	switch action {
-	case Clone:
-		update.Inc = bson.M{"counts.copiedDocuments": tally.Documents, "counts.copiedBytes": tally.Bytes}
-		if tally.Reordered {
-			checkpoint.NoteDifference(&update)
-		}
-	case Verify:
-		return tally.Update(checkpoint.VerifiedField)
-	case Repair:
-		update = tally.Update(checkpoint.RepairedField)
-	}
-	if unsettled.After(p.at) {
-		update.Max = bson.M{"unsettled": unsettled}
-		for old := p.Unsettled.Load(); unsettled.After(*old) && !p.Unsettled.CompareAndSwap(old, &unsettled); {
-			old = p.Unsettled.Load()
-		}
-	}
-	return update
 }

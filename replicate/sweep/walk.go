@@ -9,6 +9,7 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/rawbson"
+	"pcsm/replicate/state"
 )
 
 const (
@@ -31,7 +32,7 @@ func (p *pass) exact(collection *catalog.Collection) bool {
 }
 
 // walk takes a range step by step. A step ends before a document that has been read, where the next begins.
-func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catalog.Collection) error {
+func (p *pass) walk(ctx context.Context, slot int, task *state.Task, collection *catalog.Collection) error {
 	if err := p.probe(ctx, task, collection); err != nil {
 		return err
 	}
@@ -49,7 +50,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 	defer cursor.close(ctx)
 	var docs []bson.Raw
 	for divisible := !collection.Capped(); ; tasting = false {
-		reply, err := cursor.Next(ctx)
+		reply, err := p.next(ctx, cursor.Cursor, p.stepBytes())
 		if err != nil {
 			return fromSource(err)
 		}
@@ -63,7 +64,9 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 			if count < len(docs) {
 				s.next = boundAt(docs[count])
 			}
-			if over, err := s.run(ctx); err != nil || over || p.Pace.Wait(p.pause, count) != nil || p.pause.Err() != nil {
+			var over bool
+			err := p.timed(rawbson.Size(s.docs), p.stepBytes(), func() (err error) { over, err = s.run(ctx); return err })
+			if err != nil || over || p.Pace.Wait(p.pause, count) != nil || p.pause.Err() != nil {
 				return err
 			}
 			docs = docs[count:]
@@ -84,14 +87,14 @@ func (p *pass) walk(ctx context.Context, slot int, task *Task, collection *catal
 	}
 }
 
-// probe finds whether the twin has nothing in a range to clone, which spares each step the question.
-func (p *pass) probe(ctx context.Context, task *Task, collection *catalog.Collection) error {
-	if task.Action != Clone || task.emptyAt.Equal(p.at) {
+// probe finds whether the copy has nothing in a range to clone, which spares each step the question.
+func (p *pass) probe(ctx context.Context, task *state.Task, collection *catalog.Collection) error {
+	if task.Action != state.Clone || task.EmptyAt.Equal(p.at) {
 		return nil
 	}
-	found, err := p.target.All(ctx, collection.DB, findID(collection, collection.Target, task.Min, task.Max, 0))
+	found, err := p.target.All(ctx, collection.TargetName().DB, findID(collection.Copy(), task.Min, task.Max, 0))
 	if err == nil && len(found) == 0 {
-		task.emptyAt = p.at
+		task.EmptyAt = p.at
 	}
 	return catalog.AsDrift(err)
 }

@@ -1,0 +1,110 @@
+// Package pace sizes steps by the time that they take, and holds them to the user's rate.
+package pace
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"pcsm/replicate/activity"
+)
+
+const (
+	mostBytes = 16 << 20
+	// MostReplyBytes keeps a few replies of the stream within a batch.
+	MostReplyBytes = 3 << 20
+	// A step aims at stepTime beyond its round trips, and is too slow at twice that.
+	stepTime       = 750 * time.Millisecond
+	stepRoundTrips = 8
+
+	firstEvents  = 4096
+	fewestEvents = 1024
+	mostEvents   = 65536
+	// A batch in flight delays the end of a run, and a handover, by this much.
+	batchTime = 200 * time.Millisecond
+)
+
+// Pace is one run's.
+type Pace struct {
+	// Reply bounds an answer of the source's stream.
+	Reply *Size
+	// Batch bounds a batch of the stream, but gives way to keep a source transaction whole. Transaction does not.
+	Batch, Transaction *Size
+	// Sweep bounds what all of a sweep's workers have in flight together.
+	Sweep *Size
+
+	roundTrip atomic.Int64
+	limiter   *rate.Limiter
+	activity  *activity.Monitor
+	events    int
+	// quickest is the shortest commit so far, which is mostly the way to the target and back.
+	quickest time.Duration
+}
+
+// Sizes is what the next run starts from.
+type Sizes struct {
+	Reply       Stored `bson:"reply"`
+	Batch       Stored `bson:"batch"`
+	Transaction Stored `bson:"transaction"`
+	Sweep       Stored `bson:"sweep"`
+}
+
+// New allows perSecond documents a second, or any number if that is zero.
+func New(perSecond int, monitor *activity.Monitor) *Pace {
+	p := &Pace{events: firstEvents, limiter: rate.NewLimiter(rate.Inf, mostEvents), activity: monitor}
+	p.Reply, p.Batch, p.Transaction, p.Sweep = newSize(MostReplyBytes, p.Aim), newSize(mostBytes, p.Aim), newSize(mostBytes, p.Aim), newSize(mostBytes, p.Aim)
+	if perSecond > 0 {
+		p.limiter = rate.NewLimiter(rate.Limit(perSecond), max(1, perSecond/10))
+	}
+	return p
+}
+
+// Resume starts from an earlier run's sizes, with clusters that are a round trip away.
+func (p *Pace) Resume(sizes Sizes, roundTrip time.Duration) {
+	p.roundTrip.Store(int64(roundTrip))
+	p.Reply.restore(sizes.Reply)
+	p.Batch.restore(sizes.Batch)
+	p.Transaction.restore(sizes.Transaction)
+	p.Sweep.restore(sizes.Sweep)
+}
+
+// Sizes may be called at any time.
+func (p *Pace) Sizes() Sizes {
+	return Sizes{Reply: p.Reply.stored(), Batch: p.Batch.stored(), Transaction: p.Transaction.stored(), Sweep: p.Sweep.stored()}
+}
+
+// Aim is how long a step should take. A smaller step would not save its round trips.
+func (p *Pace) Aim() time.Duration {
+	return stepTime + stepRoundTrips*time.Duration(p.roundTrip.Load())
+}
+
+// Events bounds a batch of the stream.
+func (p *Pace) Events() int { return min(p.events, p.limiter.Burst()) }
+
+// Documents bounds a step of a sweep.
+func (p *Pace) Documents() int { return p.limiter.Burst() }
+
+// ObserveEvents tunes Events for a quick handover, where Batch only keeps a run from stalling.
+func (p *Pace) ObserveEvents(events int, took, travel time.Duration) {
+	if p.quickest == 0 || took < p.quickest {
+		p.quickest = took
+	}
+	if events >= fewestEvents {
+		// A distant target gets longer batches, or they would be all round trips.
+		fitting := int(float64(events) * float64(batchTime+min(2*p.quickest, batchTime)) / float64(max(took-travel, time.Millisecond)))
+		p.events = max(fewestEvents, min(mostEvents, 2*p.events, (p.events+fitting)/2))
+	}
+}
+
+// Wait pays for count documents. It returns early, with an error, if ctx ends.
+func (p *Pace) Wait(ctx context.Context, count int) error {
+	for burst := p.limiter.Burst(); count > 0; count -= burst {
+		if err := p.limiter.WaitN(ctx, min(count, burst)); err != nil {
+			return err
+		}
+		p.activity.OnTime() // The user has asked for this wait.
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package pace
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"pcsm/replicate/activity"
+)
+
+// send does one full step over a link of so many bytes a second, and says how long it took.
+func send(s *Size, perSecond int) time.Duration {
+	bytes := s.Bytes()
+	step, took := s.Begin(bytes), time.Duration(bytes)*time.Second/time.Duration(perSecond)
+	time.Sleep(took)
+	step.End(nil)
+	return took
+}
+
+func TestStepsShrinkToTheLinkAndGrowAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := New(0, activity.New())
+
+		send(p.Sweep, 250_000)
+		for range 20 {
+			assert.InDelta(t, p.Aim(), send(p.Sweep, 250_000), float64(p.Aim()/10))
+		}
+		for range 4 {
+			send(p.Sweep, 1<<30)
+		}
+
+		assert.Zero(t, p.Sizes())
+	})
+}
+
+func TestTheNextRunLearnsFromAStepThatNeverEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, next := New(0, activity.New()), New(0, activity.New())
+		first.Transaction.Begin(10 << 20)
+		time.Sleep(10 * first.Aim())
+
+		next.Resume(first.Sizes(), 0)
+
+		assert.Equal(t, 1<<20, next.Transaction.Bytes())
+		assert.False(t, next.Batch.Reduced())
+	})
+}
+
+func TestDistanceAndOutagesDoNotShrinkSmallSteps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := New(0, activity.New())
+		p.Resume(Sizes{}, 300*time.Millisecond)
+		distant, hung := p.Batch.Begin(1<<20), p.Transaction.Begin(1<<10)
+
+		time.Sleep(3 * time.Second)
+		distant.End(nil)
+		time.Sleep(time.Minute)
+		hung.End(context.Canceled)
+
+		assert.Zero(t, p.Sizes())
+	})
+}
+
+func TestStepsThatTheCacheRefusesTogetherHalveTheSizeOnceAndItReturnsSlowly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := New(0, activity.New()).Sweep
+		for _, step := range []*Step{s.Begin(mostBytes), s.Begin(mostBytes), s.Begin(10 * mostBytes)} {
+			step.End(mongo.CommandError{Code: 388})
+		}
+		assert.Equal(t, mostBytes/2, s.Bytes())
+
+		steps := 0
+		for ; s.Reduced(); steps++ {
+			send(s, 1<<30)
+		}
+
+		assert.InDelta(t, 70, steps, 5)
+	})
+}
+
+func TestWaitingForTheRateIsNeitherSilenceNorAStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		monitor, started := activity.New(), time.Now()
+		time.AfterFunc(30*time.Second, func() { assert.Less(t, max(monitor.Read().Lasted, monitor.Read().Silence), time.Second) })
+
+		assert.NoError(t, New(500, monitor).Wait(t.Context(), 20_000))
+
+		assert.InDelta(t, 40*time.Second, time.Since(started), float64(time.Second))
+	})
+}

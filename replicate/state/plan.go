@@ -1,0 +1,90 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/selection"
+	"pcsm/replicate/sharding"
+)
+
+// Plan is what the user has asked for. It is fixed for the life of an Engine.
+type Plan struct {
+	// Generation names the replication. A new one starts from nothing.
+	Generation   string                 `bson:"generation"`
+	Selection    selection.Selection    `bson:"selection"`
+	Layout       sharding.LayoutOptions `bson:"wishes"`
+	DropExisting bool                   `bson:"dropExisting"`
+	// Forced lets DropExisting replace collections that have been promoted.
+	Forced bool `bson:"forced"`
+	// Earlier are the replications that this target has had. They outlast a reset.
+	Earlier []Past `bson:"earlier,omitempty"`
+	// WayBack is what was copied from this target to the source, if the direction has been turned.
+	WayBack *selection.Selection `bson:"wayBack,omitempty"`
+	Verify  Request              `bson:"verify"`
+	Repair  Request              `bson:"repair"`
+
+	Unknown unknownFields `bson:",inline"`
+}
+
+// Request asks for a verify or a repair. Without an ID, it asks for nothing.
+type Request struct {
+	ID string    `bson:"id"`
+	At time.Time `bson:"at"`
+	// Restart makes a repair give up the checkpoint, and take up the stream at the present.
+	Restart bool `bson:"restart"`
+	// DropExisting lets a repair drop collections that pcsm did not create.
+	DropExisting bool `bson:"dropExisting"`
+	// FollowsLoss lets a repair that restarts follow a source that has lost history.
+	FollowsLoss bool `bson:"followsLoss"`
+	// SavedBefore is the checkpoint's count of saved documents when a repair was asked for.
+	SavedBefore int64 `bson:"savedBefore"`
+}
+
+// Past is a replication that has ended.
+type Past struct {
+	Generation string              `bson:"generation"`
+	SourceID   string              `bson:"sourceId"`
+	Selection  selection.Selection `bson:"selection"`
+	// Promoted says that it was finalized, which gave its selection to the target's applications.
+	Promoted bool `bson:"promoted"`
+	// Inexact says that its copy was incomplete then, or known to differ.
+	Inexact bool `bson:"inexact,omitempty"`
+	// Through is the source's time that it reached.
+	Through bson.Timestamp `bson:"through"`
+}
+
+// Ended returns the earlier replications with this one, which was from a source, as the last.
+func (p Progress) Ended(sourceID string) []Past {
+	if !p.Begun() {
+		return p.Plan.Earlier
+	}
+	last := Past{
+		Generation: p.Plan.Generation, SourceID: sourceID, Selection: p.Plan.Selection,
+		Promoted: p.Checkpoint.Milestones.Sealed, Inexact: p.Checkpoint.Milestones.Incomplete != "" || p.Differs(),
+		Through: p.Checkpoint.Lanes.Position().Through,
+	}
+	repeated := func(past Past) bool {
+		return past.SourceID == last.SourceID && past.Promoted == last.Promoted && past.Selection.Equal(last.Selection)
+	}
+	return append(slices.DeleteFunc(slices.Clone(p.Plan.Earlier), repeated), last)
+}
+
+// LastFrom returns the latest of the replications that was from a source.
+func LastFrom(earlier []Past, sourceID string) (Past, bool) {
+	for _, past := range slices.Backward(earlier) {
+		if past.SourceID == sourceID {
+			return past, true
+		}
+	}
+	return Past{}, false
+}
+
+// Mirrors says that a target's collection once had an equal on the source, and so is a difference if the source lacks it now.
+func (p Plan) Mirrors(listed catalog.Listed, owners Owners, sourceID string) bool {
+	wentToSource := p.WayBack != nil && p.WayBack.Has(listed.DB, listed.Name) && listed.Collection(bson.Timestamp{}).Phase != catalog.Skipped
+	return wentToSource || owners.CopiedFrom(listed, sourceID)
+}

@@ -1,0 +1,85 @@
+package state
+
+import (
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// Progress is where a replication stands, as its holder knows it or as anyone can read it.
+type Progress struct {
+	Plan           Plan
+	Checkpoint     *Checkpoint
+	Tasks          TaskCounts
+	IndexesPending int
+}
+
+// ReadCheckpoint returns a Progress without Tasks and IndexesPending. Its checkpoint is empty until the plan has begun.
+func (s Store) ReadCheckpoint(ctx context.Context, plan Plan) (Progress, error) {
+	stored, err := s.loadCheckpoint(ctx)
+	p := Progress{Plan: plan, Checkpoint: stored}
+	if err == nil && !p.Begun() {
+		p.Checkpoint = &Checkpoint{}
+	}
+	return p, err
+}
+
+// ReadProgress returns all of it. The checkpoint goes first, so work that it gave rise to may be seen early, but is never missed.
+func (s Store) ReadProgress(ctx context.Context, plan Plan) (Progress, Summary, error) {
+	p, err := s.ReadCheckpoint(ctx, plan)
+	if err != nil || !p.Begun() {
+		return p, Summary{}, err
+	}
+	if p.Tasks, err = s.countTasks(ctx); err != nil {
+		return p, Summary{}, err
+	}
+	summary, err := s.summarize(ctx)
+	p.IndexesPending = summary.IndexesPending
+	return p, summary, err
+}
+
+// Begun says that the checkpoint belongs to the plan.
+func (p Progress) Begun() bool {
+	return p.Plan.Generation != "" && p.Checkpoint.Milestones.Generation == p.Plan.Generation
+}
+
+// Consistent says that the target has all documents, just as the source had them at one time.
+func (p Progress) Consistent() bool {
+	c := p.Checkpoint
+	return p.Begun() && c.Consistent() && c.Lanes.Position().Covers(c.Unsettled) && p.Tasks.Writing() == 0 && p.Repaired() &&
+		c.Milestones.Incomplete == ""
+}
+
+// CaughtUp says that the target is consistent at goal or later, with all its indexes.
+func (p Progress) CaughtUp(goal bson.Timestamp) bool {
+	return p.Consistent() && p.Checkpoint.Milestones.SyncCompleted && p.IndexesPending == 0 && p.Checkpoint.Lanes.Position().Covers(goal)
+}
+
+// Verified says that no verify is outstanding.
+func (p Progress) Verified() bool { return p.Checkpoint.Milestones.Verify.Done(p.Plan.Verify.ID) }
+
+// Repaired says that no repair is outstanding.
+func (p Progress) Repaired() bool {
+	return p.Checkpoint.Milestones.Sealed || p.Checkpoint.Milestones.Repair.Done(p.Plan.Repair.ID)
+}
+
+// VerifyAwaited says that a verify has been asked for, and not begun.
+func (p Progress) VerifyAwaited() bool {
+	return p.Plan.Verify.ID != "" && p.Checkpoint.Milestones.Verify.Request != p.Plan.Verify.ID
+}
+
+// RepairAwaited says that a repair has been asked for, and not begun.
+func (p Progress) RepairAwaited() bool {
+	return !p.Repaired() && p.Checkpoint.Milestones.Repair.Request != p.Plan.Repair.ID
+}
+
+// Sweeping says that something is yet to be cloned, verified or repaired.
+func (p Progress) Sweeping() bool {
+	return p.Tasks.Writing()+p.Tasks[Verify] > 0 || !p.Verified() || !p.Repaired()
+}
+
+// Differs says that a difference has been found, and that no later verify or repair has accounted for it.
+func (p Progress) Differs() bool { return !p.Checkpoint.DifferedAt.IsZero() }
+
+// RestartAwaited says that a repair is about to give the checkpoint up.
+func (p Progress) RestartAwaited() bool { return p.Plan.Repair.Restart && p.RepairAwaited() }

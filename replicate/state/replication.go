@@ -1,0 +1,222 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/cluster"
+)
+
+// State is where a replication stands in its life.
+type State string
+
+// The states, as Percona ClusterSync for MongoDB names them.
+const (
+	Idle       State = "idle"
+	Running    State = "running"
+	Paused     State = "paused"
+	Finalizing State = "finalizing"
+	Finalized  State = "finalized"
+	Failed     State = "failed"
+)
+
+// Replication is the desired state: what people have asked for. Commands change it without the lease.
+type Replication struct {
+	Format int `bson:"format"`
+	// Features are what a release must have to work on this replication. This release has none to offer.
+	Features []string `bson:"features,omitempty"`
+	// Name tells apart several replications into one target. It is empty for the only one.
+	Name string `bson:"name,omitempty"`
+	// Revision rises with every change. It is zero on a target that has never had state.
+	Revision int64 `bson:"revision"`
+	// Observed is the latest revision that a holder has taken up.
+	Observed int64 `bson:"observed"`
+	State    State `bson:"state"`
+	// Failure is the cause of the failed state, or of a finalize that was called off.
+	Failure Failure `bson:",inline"`
+
+	SourceID      string `bson:"sourceId"`
+	SourceName    string `bson:"sourceName"`
+	SourceSharded bool   `bson:"sourceSharded"`
+	// SourceIsCopy says that the source was itself an unfinalized copy, as of the checkpoint.
+	SourceIsCopy       bool             `bson:"sourceIsCopy,omitempty"`
+	Plan               Plan             `bson:"plan"`
+	PauseOnInitialSync bool             `bson:"pauseOnInitialSync"`
+	Finalize           *FinalizeRequest `bson:"finalize,omitempty"`
+	// Outcomes has the latest request of each kind that ended undone. Whoever waits for it may not be the holder.
+	Outcomes map[RequestKind]Outcome `bson:"outcomes,omitempty"`
+
+	Unknown unknownFields `bson:",inline"`
+}
+
+// unknownFields keeps what a later release has added.
+type unknownFields = map[string]bson.RawValue
+
+// Failure is an error as it is stored.
+type Failure struct {
+	Error string `bson:"error,omitempty"`
+	// PublicError is as much of its beginning as quotes no document.
+	PublicError string `bson:"publicError,omitempty"`
+	// Drift says that the target was found to differ from the source.
+	Drift bool `bson:"drift,omitempty"`
+}
+
+// FailureOf is empty for a nil error.
+func FailureOf(err error) Failure {
+	if err == nil {
+		return Failure{}
+	}
+	return Failure{Error: err.Error(), PublicError: cluster.PublicText(err), Drift: errors.Is(err, catalog.ErrDrift)}
+}
+
+// Quoted is the part of the error that may come from a user's documents.
+func (f Failure) Quoted() string { return strings.TrimPrefix(f.Error, f.PublicError) }
+
+// RequestKind names what can be asked for and then given up.
+type RequestKind string
+
+// A repair is not among them: if it cannot go on, the replication fails.
+const (
+	ToVerify   RequestKind = "verify"
+	ToFinalize RequestKind = "finalize"
+)
+
+// Outcome says why a request ended undone.
+type Outcome struct {
+	Request string  `bson:"request"`
+	Failure Failure `bson:",inline"`
+}
+
+// FinalizeRequest is a request to finalize.
+type FinalizeRequest struct {
+	ID string `bson:"id"`
+	// Goal is the source's time when it was found quiet.
+	Goal          bson.Timestamp `bson:"goal"`
+	Force         bool           `bson:"force"`
+	WithoutSource bool           `bson:"withoutSource"`
+	// Drift says that the replication had failed for that.
+	Drift       bool      `bson:"drift,omitempty"`
+	StartedAt   time.Time `bson:"startedAt"`
+	CompletedAt time.Time `bson:"completedAt,omitempty"`
+}
+
+// Enter changes the state, for a cause or for none.
+func (r *Replication) Enter(state State, cause error) { r.State, r.Failure = state, FailureOf(cause) }
+
+// AskToVerify replaces any earlier request, and its outcome.
+func (r *Replication) AskToVerify(request Request) {
+	r.Plan.Verify = request
+	delete(r.Outcomes, ToVerify)
+}
+
+// AskToFinalize replaces any earlier request, and its outcome.
+func (r *Replication) AskToFinalize(request FinalizeRequest) {
+	r.Enter(Finalizing, nil)
+	r.Finalize = &request
+	delete(r.Outcomes, ToFinalize)
+}
+
+// GiveUpVerify withdraws the request, and keeps the cause.
+func (r *Replication) GiveUpVerify(cause error) {
+	r.record(ToVerify, r.Plan.Verify.ID, cause)
+	r.Plan.Verify = Request{}
+}
+
+// CallOffFinalize goes back to running, and keeps the cause.
+func (r *Replication) CallOffFinalize(cause error) {
+	r.record(ToFinalize, r.Finalize.ID, cause)
+	r.Enter(Running, cause)
+	r.Finalize = nil
+}
+
+func (r *Replication) record(kind RequestKind, request string, cause error) {
+	if r.Outcomes == nil {
+		r.Outcomes = map[RequestKind]Outcome{}
+	}
+	r.Outcomes[kind] = Outcome{Request: request, Failure: FailureOf(cause)}
+}
+
+// Read returns the desired state, which is idle on a target that has never had any.
+func (s Store) Read(ctx context.Context) (Replication, error) {
+	raw, err := s.findOne[bson.Raw](ctx, replicationStore, bson.M{"_id": replicationStore})
+	if err != nil || raw == nil {
+		return Replication{Format: Format, State: Idle}, err
+	}
+	return decodeReplication(raw)
+}
+
+func decodeReplication(raw bson.Raw) (Replication, error) {
+	r := Replication{State: Idle}
+	if format, _ := raw.Lookup("format").AsInt64OK(); format > Format {
+		return r, fmt.Errorf("%w: its state has format %d, and this release knows up to %d", ErrLaterRelease, format, Format)
+	}
+	if bson.Unmarshal(raw, &r) != nil || r.Format < oldestFormat {
+		return Replication{State: Idle}, ErrForeign
+	}
+	if len(r.Features) > 0 {
+		return Replication{State: Idle}, fmt.Errorf("%w: this one lacks the feature %q", ErrLaterRelease, strings.Join(r.Features, ", "))
+	}
+	return r, nil
+}
+
+// ErrUnchanged lets an edit say that all is as it should be already.
+var ErrUnchanged = errors.New("unchanged")
+
+// Amend applies edit to the desired state, again if someone else changes that meanwhile.
+// It returns the state that was entered, or "" if that has not changed.
+func (s Store) Amend(ctx context.Context, edit func(*Replication) error) (entered State, err error) {
+	for {
+		before, err := s.Read(ctx)
+		if err != nil {
+			return "", err
+		}
+		after := before
+		if err := edit(&after); errors.Is(err, ErrUnchanged) {
+			return "", nil
+		} else if err != nil {
+			return "", err
+		}
+		if err := s.checkFormatHolds(ctx, before, after); err != nil {
+			return "", err
+		}
+		after.Format, after.Revision = before.Format, before.Revision+1
+		// The upsert inserts only the first revision: for a later one it meets the _id.
+		_, err = s.collection(replicationStore).ReplaceOne(ctx,
+			bson.M{"_id": replicationStore, "revision": before.Revision}, after, options.Replace().SetUpsert(true))
+		switch {
+		case mongo.IsDuplicateKeyError(err) && mongo.SessionFromContext(ctx) == nil:
+		case mongo.IsDuplicateKeyError(err):
+			return "", cluster.Unavailable("the desired state changed meanwhile")
+		case err != nil:
+			return "", fmt.Errorf("write the target's state: %w", err)
+		case after.State == before.State:
+			return "", nil
+		default:
+			return after.State, nil
+		}
+	}
+}
+
+// Observe records that a holder has taken a revision up.
+func (s Store) Observe(ctx context.Context, revision int64) error {
+	_, err := s.collection(replicationStore).UpdateByID(ctx, replicationStore, bson.M{"$max": bson.M{"observed": revision}})
+	return err
+}
+
+// Overwrite puts an idle replication in the place of one that is Unreadable. The revision goes on rising.
+func (s Store) Overwrite(ctx context.Context) error {
+	revision := bson.M{"$convert": bson.M{"input": "$revision", "to": "long", "onError": 0, "onNull": 0}}
+	idle := bson.M{"_id": replicationStore, "format": Format, "state": Idle, "revision": bson.M{"$add": bson.A{revision, 1}}}
+	if _, err := s.collection(replicationStore).UpdateByID(ctx, replicationStore, bson.A{bson.M{"$replaceWith": idle}}); err != nil {
+		return fmt.Errorf("write the target's state: %w", err)
+	}
+	return nil
+}

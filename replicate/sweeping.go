@@ -1,0 +1,113 @@
+package replicate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"pcsm/replicate/activity"
+	"pcsm/replicate/clock"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/state"
+)
+
+const (
+	// The stream stands still this long at a time for a sweep: longer while nobody can be using the target.
+	cloneSlice = 10 * time.Second
+	sweepSlice = time.Second
+	retrySlice = 50 * time.Millisecond
+	// longestPutOff is how long a sweep may get nowhere because the source refuses its reads.
+	longestPutOff = 30 * time.Second
+)
+
+// ErrPutOff means that a sweep has given up on the source for this run.
+var ErrPutOff = errors.New("no progress for " + longestPutOff.String())
+
+var awaitingSweep = activity.Wait{What: "a step of the clone, verify or repair; if it is too large for a run, the next is smaller"}
+
+// sweep does one slice at the stream's position.
+func (e *Engine) sweep(ctx, stop context.Context) error {
+	e.Activity.Await(awaitingSweep)
+	if err := e.beginSweeps(ctx); err != nil {
+		return err
+	}
+	idle := !e.Progress().Sweeping()
+	if !idle {
+		if err := e.runSweeper(ctx, stop); err != nil {
+			return err
+		}
+	}
+	if err := e.recordMilestones(ctx, idle); err != nil {
+		return err
+	}
+	if e.State.Checkpoint.Milestones.Sealed && idle {
+		clock.Sleep(stop, retrySlice)
+		return nil
+	}
+	return e.tendBuilds(ctx)
+}
+
+func (e *Engine) runSweeper(ctx, stop context.Context) error {
+	checkpoint, started, slice := e.State.Checkpoint, time.Now(), sweepSlice
+	if !checkpoint.Milestones.CloneCompleted {
+		slice = cloneSlice
+	}
+	pause, cancel := context.WithCancel(stop)
+	defer time.AfterFunc(slice, cancel).Stop()
+	defer cancel()
+	e.sweeper.Final = checkpoint.Milestones.Sealed
+	outcome, err := e.sweeper.Run(ctx, pause, checkpoint.Lanes.Position().Through)
+	checkpoint.Unsettled, e.fresh = *e.sweeper.Unsettled.Load(), bson.Timestamp{}
+	switch {
+	case outcome.Worked:
+		return err
+	case err != nil:
+		e.Activity.AwaitSweep(awaitingSweep, started)
+		return err
+	case outcome.PutOff != nil:
+		e.Activity.AwaitSweep(activity.Wait{What: "the source to serve a read: " + cluster.PublicText(outcome.PutOff)}, started)
+		if e.Activity.Read().Lasted > longestPutOff {
+			return fmt.Errorf("%w: %w", ErrPutOff, outcome.PutOff)
+		}
+	}
+	clock.Sleep(stop, retrySlice)
+	return nil
+}
+
+// recordMilestones notes what has just become true. caughtUp says that the stream has passed the last sweep.
+func (e *Engine) recordMilestones(ctx context.Context, caughtUp bool) error {
+	milestones, counts := &e.State.Checkpoint.Milestones, e.State.Tasks.Counts()
+	was := *milestones
+	milestones.CloneCompleted = was.CloneCompleted || counts.Writing() == 0
+	milestones.SyncCompleted = was.SyncCompleted || caughtUp && was.CloneCompleted && len(e.schema.AwaitingIndexes()) == 0
+	var commit state.Commit
+	var err error
+	if was.Repair.UnderWay() && !was.Sealed && counts.Writing() == 0 {
+		milestones.Repair.CompletedAt, err = e.State.Now(ctx)
+		commit.ClearDifferencesBefore = e.plan.Repair.At
+	}
+	if was.Verify.UnderWay() && counts[state.Verify] == 0 && err == nil {
+		if milestones.Verify.CompletedAt, err = e.State.Now(ctx); was.Verify.Request == e.plan.Verify.ID {
+			commit.ClearDifferencesBefore = e.plan.Verify.At
+		}
+	}
+	if err != nil || *milestones == was {
+		return err
+	}
+	if milestones.CloneCompleted && !was.CloneCompleted {
+		e.Log.Info("all documents are cloned")
+	}
+	return e.commit(ctx, commit)
+}
+
+// commit is a change of the checkpoint's Control that counts as progress.
+func (e *Engine) commit(ctx context.Context, c state.Commit) error {
+	err := e.State.CommitControl(ctx, c)
+	if err == nil {
+		e.Activity.Worked()
+	}
+	return err
+}
