@@ -18,15 +18,15 @@ type drift struct {
 var dropC = []string{`{"drop": "c"}`}
 
 var drifts = map[string]drift{
-	"an update of a deleted document":  {justC, []string{deleteID("2")}, []string{changeC}, "_id 2"},
-	"a delete of a deleted document":   {justC, []string{deleteID("2")}, []string{deleteAllOfC}, "_id 2"},
-	"an insert of a taken _id":         {justC, []string{insertIDs("77")}, []string{insertIDs("77")}, "77"},
-	"an insert into a dropped collection":    {justC, dropC, []string{insertIDs("3")}, "dropped"},
-	"an index on a dropped collection":       {justC, dropC, []string{indexA}, "dropped"},
-	"a rename of a dropped collection":       {justC, dropC, []string{renameCommand("c", "d")}, "dropped"},
-	"an insert against a unique index": {justC, []string{indexC(uniqueA)}, []string{insertIDs("3")}, "unique"},
-	"an update of a capped document":   {cappedC, []string{deleteID("3")}, []string{changeC}, "missing"},
-	"an insert of a taken capped _id":  {cappedC, []string{insertIDs("77")}, []string{insertIDs("77")}, "77"},
+	"an update of a deleted document":     {justC, []string{deleteID("2")}, []string{changeC}, "_id 2"},
+	"a delete of a deleted document":      {justC, []string{deleteID("2")}, []string{deleteAllOfC}, "_id 2"},
+	"an insert of a taken _id":            {justC, []string{insertIDs("77")}, []string{insertIDs("77")}, "77"},
+	"an insert into a dropped collection": {justC, dropC, []string{insertIDs("3")}, "dropped"},
+	"an index on a dropped collection":    {justC, dropC, []string{indexA}, "dropped"},
+	"a rename of a dropped collection":    {justC, dropC, []string{renameCommand("c", "d")}, "dropped"},
+	"an insert against a unique index":    {justC, []string{indexC(uniqueA)}, []string{insertIDs("3")}, "unique"},
+	"an update of a capped document":      {cappedC, []string{deleteID("3")}, []string{changeC}, "missing"},
+	"an insert of a taken capped _id":     {cappedC, []string{insertIDs("77")}, []string{insertIDs("77")}, "77"},
 	"an update inside a changed field": {
 		[]string{`{"insert": "c", "documents": [{"_id": 1, "a": {"b": 1}, "pad": "$pad"}]}`},
 		[]string{updateID("1", `{"$set": {"a": 5}}`)}, []string{updateID("1", `{"$inc": {"a.b": 1}}`)}, "",

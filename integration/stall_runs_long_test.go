@@ -175,7 +175,7 @@ func TestDefaultRunsCopyMoreIndexKeysThanTheCacheHolds(t *testing.T) {
 	_, err := p.source.collection("db.c").InsertMany(t.Context(), documents)
 	require.NoError(t, err)
 
-	p.requireDefaultRunsCopy(p, 6)
+	p.requireDefaultRunsCopy(p, 30) // The server itself is slow at this, by how much else it has to do.
 }
 
 func TestShortRunsInsideAHugeTransactionGetOnOrAskForALongerOne(t *testing.T) {

@@ -98,6 +98,22 @@ func TestDeletesOfUnexpiredDocumentsAreWritesToFinalize(t *testing.T) {
 	assert.Equal(t, "running", p.status().State)
 }
 
+// A holder applies each delete before finalize can look for its document on the target.
+func TestADeleteOfAnUnexpiredDocumentThatAHolderHasAppliedIsAWriteToFinalize(t *testing.T) {
+	p := newPair(t)
+	p.replicateExpiring(time.Now().Add(time.Hour))
+	p.startHolder("holder")
+
+	finalize := p.start("finalize")
+	p.await("the finalize has ended", func() bool {
+		p.source.do("db", `{"delete": "c", "deletes": [{"q": {}, "limit": 1}]}`)
+		time.Sleep(400 * time.Millisecond)
+		return !finalize.Running()
+	})
+
+	assert.Contains(t, p.waitFor(invoke.ExitNeedsPerson, finalize).Stderr, "db.c")
+}
+
 // A source that is slow to answer looks like one that is scanning excluded writes, which pcsm then reads unfiltered.
 func TestAnExcludedEventTooLargeForAReplyDoesNotStopASlowSource(t *testing.T) {
 	p := newOwnPair(t, cluster.Options{CacheGB: 1}, cluster.Options{})

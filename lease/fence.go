@@ -125,7 +125,7 @@ func (h *Held) killPredecessors(ctx context.Context) error {
 func (h *Held) stamp(ctx context.Context) error {
 	var stamps []mongo.WriteModel
 	var own []string
-	// Control goes last, so a predecessor whose own Fence succeeded has made all of its slots by then.
+	// Control goes last. Otherwise a predecessor could stamp it, freeze, and make a new slot after this Fence, on which it could commit.
 	for n := len(h.sessions) - 2; n >= Control; n-- {
 		own = append(own, SlotID(n))
 		stamps = append(stamps, mongo.NewUpdateOneModel().SetUpsert(true).

@@ -7,10 +7,7 @@ import (
 	"time"
 
 	"pcsm/replicate/activity"
-	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
-
-	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 // A standby reads the holder's progress, and checks that it could reach the source, this often.
@@ -21,7 +18,7 @@ const (
 
 // check is bounded, so that a hung connection is given up for another.
 func (r *run) check() (demand, error) {
-	left := r.limits().outage(r.membership.joined()) - time.Since(r.lastFine)
+	left := r.limits().outage(r.membership.joined()) - time.Since(r.lastHealthy)
 	ctx, cancel := context.WithTimeout(r.stop, min(r.checkTimeout, max(shortestCleanUp, left)))
 	defer cancel()
 	r.activity.Await(awaitingTarget)
@@ -139,33 +136,9 @@ func (r *run) assess(d state.Replication, progress state.Progress) (demand, erro
 	return nothing, nil
 }
 
-// checkOutcome returns why the request that the run is waiting for was given up, by whichever holder.
-func (r *run) checkOutcome(d state.Replication) error {
-	kind := map[Goal]state.RequestKind{VerifyDone: state.ToVerify, FinalizeDone: state.ToFinalize}[r.options.Goal]
-	if outcome, undone := d.Outcomes[kind]; undone {
-		return cluster.Quoting(outcome.Failure.Quoted(), refuse(outcome.Failure.Error, ""))
-	}
-	return nil
-}
-
-// reaches notes and says whether the goal is reached.
-func (r *run) reaches(d state.Replication, progress state.Progress) bool {
-	switch r.options.Goal {
-	case CaughtUp:
-		r.reached = d.State == Finalized || !r.goal.IsZero() && progress.CaughtUp(r.goal)
-	case FinalizeDone:
-		r.reached = d.State == Finalized
-	case VerifyDone:
-		r.reached = d.Plan.Verify.ID != "" && progress.Verified()
-	case RepairDone:
-		r.reached = d.Plan.Repair.ID != "" && progress.Repaired() && (progress.CaughtUp(bson.Timestamp{}) || d.State == Finalized)
-	case NoGoal:
-	}
-	return r.reached
-}
-
 func (r *run) checkSource(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) (err error) {
-	if r.activity.Await(awaitingSource); progress.Begun() && !progress.Checkpoint.Lanes.Position().BetweenTransactions {
+	r.activity.Await(awaitingSource)
+	if progress.Begun() && !progress.Checkpoint.Lanes.Position().BetweenTransactions {
 		r.activity.Await(activity.Wait{What: "the source to answer, and to find its place inside a large transaction", NeedsTime: true})
 	}
 	sealing := d.State == Finalizing && (d.Finalize.WithoutSource || progress.Checkpoint.Milestones.Sealed)

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,21 +18,7 @@ import (
 )
 
 // This file decides what a run does next, after any step and any error. It reads no clock and asks no server.
-
-const (
-	// A run with no time of its own gives up on servers that it has never reached after firstContact.
-	// It gives up after longestStall on those that it has lost, and any run does on work that gets nowhere.
-	firstContact = 10 * time.Second
-	longestStall = 2 * time.Minute
-	// newClientsAfter is how long clients may stay broken before they are replaced.
-	newClientsAfter = 10 * time.Second
-	// shortestSilence keeps a short TTL from making a busy server look dead.
-	shortestSilence = 3 * time.Second
-	// drainTime is how long batches in flight may take after the deadline. They are fenced, so they may outlast the lease.
-	drainTime = 2 * time.Second
-	// An error that does not look transient gets this many tries before it counts as permanent.
-	permanentAfter = 3
-)
+// The times are in limits.go. A pass that hangs or gets nowhere is ended by its supervisor, so that it comes back here.
 
 // step is something that a run does.
 type step int
@@ -52,7 +39,7 @@ const (
 // action is the next step.
 type action struct {
 	step step
-	// err is what the run has not got past. It is the run's own, should that end now.
+	// err is the last unresolved error. The run returns it if it ends now.
 	err error
 	// retry logs err and backs off first, and newClients then connects anew.
 	retry, newClients bool
@@ -69,42 +56,6 @@ const (
 	workNow
 )
 
-// limits are the times that a run goes by.
-type limits struct {
-	Options
-	// leaseTime is the TTL without its margin.
-	ttl, leaseTime, roundTrip time.Duration
-}
-
-// silence is how long a holder may go without a sign of life before it counts as hung.
-func (l limits) silence() time.Duration { return max(l.ttl, shortestSilence) }
-
-// noticeable is how long work must stand still before that is told. Less than this is no evidence.
-func (l limits) noticeable() time.Duration {
-	const shortest, roundTrips = 600 * time.Millisecond, 20
-	usual := drainTime + roundTrips*l.roundTrip
-	switch {
-	case l.RunFor > 0:
-		return max(shortest, min(usual, l.RunFor/2))
-	case !l.waits():
-		return max(shortest, min(usual, l.leaseTime/2))
-	}
-	return usual
-}
-
-// outage is how long a run goes on with nothing but errors.
-func (l limits) outage(joined bool) time.Duration {
-	switch {
-	case l.RunFor > 0:
-		return l.RunFor + drainTime // Its own end comes first.
-	case !l.waits():
-		return max(l.leaseTime, shortestSilence)
-	case !joined:
-		return firstContact
-	}
-	return longestStall
-}
-
 // observation is all that is known after a step.
 type observation struct {
 	limits
@@ -117,8 +68,8 @@ type observation struct {
 	sinceStop          time.Duration
 	// joined says that a check has passed.
 	joined bool
-	// sinceFine is how long the servers have not done what was asked of them.
-	sinceFine, sinceNewClients time.Duration
+	// sinceHealthy is how long the servers have not done what was asked of them.
+	sinceHealthy, sinceNewClients time.Duration
 
 	// These are of the term, while there is one.
 	termEnded, deposed, reached bool
@@ -163,14 +114,14 @@ func afterError(o observation, err error) action {
 		silence = min(silence, o.RunFor)
 	}
 	switch cutShort := o.stopped && o.last.step != release && errors.Is(err, context.Canceled); {
-	case cutShort && o.last.err == nil && o.sinceFine >= silence:
+	case cutShort && o.last.err == nil && o.sinceHealthy >= silence:
 		return action{step: exit, err: fmt.Errorf("no answer within the invocation's time: %w", err)}
 	case cutShort:
 		return action{step: exit, err: o.last.err}
-	case o.stopped || !transient(err) || o.sinceFine >= o.outage(o.joined):
+	case o.stopped || !transient(err) || o.sinceHealthy >= o.outage(o.joined):
 		return action{step: exit, err: err}
 	}
-	return action{step: check, err: err, retry: true, newClients: min(o.sinceFine, o.sinceNewClients) > newClientsAfter}
+	return action{step: check, err: err, retry: true, newClients: min(o.sinceHealthy, o.sinceNewClients) > newClientsAfter}
 }
 
 func afterWork(o observation) action {
@@ -184,54 +135,53 @@ func afterWork(o observation) action {
 		return action{step: release, final: o.reached} // To be deposed is no failure.
 	case err == nil && o.demand != workNow:
 		return action{step: release, final: o.demand == nothing}
+	case errors.Is(err, schema.ErrBuildAborted):
+		return action{step: recordFailure, err: err} // Unlike the others below, the next run would not meet it again.
 	case o.termEnded:
 		return action{step: release, final: o.reached, err: judgeTerm(o)}
 
 	// Drift gets no second try: a capped collection's writes would be redone, which hides it.
-	case errors.Is(err, catalog.ErrDrift), errors.Is(err, schema.ErrBuildAborted), errors.Is(err, replicate.ErrPutOff) && errors.Is(err, sweep.ErrVerify):
+	case errors.Is(err, catalog.ErrDrift), errors.Is(err, replicate.ErrReadRefused) && errors.Is(err, sweep.ErrVerify):
 		return action{step: recordFailure, err: err}
-	case errors.Is(err, replicate.ErrPutOff), err == nil && hopeless(o.activity):
-		return action{step: release, final: true, err: stalled(o)}
-	case hopeless(o.activity):
-		return action{step: release, final: true, err: err}
+	case errors.Is(err, replicate.ErrReadRefused), o.stalledTooLong(o.activity):
+		return action{step: release, final: true, err: cmp.Or(err, stalled(o))}
 	case err == nil:
 		return action{step: work}
 	case cluster.TooLargeForCache(err):
 		return retry // The step is smaller now.
 	case o.failures.permanent >= permanentAfter:
 		return action{step: recordFailure, err: err}
-	case mayPass(err) && o.sinceCommit > o.silence():
+	case transient(err) && o.sinceCommit > o.silence():
 		// An instance that cannot work gives the lease to one that can.
 		return action{step: release, yield: true, err: fmt.Errorf("gave up the lease: %w", err)}
 	}
 	return retry
 }
 
-// hopeless says that work has got nowhere for so long that the run should end and say so.
-func hopeless(r activity.Reading) bool { return r.Lasted > longestStall && !r.Wait.OnServer }
-
-func mayPass(err error) bool { return cluster.Transient(err) || errors.Is(err, lease.ErrDeadline) }
+// onlyCutShort says that a pass met no error but the end of its term. The next run repeats what was in flight.
+func onlyCutShort(err error) bool {
+	return err == nil || !errors.Is(err, errSilent) && (errors.Is(err, context.Canceled) || errors.Is(err, lease.ErrDeadline))
+}
 
 // judgeTerm returns the error of a term that has come to its end, or nil if it was a success.
 func judgeTerm(o observation) error {
-	// A step that was only cut short is repeated by the next run.
-	metError := o.err != nil && (errors.Is(o.err, errSilent) || !errors.Is(o.err, context.Canceled) && !errors.Is(o.err, lease.ErrDeadline))
-	lasted, noticeable := o.activity.Lasted, o.noticeable()
+	stoodStill, threshold := o.activity.Lasted, o.stallThreshold()
 	if o.signalled {
-		lasted, noticeable = lasted-o.sinceStop, limits{Resident: true, roundTrip: o.roundTrip}.noticeable()
+		stoodStill, threshold = stoodStill-o.sinceStop, o.longStallThreshold()
 	}
+	didNoWork := !o.activity.Worked && stoodStill >= threshold
+	stoppedWorking := stoodStill >= max(threshold, o.silence()+drainTime)
+	noTimeToRetry := o.signalled && transient(o.err) && o.failures.inARow <= 1 && stoodStill < drainTime
 	switch {
-	case o.reached && !metError:
-		return nil
-	case metError && o.signalled && transient(o.err) && o.failures.inARow <= 1 && lasted < drainTime:
-		return nil // It was told to end before it could try again.
-	case metError:
+	case !onlyCutShort(o.err) && !noTimeToRetry:
 		return fmt.Errorf("%w: %w", errUnfinished, o.err)
+	case o.reached:
+		return nil
 	case o.failures.inARow > 1:
 		return fmt.Errorf("%w: %w", errUnfinished, o.failures.last) // The last pass was too short to come to what failed the others.
 	case o.Goal != NoGoal && (o.signalled || o.activity.Wait.OnServer):
 		return nil // The goal was missed, which is told as that.
-	case lasted >= noticeable && (!o.activity.Worked || lasted > o.silence()+drainTime):
+	case didNoWork || stoppedWorking:
 		return stalled(o)
 	}
 	return nil
@@ -276,7 +226,7 @@ func consequenceOf(cause error, in State, progress state.Progress) consequence {
 	return failReplication
 }
 
-// afterRecording gets the failed state as a refusal.
+// afterRecording sees ErrNeedsPerson if the failed state has been set.
 func afterRecording(o observation) action {
 	failed := errors.Is(o.err, ErrNeedsPerson)
 	switch {
@@ -300,4 +250,33 @@ func afterRelease(o observation) action {
 		return afterError(o, err)
 	}
 	return action{step: check}
+}
+
+// failures is a term's record of its failed passes.
+type failures struct {
+	last error
+	// inARow counts them since work last went on, and permanent those that did not look transient.
+	inARow, permanent int
+}
+
+// after returns the record with one more pass. recovered says that it got past whatever ended the one before.
+// cutShort says that the end of the term is what ended it, so that it shows nothing else.
+func (f failures) after(err error, recovered, cutShort bool) failures {
+	switch {
+	case cutShort && !recovered:
+		return f
+	case cutShort || err == nil:
+		return failures{}
+	case recovered:
+		f.inARow = 0
+		// The same error counts even so: an index build can fail each time, with the stream committing all the while.
+		if f.last == nil || f.last.Error() != err.Error() {
+			f.permanent = 0
+		}
+	}
+	f.last, f.inARow = err, f.inARow+1
+	if !transient(err) {
+		f.permanent++
+	}
+	return f
 }

@@ -63,18 +63,18 @@ func TestWhatFollowsACheck(t *testing.T) {
 		"paused, resident":           {observation{limits: resident, demand: nothingYet}, action{step: acquire}},
 		"no time left":               {observation{demand: workNow, stopped: true}, action{step: exit}},
 		"a refusal":                  {observation{limits: resident, err: errRefused}, action{step: exit, err: errRefused}},
-		"an outage":                  {observation{err: errAway, sinceFine: 8 * time.Second}, retry},
-		"an outage of a whole lease": {observation{err: errAway, sinceFine: 9 * time.Second}, action{step: exit, err: errAway}},
-		"never reached":              {observation{limits: toGoal, err: errAway, sinceFine: firstContact}, action{step: exit, err: errAway}},
-		"lost for a while":           {observation{limits: toGoal, joined: true, err: errAway, sinceFine: time.Minute}, retry},
-		"lost for good":              {observation{limits: resident, joined: true, err: errAway, sinceFine: longestStall}, action{step: exit, err: errAway}},
+		"an outage":                  {observation{err: errAway, sinceHealthy: 8 * time.Second}, retry},
+		"an outage of a whole lease": {observation{err: errAway, sinceHealthy: 9 * time.Second}, action{step: exit, err: errAway}},
+		"never reached":              {observation{limits: toGoal, err: errAway, sinceHealthy: firstContact}, action{step: exit, err: errAway}},
+		"lost for a while":           {observation{limits: toGoal, joined: true, err: errAway, sinceHealthy: time.Minute}, retry},
+		"lost for good":              {observation{limits: resident, joined: true, err: errAway, sinceHealthy: longestStall}, action{step: exit, err: errAway}},
 		"clients that stay broken": {
-			observation{limits: timed, err: errAway, sinceFine: 11 * time.Second, sinceNewClients: 11 * time.Second},
+			observation{limits: timed, err: errAway, sinceHealthy: 11 * time.Second, sinceNewClients: 11 * time.Second},
 			action{step: check, err: errAway, retry: true, newClients: true},
 		},
 		"cut short":                {observation{limits: timed, stopped: true, err: context.Canceled}, action{step: exit}},
 		"cut short after an error": {observation{last: retry, stopped: true, err: context.Canceled}, action{step: exit, err: errAway}},
-		"cut short in a silence":   {observation{stopped: true, err: context.Canceled, sinceFine: shortestSilence}, action{step: exit, err: context.Canceled}},
+		"cut short in a silence":   {observation{stopped: true, err: context.Canceled, sinceHealthy: shortestSilence}, action{step: exit, err: context.Canceled}},
 	}.testAfter(t, check)
 }
 
@@ -94,7 +94,7 @@ func TestWhatFollowsAnAttemptToAcquire(t *testing.T) {
 }
 
 func TestWhatFollowsAPass(t *testing.T) {
-	putOff := fmt.Errorf("%w: %w", replicate.ErrPutOff, sweep.ErrVerify)
+	putOff := fmt.Errorf("%w: %w", replicate.ErrReadRefused, sweep.ErrVerify)
 	stuck := activity.Reading{Lasted: longestStall + time.Second}
 	building := activity.Reading{Lasted: time.Hour, Wait: activity.Wait{OnServer: true}}
 	decisions{
@@ -114,8 +114,9 @@ func TestWhatFollowsAPass(t *testing.T) {
 		"drift":                 {observation{err: catalog.ErrDrift}, action{step: recordFailure, err: catalog.ErrDrift}},
 		"an aborted build":      {observation{err: schema.ErrBuildAborted}, action{step: recordFailure, err: schema.ErrBuildAborted}},
 		"a verify put off":      {observation{err: putOff}, action{step: recordFailure, err: putOff}},
-		"a clone put off":       {observation{err: replicate.ErrPutOff}, action{step: release, final: true, err: errNoProgress}},
+		"a clone put off":       {observation{err: replicate.ErrReadRefused}, action{step: release, final: true, err: replicate.ErrReadRefused}},
 		"getting nowhere":       {observation{limits: toGoal, demand: workNow, activity: stuck}, action{step: release, final: true, err: errNoProgress}},
+		"a time of its own":     {observation{limits: timed, err: errAway, activity: stuck}, action{step: work, err: errAway, retry: true}},
 		"a long index build":    {observation{limits: toGoal, demand: workNow, activity: building}, action{step: work}},
 	}.testAfter(t, work)
 }

@@ -68,7 +68,8 @@ func (r *run) saveWaiting(ctx context.Context, generation string, reading activi
 		r.log.Debug("the wait is not stored", "error", err)
 		return
 	}
-	if h.waiting, h.published = true, reading.Wait; cause == nil {
+	h.waiting, h.published = true, reading.Wait
+	if cause == nil {
 		r.log.Info("waiting for " + waiting.What)
 	}
 }
@@ -99,7 +100,7 @@ func (r *run) publishHealth(ctx context.Context, generation string) {
 	const every = 250 * time.Millisecond
 	for clock.Sleep(ctx, every); ctx.Err() == nil; clock.Sleep(ctx, every) {
 		r.saveSizes(ctx)
-		if reading := r.activity.Read(); reading.Lasted >= r.limits().noticeable() {
+		if reading := r.activity.Read(); reading.Lasted >= r.limits().stallThreshold() {
 			r.saveWaiting(ctx, generation, reading, nil)
 		}
 	}

@@ -35,9 +35,9 @@ func (r *run) runPass() (demand, error) {
 	t := r.term
 	ctx, abort := context.WithCancelCause(t.abort)
 	defer abort(nil)
-	pause, stop := context.WithCancel(t.ending)
-	context.AfterFunc(ctx, stop)
-	p := &pass{run: r, term: t, clusters: t.clusters, ctx: ctx, pause: pause, supervisor: r.supervise(ctx, stop, abort)}
+	pause, pauseNow := context.WithCancel(t.ending)
+	context.AfterFunc(ctx, pauseNow)
+	p := &pass{run: r, term: t, clusters: t.clusters, ctx: ctx, pause: pause, supervisor: r.supervise(ctx, pauseNow, abort)}
 
 	next, err := p.work()
 	if r.silenceTimeout = p.supervisor.timeout(); errors.Is(context.Cause(ctx), errSilent) {
@@ -57,7 +57,7 @@ func (p *pass) work() (demand, error) {
 	if demanded == nothingYet && r.options.Resident {
 		p.supervisor.resting.Store(true)
 		<-p.pause.Done()
-		r.noteFine()
+		r.noteHealthy()
 		return workNow, nil
 	}
 	if err != nil || demanded != workNow {
@@ -70,7 +70,8 @@ func (p *pass) work() (demand, error) {
 	go r.publishHealth(p.ctx, p.desired.Plan.Generation)
 	p.engine, err = replicate.Open(p.ctx, replicate.Job{
 		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
-		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, Prove: p.proveSource, Proven: r.proven,
+		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),
+		Prove: p.proveSource, Proven: r.proven,
 	}, p.desired.Plan)
 	if err != nil {
 		return workNow, err
@@ -157,11 +158,12 @@ func (p *pass) stepUntil(enough func(state.Progress) bool) error {
 }
 
 // moving says that the run gets on with its work, or has none.
-func (p *pass) moving() bool { return p.run.activity.Read().Lasted < p.run.limits().noticeable() }
+func (p *pass) moving() bool { return p.run.activity.Read().Lasted < p.run.limits().stallThreshold() }
 
 // report records a success only if the run is moving.
 func (p *pass) report() error {
-	fine := p.moving() && p.engine.HasCommitted() && (p.term.failures.inARow <= 1 || p.pause.Err() == nil || p.run.reached)
+	endsAmongFailures := p.term.failures.inARow > 1 && p.pause.Err() != nil && !p.run.reached
+	fine := p.moving() && p.engine.HasCommitted() && !endsAmongFailures
 	err := p.engine.Report(p.ctx, fine)
 	if err == nil && fine {
 		err = p.run.clearWaiting(p.ctx)

@@ -46,7 +46,7 @@ func TestACommandsTimeoutRunsFromItsLastStep(t *testing.T) {
 		err := retry(ctx, discarded, func() error {
 			for range 10 {
 				time.Sleep(commandTimeout / 2)
-				noteStep(ctx)
+				restartTimeout(ctx)
 			}
 			<-ctx.Done()
 			return ctx.Err()

@@ -60,8 +60,8 @@ type run struct {
 	// term is nil while the run does not hold the lease.
 	term    *term
 	backoff *backoff.ExponentialBackOff
-	// lastFine is when the servers last did what was asked of them.
-	lastFine, newClients time.Time
+	// lastHealthy is when the servers last did what was asked of them.
+	lastHealthy, connected time.Time
 	// These double whenever they run out, in case the work is slow and not hung.
 	checkTimeout, silenceTimeout time.Duration
 }
@@ -70,7 +70,7 @@ func newRun(ctx context.Context, in *Instance, options Options) *run {
 	now := time.Now()
 	r := &run{
 		in: in, log: in.log, options: options, started: now, signal: ctx, activity: activity.New(), result: Result{Role: Standby},
-		backoff: newBackoff(), lastFine: now, newClients: now, checkTimeout: firstContact,
+		backoff: newBackoff(), lastHealthy: now, connected: now, checkTimeout: firstContact,
 	}
 	r.pace, r.silenceTimeout = pace.New(in.config.MaxRate, r.activity), r.limits().silence()
 	// The driver would turn a deadline into maxTimeMS, so stop has none.
@@ -109,7 +109,7 @@ func (r *run) do(a action) observation {
 	case a.step == acquire:
 		o.err = r.acquire()
 	case a.step == standBy:
-		r.noteFine()
+		r.noteHealthy()
 		clock.Sleep(r.stop, standbyPoll)
 	case a.step == work:
 		o.demand, o.err = r.work()
@@ -127,7 +127,7 @@ func (r *run) observe(o observation) observation {
 	if at := r.stoppedAt.Load(); at != nil {
 		o.sinceStop = time.Since(*at)
 	}
-	o.sinceFine, o.sinceNewClients, o.deposed = time.Since(r.lastFine), time.Since(r.newClients), r.result.Deposed
+	o.sinceHealthy, o.sinceNewClients, o.deposed = time.Since(r.lastHealthy), time.Since(r.connected), r.result.Deposed
 	if t := r.term; t != nil {
 		o.termEnded, o.sinceCommit, o.failures = t.ending.Err() != nil, t.held.Idle(), t.failures
 		o.deposed = errors.Is(o.err, lease.ErrDeposed) || errors.Is(context.Cause(t.ending), lease.ErrDeposed)
@@ -135,9 +135,9 @@ func (r *run) observe(o observation) observation {
 	return o
 }
 
-// noteFine is for a run that has no work, or has done it without an error.
-func (r *run) noteFine() {
-	r.lastFine = time.Now()
+// noteHealthy is for a run that has no work, or has done it without an error.
+func (r *run) noteHealthy() {
+	r.lastHealthy = time.Now()
 	r.backoff.Reset()
 	r.activity.OnTime()
 	r.activity.SweepMoves()
@@ -151,12 +151,13 @@ func (r *run) backOff(a action) bool {
 	}
 	r.log.Warn(message, "error", a.err)
 	r.proven = time.Time{}
-	if clock.Sleep(ctx, r.backoff.NextBackOff()); a.newClients {
+	clock.Sleep(ctx, r.backoff.NextBackOff())
+	if a.newClients {
 		r.log.Warn("making new clients")
 		if err := r.in.connect(); err != nil {
 			r.log.Warn("could not make new clients", "error", err)
 		}
-		r.newClients = time.Now()
+		r.connected = time.Now()
 	}
 	return ctx.Err() == nil
 }

@@ -43,7 +43,7 @@ func totalSize(ctx context.Context, side *cluster.Cluster, listing []catalog.Lis
 		group.Go(func() error {
 			size, _, err := listing[n].Measure(ctx, side)
 			total.Add(size)
-			noteStep(ctx)
+			restartTimeout(ctx)
 			return err
 		})
 	}

@@ -141,7 +141,7 @@ func (s *startRules) listDropped(ctx context.Context, owners state.Owners) ([]ca
 		group.Go(func() (err error) {
 			s.dropped[n] = Dropped{Namespace: listed.Visible().String(), Promoted: owners.Promoted(listed), uuid: listed.UUID, listedAt: s.listedAt}
 			s.dropped[n].Documents, err = listed.Documents(ctx, s.clusters.target)
-			noteStep(ctx)
+			restartTimeout(ctx)
 			return err
 		})
 	}

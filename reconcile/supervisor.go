@@ -23,8 +23,9 @@ type supervisor struct {
 	// sinceCommit and activity both tell signs of life.
 	sinceCommit func() time.Duration
 	activity    *activity.Monitor
-	// usual is the silence that is allowed, and raised what earlier passes have made of it.
-	usual, raised time.Duration
+	limits      limits
+	// raised is the silence that is allowed, after earlier passes have run out of it.
+	raised time.Duration
 	// revision is the latest of the desired state, and loaded the one that the pass works by.
 	revision *atomic.Int64
 	loaded   atomic.Int64
@@ -33,7 +34,7 @@ type supervisor struct {
 }
 
 func (r *run) supervise(ctx context.Context, pause context.CancelFunc, abort context.CancelCauseFunc) *supervisor {
-	s := &supervisor{sinceCommit: r.term.held.Idle, activity: r.activity, usual: r.limits().silence(), raised: r.silenceTimeout, revision: &r.term.revision}
+	s := &supervisor{sinceCommit: r.term.held.Idle, activity: r.activity, limits: r.limits(), raised: r.silenceTimeout, revision: &r.term.revision}
 	s.start(ctx, pause, abort)
 	return s
 }
@@ -47,7 +48,7 @@ func (s *supervisor) start(ctx context.Context, pause context.CancelFunc, abort 
 			if s.inLongCommand.Load() {
 				timeout = longestCommand
 			}
-			if s.revision.Load() > s.loaded.Load() || working && hopeless(s.activity.Read()) {
+			if s.revision.Load() > s.loaded.Load() || working && time.Since(s.started) > longestStall && s.limits.stalledTooLong(s.activity.Read()) {
 				pause()
 			}
 			if working && s.silence() > timeout {
@@ -65,7 +66,7 @@ func (s *supervisor) silence() time.Duration {
 // timeout falls back once the pass has worked for longer than the raised one: the slow step is behind it.
 func (s *supervisor) timeout() time.Duration {
 	if time.Since(s.started)-s.silence() > s.raised {
-		return s.usual
+		return s.limits.silence()
 	}
 	return s.raised
 }

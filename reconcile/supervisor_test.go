@@ -27,7 +27,7 @@ func newSupervised(t *testing.T, raised time.Duration) supervised {
 	pause, stop := context.WithCancel(ctx)
 	s := &supervisor{
 		sinceCommit: func() time.Duration { return time.Since(started) }, activity: activity.New(),
-		usual: usualSilence, raised: raised, revision: new(atomic.Int64),
+		limits: toGoal, raised: raised, revision: new(atomic.Int64),
 	}
 	s.start(ctx, stop, abort)
 	return supervised{s, ctx, pause, started}

@@ -44,7 +44,7 @@ func (r *run) beginTerm(held *lease.Held) {
 	t := &term{clusters: c, held: held, writer: c.store.Hold(held)}
 	// Later terms must show work, or an instance that can take the lease and do nothing else would never give up.
 	if r.result.Term == 0 {
-		r.noteFine()
+		r.noteHealthy()
 	}
 	r.term, r.result.Role, r.result.Term, r.result.Deposed = t, Active, held.Term, false
 	r.become(held.Term)
@@ -65,12 +65,11 @@ func (r *run) beginTerm(held *lease.Held) {
 			time.AfterFunc(drain, t.abortNow)
 		}
 	})
-	lateIn := func(total time.Duration) time.Duration { return total - min(total/2, 10*time.Second) }
 	switch {
 	case l.RunFor > 0:
-		t.lateAfter = r.started.Add(lateIn(l.RunFor))
+		t.lateAfter = r.started.Add(l.RunFor - l.half(10*time.Second))
 	case !l.waits():
-		t.lateAfter = time.Now().Add(lateIn(l.leaseTime))
+		t.lateAfter = time.Now().Add(l.leaseTime - l.half(10*time.Second))
 	}
 	if l.waits() {
 		go held.KeepRenewing(t.abort)
@@ -111,8 +110,8 @@ func (r *run) work() (demand, error) {
 	t, began, before := r.term, time.Now(), r.applied.Load()+r.copied.Load()
 	next, err := r.runPass()
 	recovered := r.applied.Load()+r.copied.Load() > before || time.Since(began)-t.held.Idle() > recoveryTime
-	cutShort := t.ending.Err() != nil && (err == nil || errors.Is(err, context.Canceled) && !errors.Is(err, errSilent))
-	if t.failures = t.failures.after(err, recovered, cutShort); t.failures.inARow <= 1 {
+	t.failures = t.failures.after(err, recovered, t.ending.Err() != nil && onlyCutShort(err))
+	if t.failures.inARow <= 1 {
 		r.backoff.Reset()
 	}
 	if errors.Is(err, replicate.ErrLate) {
@@ -150,7 +149,8 @@ func (r *run) recordFailure(cause error) error {
 		return err
 	}
 	t.failures = failures{}
-	if r.noteFine(); after.State != Failed {
+	r.noteHealthy()
+	if after.State != Failed {
 		return nil
 	}
 	if r.options.Resident {
@@ -172,9 +172,9 @@ func (r *run) release(a action) {
 	r.term = nil
 	r.become(0)
 	if a.err == nil {
-		r.noteFine()
+		r.noteHealthy()
 	} else if t.held.Committed() {
-		r.lastFine = time.Now().Add(-t.held.Idle())
+		r.lastHealthy = time.Now().Add(-t.held.Idle())
 	}
 	if errors.Is(err, lease.ErrDeposed) || errors.Is(cause, lease.ErrDeposed) {
 		r.log.Warn("deposed: another instance holds the lease", "term", t.held.Term)

@@ -20,8 +20,8 @@ func withStepTimeout(ctx context.Context) (context.Context, context.CancelFunc) 
 	return context.WithValue(ctx, timeoutKey{}, timer), func() { timer.Stop(); cancel(nil) }
 }
 
-// noteStep restarts the timeout of ctx, if it has one.
-func noteStep(ctx context.Context) {
+// restartTimeout restarts the timeout of ctx, if it has one.
+func restartTimeout(ctx context.Context) {
 	if timer, found := ctx.Value(timeoutKey{}).(*time.Timer); found {
 		timer.Reset(commandTimeout)
 	}

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"errors"
 
+	"pcsm/lease"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
 )
@@ -51,4 +52,6 @@ func judge(err error) error {
 }
 
 // transient says that an error may go away with nobody's help.
-func transient(err error) bool { return !errors.Is(err, ErrNeedsPerson) && cluster.Transient(err) }
+func transient(err error) bool {
+	return !errors.Is(err, ErrNeedsPerson) && (cluster.Transient(err) || errors.Is(err, lease.ErrDeadline))
+}

@@ -15,6 +15,7 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/continuity"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/schema"
 	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
@@ -26,11 +27,13 @@ const (
 	buildPoll = 25 * time.Millisecond
 	// caughtUpSeconds is as far behind as an idle stream seems, by a clock of whole seconds.
 	caughtUpSeconds = 2
+	// idleShardSeconds allows for the shards' own no-ops. Further behind, a stream without events is held up, and not idle.
+	idleShardSeconds = 30
 )
 
 var (
 	awaitingStream = activity.Wait{What: "the source's change stream, which is slow to resume inside a large transaction, and on a locked or idle shard", NeedsTime: true}
-	awaitingTarget = activity.Wait{What: "the target to commit a batch; if it is too large for a run, the next is smaller"}
+	awaitingCommit = activity.Wait{What: "the target to commit a batch; if it is too large for a run, the next is smaller"}
 )
 
 // ErrLate means that the next transaction should wait for an invocation with more time, which can apply it whole.
@@ -48,8 +51,11 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	}
 	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.State.Checkpoint.Unsettled}, bson.Timestamp.Compare))
 	limit := e.applier.Limit()
-	// The next run would do no better with a transaction that this one has spent half of its time on.
-	limit.Split = func() bool { return e.Late() && (e.EventsApplied.Load() == 0 || !e.State.Checkpoint.Consistent()) }
+	// No later run would read such a transaction whole either. Of one that is split already, a run keeps what it has read.
+	asked := time.Now()
+	limit.Split = func() bool {
+		return time.Since(asked) > e.LongestRead || e.Late() && !lanes.Position().BetweenTransactions
+	}
 	e.Activity.Await(awaitingStream)
 	batch, err := e.stream.Next(stop, limit)
 	switch {
@@ -69,13 +75,13 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		return e.passBarrier(ctx, stop, batch)
 	case len(batch.Events) == 0 && batch.End == lanes.Position() && time.Since(e.committed) < heartbeat:
 		return nil
-	case e.oversized(batch) && e.State.Checkpoint.Consistent() && e.EventsApplied.Load() > 0 && e.Late():
+	case oversized(batch) && e.State.Checkpoint.Consistent() && e.EventsApplied.Load() > 0 && e.Late():
 		return ErrLate
 	}
 	if err := e.judgeQuiet(ctx, &batch); err != nil {
 		return err
 	}
-	e.Activity.Await(awaitingTarget)
+	e.Activity.Await(awaitingCommit)
 	from, started := lanes.Position(), time.Now()
 	applied, err := e.applier.Apply(ctx, batch)
 	if err != nil {
@@ -99,7 +105,7 @@ func (e *Engine) noteCommitted(batch stream.Batch, from stream.Position, applied
 	switch {
 	case inBacklog || len(batch.Events) > 0:
 		e.Activity.Worked()
-	case !sweeping && batch.End.Covers(e.goal):
+	case !sweeping && batch.End.Covers(e.goal) && batch.Behind <= idleShardSeconds:
 		e.Activity.OnTime()
 	}
 }
@@ -123,9 +129,9 @@ func (e *Engine) judgeQuiet(ctx context.Context, batch *stream.Batch) (err error
 	return err
 }
 
-// oversized says that the batch is the first part of a transaction that no batch can hold.
-func (e *Engine) oversized(batch stream.Batch) bool {
-	return !batch.End.BetweenTransactions && change.Size(batch.Events) > e.Pace.Transaction.Bytes()/2
+// oversized says that the batch is the first part of a transaction that not even the largest batch could hold.
+func oversized(batch stream.Batch) bool {
+	return !batch.End.BetweenTransactions && change.Size(batch.Events) > pace.MostBytes/2
 }
 
 // passBarrier applies a schema event, or leaves it waiting for an index build.

@@ -19,6 +19,7 @@
 // # Words
 //
 //   - A run is one invocation of pcsm, and a term one holding of the lease.
+//   - A pass is a holder's work from one fence to the next, or a sweep's at one cluster time.
 //   - A copy is the target's collection for one of the source's.
 //   - A slot is a fenced document with a session of its own, and so one transaction at a time.
 //   - A batch is consecutive events of the stream. A lane is the share of it that one slot commits.

@@ -36,6 +36,8 @@ type Job struct {
 	EventsApplied, DocumentsCopied *atomic.Int64
 	// Late, if it is true, says that too little time is left for a very large transaction.
 	Late func() bool
+	// LongestRead is how long a transaction is read before it is applied in parts.
+	LongestRead time.Duration
 	// Prove fails unless the source still has the checkpoint's history. It last passed at Proven.
 	Prove  func(context.Context) error
 	Proven time.Time
@@ -77,7 +79,9 @@ func Open(ctx context.Context, job Job, plan state.Plan) (*Engine, error) {
 	case e.Progress().RestartAwaited():
 		err = e.beginRepair(ctx)
 	case !milestones.Sealed:
-		err = cmp.Or(e.letGoOfUnselected(ctx), e.schema.DropDeferredIndexes(ctx))
+		if err = e.letGoOfUnselected(ctx); err == nil {
+			err = e.schema.DropDeferredIndexes(ctx)
+		}
 	}
 	return e, err
 }

@@ -10,7 +10,6 @@ import (
 
 	"pcsm/replicate/activity"
 	"pcsm/replicate/clock"
-	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
 )
 
@@ -23,8 +22,8 @@ const (
 	longestPutOff = 30 * time.Second
 )
 
-// ErrPutOff means that a sweep has given up on the source for this run.
-var ErrPutOff = errors.New("no progress for " + longestPutOff.String())
+// ErrReadRefused means that a sweep has given up on the source for this run.
+var ErrReadRefused = errors.New("no progress for " + longestPutOff.String())
 
 var awaitingSweep = activity.Wait{What: "a step of the clone, verify or repair; if it is too large for a run, the next is smaller"}
 
@@ -62,15 +61,15 @@ func (e *Engine) runSweeper(ctx, stop context.Context) error {
 	outcome, err := e.sweeper.Run(ctx, pause, checkpoint.Lanes.Position().Through)
 	checkpoint.Unsettled, e.fresh = *e.sweeper.Unsettled.Load(), bson.Timestamp{}
 	switch {
-	case outcome.Worked:
+	case outcome.Worked, ctx.Err() != nil && e.DocumentsCopied.Load() > 0:
 		return err
 	case err != nil:
 		e.Activity.AwaitSweep(awaitingSweep, started)
 		return err
 	case outcome.PutOff != nil:
-		e.Activity.AwaitSweep(activity.Wait{What: "the source to serve a read: " + cluster.PublicText(outcome.PutOff)}, started)
+		e.Activity.AwaitSweep(activity.Wait{What: "the source to serve a read: " + outcome.PutOff.Error()}, started)
 		if e.Activity.Read().Lasted > longestPutOff {
-			return fmt.Errorf("%w: %w", ErrPutOff, outcome.PutOff)
+			return fmt.Errorf("%w: %w", ErrReadRefused, outcome.PutOff)
 		}
 	}
 	clock.Sleep(stop, retrySlice)
@@ -90,7 +89,8 @@ func (e *Engine) recordMilestones(ctx context.Context, caughtUp bool) error {
 		commit.ClearDifferencesBefore = e.plan.Repair.At
 	}
 	if was.Verify.UnderWay() && counts[state.Verify] == 0 && err == nil {
-		if milestones.Verify.CompletedAt, err = e.State.Now(ctx); was.Verify.Request == e.plan.Verify.ID {
+		milestones.Verify.CompletedAt, err = e.State.Now(ctx)
+		if was.Verify.Request == e.plan.Verify.ID {
 			commit.ClearDifferencesBefore = e.plan.Verify.At
 		}
 	}

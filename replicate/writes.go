@@ -9,6 +9,7 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/stream"
@@ -19,7 +20,8 @@ const deletesJudgedAtOnce = 1000
 // FirstWrite returns a selected namespace that an application has written on a cluster since a time, or "".
 //
 // A stream does not tell the TTL monitor's deletes from others. So in a collection that expires, a delete
-// counts only if a copy of the cluster has the document, unexpired. With a nil copy, none does.
+// counts only if the document had not expired. Where the cluster's snapshots do not reach back to the
+// delete, a copy of the cluster is asked for the document. Without a copy, such a delete does not count.
 func FirstWrite(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (string, error) {
 	now, err := side.Now(ctx)
 	if err != nil {
@@ -63,6 +65,8 @@ type deleteJudge struct {
 type expiringDeletes struct {
 	expired []bson.M
 	ids     []bson.RawValue
+	// first is the time of the earliest.
+	first bson.Timestamp
 }
 
 // add says whether this delete, or an earlier one of its collection, is known to be an application's.
@@ -81,6 +85,9 @@ func (j deleteJudge) add(ctx context.Context, event *change.Event) (bool, error)
 		deletes = &expiringDeletes{expired: expired}
 		j.pending[ns] = deletes
 	}
+	if len(deletes.ids) == 0 {
+		deletes.first = event.Time
+	}
 	if deletes.ids = append(deletes.ids, event.Key.Lookup("_id")); len(deletes.ids) < deletesJudgedAtOnce {
 		return false, nil
 	}
@@ -89,13 +96,20 @@ func (j deleteJudge) add(ctx context.Context, event *change.Event) (bool, error)
 
 func (j deleteJudge) flush(ctx context.Context, ns change.Namespace) (bool, error) {
 	deletes := j.pending[ns]
-	ids := deletes.ids
-	if deletes.ids = nil; j.copied == nil || len(ids) == 0 {
+	if len(deletes.ids) == 0 {
+		return false, nil
+	}
+	query := bson.M{"filter": bson.M{"_id": bson.M{"$in": deletes.ids}, "$nor": deletes.expired}, "projection": bson.M{"_id": 1}, "limit": 1}
+	deletes.ids = nil
+	before := bson.M{"readConcern": bson.M{"level": "snapshot", "atClusterTime": clock.JustBefore(deletes.first)}}
+	unexpired, err := j.side.All(ctx, ns.DB, cluster.Command("find", ns.Name).With(query).With(before))
+	if err == nil || !cluster.HasCode(err, cluster.SnapshotTooOld, cluster.SnapshotUnavailable, cluster.StaleChunkHistory) && cluster.Transient(err) {
+		return len(unexpired) > 0, err
+	}
+	if j.copied == nil {
 		return false, nil
 	}
 	name := catalog.SourceName{Namespace: ns}.OnTarget()
-	unexpired, err := j.copied.All(ctx, name.DB, cluster.Command("find", name.Name).With(bson.M{
-		"filter": bson.M{"_id": bson.M{"$in": ids}, "$nor": deletes.expired}, "projection": bson.M{"_id": 1}, "limit": 1,
-	}))
+	unexpired, err = j.copied.All(ctx, name.DB, cluster.Command("find", name.Name).With(query))
 	return len(unexpired) > 0, err
 }

@@ -88,7 +88,8 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	if err := a.applyCapped(ctx, capped); err != nil {
 		return 0, err
 	}
-	step := a.sizeOf(batch).Begin(change.Size(batch.Events))
+	bytes, size := change.Size(batch.Events), a.sizeOf(batch)
+	step := size.Begin(bytes)
 	// One lane's failure does not cancel the others, whose commits then count.
 	var group errgroup.Group
 	applied := 0
@@ -103,6 +104,9 @@ func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
 	err = group.Wait()
 	if step.End(err); err != nil {
 		return 0, err
+	}
+	if size != a.Pace.Transaction {
+		a.Pace.Transaction.Passed(bytes, time.Since(started)) // It bounds this kind of batch too.
 	}
 	a.Pace.ObserveEvents(len(batch.Events), time.Since(started), a.travel(perLane))
 	return applied, nil

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	mostBytes = 16 << 20
+	// MostBytes is what a target with a cache of 256 MB takes in one transaction.
+	MostBytes = 16 << 20
 	// MostReplyBytes keeps a few replies of the stream within a batch.
 	MostReplyBytes = 3 << 20
 	// A step aims at stepTime beyond its round trips, and is too slow at twice that.
@@ -54,7 +55,7 @@ type Sizes struct {
 // New allows perSecond documents a second, or any number if that is zero.
 func New(perSecond int, monitor *activity.Monitor) *Pace {
 	p := &Pace{events: firstEvents, limiter: rate.NewLimiter(rate.Inf, mostEvents), activity: monitor}
-	p.Reply, p.Batch, p.Transaction, p.Sweep = newSize(MostReplyBytes, p.Aim), newSize(mostBytes, p.Aim), newSize(mostBytes, p.Aim), newSize(mostBytes, p.Aim)
+	p.Reply, p.Batch, p.Transaction, p.Sweep = newSize(MostReplyBytes, p.Aim), newSize(MostBytes, p.Aim), newSize(MostBytes, p.Aim), newSize(MostBytes, p.Aim)
 	if perSecond > 0 {
 		p.limiter = rate.NewLimiter(rate.Limit(perSecond), max(1, perSecond/10))
 	}

@@ -68,10 +68,10 @@ func TestDistanceAndOutagesDoNotShrinkSmallSteps(t *testing.T) {
 func TestStepsThatTheCacheRefusesTogetherHalveTheSizeOnceAndItReturnsSlowly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := New(0, activity.New()).Sweep
-		for _, step := range []*Step{s.Begin(mostBytes), s.Begin(mostBytes), s.Begin(10 * mostBytes)} {
+		for _, step := range []*Step{s.Begin(MostBytes), s.Begin(MostBytes), s.Begin(10 * MostBytes)} {
 			step.End(mongo.CommandError{Code: 388})
 		}
-		assert.Equal(t, mostBytes/2, s.Bytes())
+		assert.Equal(t, MostBytes/2, s.Bytes())
 
 		steps := 0
 		for ; s.Reduced(); steps++ {
@@ -91,4 +91,15 @@ func TestWaitingForTheRateIsNeitherSilenceNorAStall(t *testing.T) {
 
 		assert.InDelta(t, 40*time.Second, time.Since(started), float64(time.Second))
 	})
+}
+
+func TestQuickBatchesRaiseTheSizeThatASlowTransactionHasCut(t *testing.T) {
+	p := New(0, activity.New())
+	p.Resume(Sizes{Transaction: Stored{Bytes: fewestBytes}}, 0)
+
+	for range 4 {
+		p.Transaction.Passed(p.Transaction.Bytes(), time.Millisecond)
+	}
+
+	assert.False(t, p.Transaction.Reduced())
 }

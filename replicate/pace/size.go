@@ -83,12 +83,27 @@ func (step *Step) End(err error) {
 		s.bytes = min(s.bytes, s.ceiling)
 	case err != nil || took > aim || step.bytes == 0:
 		s.bytes = min(s.bytes, s.fitting(step))
-	case step.bytes >= s.bytes/4 && s.bytes < s.ceiling:
-		s.bytes = min(s.ceiling, max(s.bytes, int(float64(step.bytes)*min(quickGrowth, float64(aim)/float64(took+1)))))
 	default:
-		s.bytes = min(s.most, int(float64(s.bytes)*slowGrowth))
-		s.ceiling = max(s.ceiling, s.bytes)
+		s.grow(step.bytes, took)
 	}
+}
+
+// Passed lets a step that was timed by another size raise this one too, if it was quick.
+func (s *Size) Passed(bytes int, took time.Duration) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if bytes > 0 && took <= s.aim() {
+		s.grow(bytes, took)
+	}
+}
+
+func (s *Size) grow(bytes int, took time.Duration) {
+	if full := bytes >= s.bytes/quickGrowth; full && s.bytes < s.ceiling {
+		s.bytes = min(s.ceiling, max(s.bytes, int(float64(bytes)*min(quickGrowth, float64(s.aim())/float64(took+1)))))
+		return
+	}
+	s.bytes = min(s.most, int(float64(s.bytes)*slowGrowth))
+	s.ceiling = max(s.ceiling, s.bytes)
 }
 
 // EndRead is End for a step that may show that the size is too large, but not that it can grow.

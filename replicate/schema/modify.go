@@ -26,6 +26,7 @@ func (e *Editor) changeIndexes(ctx context.Context, event *change.Event, collect
 		if deferring, err = e.mustDefer(ctx, collection, !slices.ContainsFunc(indexes, servesKey)); err != nil {
 			return err
 		}
+		collection.Building = nil // If one of those is missing later, it need not have been aborted.
 	}
 	for _, index := range indexes {
 		// A running build reads the old slice.

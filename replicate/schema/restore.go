@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -78,11 +77,15 @@ func (e *Editor) noteInconsistent(ctx context.Context, collection *catalog.Colle
 
 func (e *Editor) restore(ctx context.Context, collection *catalog.Collection, indexes []catalog.Spec) error {
 	have, listErr := e.awaitBuilds(ctx, collection)
-	if listErr == nil {
-		err := cmp.Or(e.dropDeferredIndexes(ctx, collection), e.setDeferredOptions(ctx, collection))
+	if listErr == nil && !collection.Deferred.Empty() {
+		err := e.dropDeferredIndexes(ctx, collection)
+		if err == nil {
+			err = e.setDeferredOptions(ctx, collection)
+		}
 		if err := noteRefusal(collection, "(options and dropped indexes)", "{}", err); err != nil {
 			return err
 		}
+		have, listErr = e.awaitBuilds(ctx, collection)
 	}
 	collection.EndBuilds()
 	// Conversions go before builds: a suspended unique index stands in the way of a non-unique one with its keys.

@@ -22,19 +22,19 @@ import (
 // A release that knows only format 1 refuses from the moment at which a holder's fence has made the control slot.
 
 const (
-	oldestFormat   = 1
-	earlierControl = 8
+	oldestFormat       = 1
+	format1ControlSlot = 8
 )
 
 // ErrNotMigrated means that a change cannot be made until a holder has fenced.
 var ErrNotMigrated = errors.New("the target's state is of an earlier release")
 
-// checkFormatHolds lets through what a holder of an earlier release carries out as well as this one: a pause, a resume
-// and a verify. Such a holder would repair without saving, finalize without comparing, and never notice a new format.
-func (s Store) checkFormatHolds(ctx context.Context, before, after Replication) error {
+// checkOldHolderCanObey lets only a pause, a resume and a verify be written in format 1.
+// A holder of that release would repair without saving, finalize without comparing, and never notice a new format.
+func (s Store) checkOldHolderCanObey(ctx context.Context, before, after Replication) error {
 	if before.Revision == 0 {
 		slots, err := s.readSlots(ctx)
-		_, fencedEarlier := slots[earlierControl]
+		_, fencedEarlier := slots[format1ControlSlot]
 		if _, fenced := slots[lease.Control]; fencedEarlier && !fenced {
 			return ErrNotMigrated
 		}
@@ -76,7 +76,7 @@ func (w *Writer) migrate(ctx context.Context) error {
 	}
 	return w.transact(ctx, lease.Control, update, nil,
 		batch{lease.SlotCollection, []mongo.WriteModel{
-			mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": lease.SlotID(earlierControl)}).SetUpdate(bson.M{"$unset": moved.Set}),
+			mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": lease.SlotID(format1ControlSlot)}).SetUpdate(bson.M{"$unset": moved.Set}),
 		}},
 		// The new revision defeats a command of the earlier release that has read the state already.
 		batch{replicationStore, []mongo.WriteModel{
@@ -86,7 +86,7 @@ func (w *Writer) migrate(ctx context.Context) error {
 
 // upgradeSlots gives the control slot what an earlier release kept elsewhere.
 func upgradeSlots(slots map[int]slot) {
-	earlier := slots[earlierControl].Control
+	earlier := slots[format1ControlSlot].Control
 	if earlier.Milestones.Generation == "" {
 		return
 	}
@@ -113,7 +113,7 @@ func (e *entry) upgraded() *catalog.Collection {
 	if c.Phase != "" {
 		return c
 	}
-	switch c.Phase = catalog.Following; {
+	switch {
 	case !old.Created && c.SkipReason != "":
 		c.Phase = catalog.Skipped
 	case !old.Created:
@@ -122,6 +122,8 @@ func (e *entry) upgraded() *catalog.Collection {
 		c.Phase = catalog.Arranging
 	case old.Stale:
 		c.Phase = catalog.Stale
+	default:
+		c.Phase = catalog.Following
 	}
 	if old.Described && old.Gone {
 		c.Description = catalog.Gone

@@ -34,8 +34,8 @@ func TestAnEarlierCheckpointReadsTheSameBeforeAndAfterItsFirstFence(t *testing.T
 	milestones := Milestones{Generation: "g", Verify: Sweep{Request: "v", CompletedAt: verified}}
 	for _, fenced := range []bool{false, true} {
 		slots := map[int]slot{
-			0:              {Verified: Tally{Found: map[string]int64{Missing: 1}}},
-			earlierControl: {Control: Control{Milestones: milestones}, Counts: Counts{CopiedDocuments: 5}},
+			0:                  {Verified: Tally{Found: map[string]int64{Missing: 1}}},
+			format1ControlSlot: {Control: Control{Milestones: milestones}, Counts: Counts{CopiedDocuments: 5}},
 		}
 		if fenced {
 			slots[lease.Control] = slot{}

@@ -184,7 +184,7 @@ func (s Store) Amend(ctx context.Context, edit func(*Replication) error) (entere
 		} else if err != nil {
 			return "", err
 		}
-		if err := s.checkFormatHolds(ctx, before, after); err != nil {
+		if err := s.checkOldHolderCanObey(ctx, before, after); err != nil {
 			return "", err
 		}
 		after.Format, after.Revision = before.Format, before.Revision+1

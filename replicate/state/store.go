@@ -3,7 +3,7 @@
 // Anyone reads through a [Store], and commands change the [Replication] through it. Everything else is written
 // by the lease's holder, as a [Commit] through a [Writer]. No other package names a stored field.
 //
-// A later release may add fields, which this one keeps when it rewrites the Replication. Where ignoring an addition
+// A later release may add fields. This one keeps those of the Replication and its Plan when it rewrites them. Where ignoring an addition
 // would do harm, such as a task that lists single documents, that release also lists a feature in the Replication,
 // and this one then refuses. Only a change to the meaning of existing fields takes a new format and a migration.
 package state

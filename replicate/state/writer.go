@@ -85,7 +85,7 @@ func (w *Writer) Commit(ctx context.Context, slot int, c Commit) error {
 // CommitControl is Commit on the control slot, and also stores the working copy's Control.
 func (w *Writer) CommitControl(ctx context.Context, c Commit) error {
 	update := c.ownSlot()
-	if err := w.Checkpoint.Control.setIn(update); err != nil {
+	if err := w.Checkpoint.setIn(update); err != nil {
 		return err
 	}
 	return w.commit(ctx, lease.Control, update, c)

@@ -99,3 +99,13 @@ func TestBatchesHoldEveryEventOnceAndCoverOnlyWhatTheyHold(t *testing.T) {
 		}
 	})
 }
+
+func TestATransactionThatHasNotComeWholeIsCutOnlyOnRequest(t *testing.T) {
+	events := []change.Event{{Kind: change.Insert, Token: "a"}, {Kind: change.Insert, Token: "b"}, {Kind: change.Insert, Token: "c"}}
+	for _, split := range []bool{false, true} {
+		count, ok := cutPoint(events, false, Limit{Events: 1, Bytes: 100, Split: func() bool { return split }})
+
+		assert.Equal(t, split, ok)
+		assert.Equal(t, split, count == 2, "the last event stays")
+	}
+}

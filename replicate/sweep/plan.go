@@ -29,7 +29,7 @@ func (p *pass) plan(ctx context.Context, slot int, task *state.Task, collection 
 		return nil, err
 	}
 	if task.Action == state.Verify && collection.Phase == catalog.Absent && !gone {
-		edit = catalog.Edit{Removed: []*catalog.Collection{collection}} // state.Repair finds it again.
+		edit = catalog.Edit{Removed: []*catalog.Collection{collection}} // A repair finds it again.
 	}
 	commit := p.record(task.Action, tally, bson.Timestamp{})
 	commit.Catalog, commit.Tasks = edit, state.TaskEdit{CancelCollections: edit.Removed}

@@ -264,7 +264,7 @@ func (n needsLaterTime) explained() error {
 	if cluster.HasCode(n.error, cluster.SnapshotTooOld) {
 		return errors.New("the source keeps no snapshot long enough to be read; raise its minSnapshotHistoryWindowInSeconds to the default of 300")
 	}
-	return n.error
+	return errors.New(n.Error()) // None of these errors quotes a document, so the status may show it to anyone.
 }
 
 func fromSource(err error) error {

@@ -1,0 +1,64 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+
+	"pcsm/lease"
+	"pcsm/replicate/state"
+)
+
+// change runs a command that edits the desired state.
+func (in *Instance) change(ctx context.Context, edit func(context.Context, *clusters, *state.Replication, state.Progress) error) error {
+	return in.command(ctx, func(ctx context.Context, c *clusters) error {
+		return c.amend(ctx, func(d *state.Replication) error {
+			progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
+			if err != nil {
+				return err
+			}
+			return edit(ctx, c, d, progress)
+		})
+	})
+}
+
+// amend edits the desired state without the lease, unless an earlier release has left state that cannot take the change.
+// It then deposes that release's holder, and migrates.
+func (c *clusters) amend(ctx context.Context, edit func(*state.Replication) error) error {
+	err := c.amendAsStored(ctx, edit)
+	if !errors.Is(err, state.ErrNotMigrated) {
+		return err
+	}
+	return c.holding(ctx, c.election.Seize, func(ctx context.Context, writer *state.Writer) error {
+		if _, err := writer.Fence(ctx); err != nil {
+			return err
+		}
+		restartTimeout(ctx)
+		return c.amendAsStored(ctx, edit)
+	})
+}
+
+func (c *clusters) amendAsStored(ctx context.Context, edit func(*state.Replication) error) error {
+	entered, err := c.store.Amend(ctx, edit)
+	if entered != "" {
+		c.election.Record(ctx, "state", 0, string(entered))
+	}
+	return err
+}
+
+// holding gives a command a term of its own. Its context ends with the lease.
+func (c *clusters) holding(ctx context.Context, take func(context.Context) (*lease.Held, error), work func(context.Context, *state.Writer) error) error {
+	taking, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	held, err := take(taking)
+	if err != nil {
+		return err
+	}
+	working, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(held.Context(), cancel)()
+	go held.KeepRenewing(working)
+	err = work(working, c.store.Hold(held))
+	releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.cleanUpTimeout())
+	defer cancel()
+	return errors.Join(err, held.Release(releasing))
+}
