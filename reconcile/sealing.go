@@ -46,7 +46,7 @@ func (p *pass) finalize() error {
 
 // catchUp says whether the target has all that the source has. If writers have come back or the two differ, it calls the finalize off.
 func (p *pass) catchUp(request state.FinalizeRequest) (bool, error) {
-	if p.clusters.target.Info().Sharded {
+	if !p.clusters.target.Info().KeepsUUIDs() {
 		if _, err := p.engine.AdoptMovedCollections(p.ctx); err != nil {
 			return false, err
 		}

@@ -114,7 +114,7 @@ func (e *Engine) noteCommitted(batch stream.Batch, from stream.Position, applied
 // have several cluster times, so only a stretch without events shows that none is half applied.
 func (e *Engine) judgeQuiet(ctx context.Context, batch *stream.Batch) (err error) {
 	switch {
-	case !e.Source.Info().Sharded:
+	case e.Source.Info().CommitsAtOneTime():
 		return nil
 	case len(batch.Events) > 0:
 		e.quietAfter = bson.Timestamp{}

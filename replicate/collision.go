@@ -29,7 +29,7 @@ func (e *Engine) mayBeMidMove(collection *catalog.Collection, event *change.Even
 // before its delete. It has the next attempt reach the delete, which then goes first.
 func (e *Engine) awaitDeparture(ctx context.Context, batch stream.Batch, failure error) error {
 	collision, collided := errors.AsType[*apply.Collision](failure)
-	if !collided || !e.Source.Info().Sharded {
+	if !collided || e.Source.Info().CommitsAtOneTime() {
 		return failure
 	}
 	arrivals := map[string][]*change.Event{}
@@ -80,7 +80,7 @@ func (e *Engine) diagnose(ctx context.Context, failure error) error {
 	switch {
 	case collided:
 		return cluster.Quoting(collision.Detail, e.explainCollision(ctx, collision, failure))
-	case errors.Is(failure, catalog.ErrTargetGone) && e.Target.Info().Sharded:
+	case errors.Is(failure, catalog.ErrTargetGone) && !e.Target.Info().KeepsUUIDs():
 		if moved, err := e.AdoptMovedCollections(ctx); err != nil || moved {
 			return errors.Join(err, fmt.Errorf("a collection has moved on the target: %w", cluster.ErrUnavailable))
 		}

@@ -140,7 +140,8 @@ func (e *Engine) step(ctx, stop context.Context) error {
 			return err
 		}
 		// Without a no-op of pcsm's own, a sharded source's stream can be sure only of what precedes the last entry.
-		if e.fresh = now; !e.Source.WritesNotes() && e.Source.Info().Sharded {
+		e.fresh = now
+		if !e.Source.WritesNotes() && !e.Source.Info().HasOneOplog() {
 			e.fresh = clock.JustBefore(now)
 		}
 	}
@@ -166,7 +167,7 @@ func (e *Engine) Drain(ctx, stop context.Context) error {
 		}
 	}
 	// One more look shows whether a sharded source's writes have stopped.
-	for canGoOn() && e.Source.Info().Sharded && !checkpoint.Quiet {
+	for canGoOn() && !e.Source.Info().CommitsAtOneTime() && !checkpoint.Quiet {
 		applied := e.EventsApplied.Load()
 		if err := e.advance(ctx, stop); err != nil {
 			return e.diagnose(ctx, err)

@@ -27,7 +27,7 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 	switch {
 	case e.repairing(collection), unsettled && collection.Capped():
 		to.Trust = apply.Doubtful
-	case unsettled && e.Source.Info().Sharded:
+	case unsettled && !e.Source.Info().CommitsAtOneTime():
 		to.Trust = apply.Unsettled
 	case cloning, e.mayBeMidMove(collection, event):
 		to.Trust = apply.Partial

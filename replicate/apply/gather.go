@@ -17,9 +17,8 @@ import (
 const gatheredBytes = 256 << 10
 
 // gathers says that the writes to several collections share a bulkWrite, to save round trips.
-// A mongos would keep their order by sending them one by one.
 func gathers(target cluster.Info) bool {
-	return target.Distant() && !target.Sharded && target.Version.AtLeast(cluster.Version{8})
+	return target.Distant() && target.RunsCommandsItself() && target.Version.AtLeast(cluster.Version{8})
 }
 
 // sendGathered sends a transaction's requests in few commands, and each collection's in their order.

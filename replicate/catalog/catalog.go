@@ -61,7 +61,7 @@ func (c *Catalog) Get(key string) *Collection {
 
 // Of returns the collection or view that an event is about, or nil.
 func (c *Catalog) Of(event *change.Event) *Collection {
-	if !c.Source.Info().Sharded {
+	if c.Source.Info().KeepsUUIDs() {
 		return c.WithUUID(event.Namespace(), event.UUID)
 	}
 	if collection := c.Named(event.Namespace()); collection != nil && collection.IsView() == (event.UUID == NoUUID) {

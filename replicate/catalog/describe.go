@@ -66,7 +66,7 @@ func (c *Catalog) FindAgain(ctx context.Context, collection *Collection) (bool, 
 		collection.Description = Outdated
 		return true, err
 	}
-	if !c.Source.Info().Sharded || collection.IsView() {
+	if c.Source.Info().KeepsUUIDs() || collection.IsView() {
 		return false, nil
 	}
 	sameName, err := Lookup(ctx, c.Source, collection.SourceName.Namespace)

@@ -15,7 +15,7 @@ import (
 
 // HoldsName says that only the stream can tell whether what a sharded source lists is new to the catalog.
 func (c *Catalog) HoldsName(listed Listed) bool {
-	return c.Source.Info().Sharded && c.Named(listed.Namespace) != nil
+	return !c.Source.Info().KeepsUUIDs() && c.Named(listed.Namespace) != nil
 }
 
 // HasHad says that the collection has, or may have had, a UUID on the source.

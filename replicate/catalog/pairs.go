@@ -106,7 +106,7 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 			return found, err
 		}
 		now.Adopt(onTarget.UUID)
-		if known != nil && known.OnTarget() && known.Target != onTarget.UUID && !c.Target.Info().Sharded {
+		if known != nil && known.OnTarget() && known.Target != onTarget.UUID && c.Target.Info().KeepsUUIDs() {
 			found.Differences = append(found.Differences, Recreated)
 		}
 	}

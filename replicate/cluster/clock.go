@@ -18,7 +18,7 @@ func (c *Cluster) Now(ctx context.Context) (bson.Timestamp, error) {
 	if c.WritesNotes() {
 		command := Command("appendOplogNote", 1).With(bson.M{"data": bson.M{"msg": "pcsm"}}).Durable()
 		reply, err := c.Run(ctx, "admin", command)
-		if err == nil && c.Info().Sharded {
+		if err == nil && !c.Info().HasOneOplog() {
 			// The first notes bear each shard's own time. The second ones follow the latest of those.
 			_, err = c.Run(ctx, "admin", command)
 		}
@@ -60,7 +60,7 @@ func committedIn(hello bson.Raw) (at bson.Timestamp) {
 
 // LastWrite returns the time of the newest oplog entry, and writes nothing.
 func (c *Cluster) LastWrite(ctx context.Context) (bson.Timestamp, error) {
-	if c.Info().Sharded {
+	if !c.Info().HasOneOplog() {
 		// Unlike hello, this makes a mongos hear from its shards.
 		reply, err := c.Run(ctx, "admin", Command("listDatabases", 1).With(bson.M{"nameOnly": true}))
 		if err != nil {
@@ -87,7 +87,7 @@ func (c *Cluster) known(at bson.Timestamp) (bson.Timestamp, error) {
 // It fails if a replica set has had an election since Identify, as that may have rolled them back.
 func (c *Cluster) Settle(ctx context.Context) (bson.Timestamp, error) {
 	now, err := c.Now(ctx)
-	if err != nil || c.Info().Sharded {
+	if err != nil || !c.Info().HasOneOplog() {
 		return now, err
 	}
 	const commitPoll = 5 * time.Millisecond
@@ -124,7 +124,7 @@ type OplogEntry struct {
 // FirstOplogEntry returns the first entry at or after from.
 // It is zero if there is none, or if the oplog cannot be read here.
 func (c *Cluster) FirstOplogEntry(ctx context.Context, from bson.Timestamp) (OplogEntry, error) {
-	if c.Info().Sharded {
+	if !c.Info().HasOneOplog() {
 		return OplogEntry{}, nil
 	}
 	entries, err := c.All(ctx, "local", Command("find", "oplog.rs").With(bson.M{

@@ -82,11 +82,11 @@ func (e *Evidence) Renew(ctx context.Context, source *cluster.Cluster, through b
 		e.Entry = Sample{At: entry.Time, Wall: entry.Wall}
 	}
 	// The merged stream of a sharded source does not say which shard an event came from.
-	if len(e.Markers) > 0 && (!source.Info().Sharded || !e.LastEvent.At.After(e.Through)) {
+	if len(e.Markers) > 0 && (source.Info().HasOneOplog() || !e.LastEvent.At.After(e.Through)) {
 		return nil
 	}
 	shards := []sharding.Shard{{}}
-	if source.Info().Sharded {
+	if !source.Info().HasOneOplog() {
 		if shards, err = sharding.AllShards(ctx, source); err != nil {
 			return err
 		}

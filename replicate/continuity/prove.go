@@ -48,7 +48,7 @@ func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.
 	if at.Through.After(newest) {
 		return lost("its oplog ends before the checkpoint at %s, as after a restore from a backup", at)
 	}
-	if source.Info().Sharded {
+	if !source.Info().HasOneOplog() {
 		return e.proveShards(ctx, source, at)
 	}
 	if now := source.Info().Primary; now.Term < e.Primary.Term || now.Term == e.Primary.Term && now != e.Primary {

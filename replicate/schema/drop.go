@@ -85,7 +85,7 @@ func (e *Editor) dropBy(ctx context.Context, collection *catalog.Collection, dro
 
 // standsFor says that what has the collection's name on the target is its copy, or is what the copy was to replace.
 func (e *Editor) standsFor(ctx context.Context, occupant catalog.Listed, collection *catalog.Collection) (bool, error) {
-	if collection.OnTarget() && (occupant.UUID == collection.Target || occupant.UUID == catalog.NoUUID || !e.Target.Info().Sharded) {
+	if collection.OnTarget() && (occupant.UUID == collection.Target || occupant.UUID == catalog.NoUUID || e.Target.Info().KeepsUUIDs()) {
 		return occupant.UUID == collection.Target, nil
 	}
 	isOthers := func(other *catalog.Collection) bool {

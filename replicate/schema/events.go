@@ -69,7 +69,7 @@ func (e *Editor) create(ctx context.Context, event *change.Event, listed *catalo
 	if collection.Phase == catalog.Skipped {
 		return nil
 	}
-	if collection.Capped() && e.Source.Info().Sharded {
+	if collection.Capped() && !e.Source.Info().ShowsMigrations() {
 		return nil // Through mongos, the inserts that fill it may not show. It is cloned.
 	}
 	if e.WantedKey(collection) != nil {
@@ -100,7 +100,7 @@ func (e *Editor) rename(ctx context.Context, event *change.Event, collection *ca
 	to := event.RenamedTo()
 	selected := e.Selection.Has(to.DB, to.Name)
 	var displaced *catalog.Collection
-	if e.Source.Info().Sharded {
+	if !e.Source.Info().KeepsUUIDs() {
 		displaced = e.Named(to)
 	} else if uuid := change.UUIDOf(event.Description().Lookup("dropTarget")); uuid != catalog.NoUUID {
 		displaced = e.WithUUID(to, uuid)
@@ -108,7 +108,7 @@ func (e *Editor) rename(ctx context.Context, event *change.Event, collection *ca
 	// Buckets cannot be renamed, so a time series is cloned again under its new name.
 	// So is a capped collection behind mongos, which convertToCapped may have filled unseen until now.
 	moves := selected && collection != nil && collection.OnTarget() && !collection.TimeSeries() && collection.SourceName.DB == to.DB &&
-		(!collection.Capped() || !e.Source.Info().Sharded) && slices.Equal(e.Layout.KeyOf(collection.SourceName.Namespace), e.Layout.KeyOf(to))
+		(!collection.Capped() || e.Source.Info().ShowsMigrations()) && slices.Equal(e.Layout.KeyOf(collection.SourceName.Namespace), e.Layout.KeyOf(to))
 	if moves {
 		if err := e.move(ctx, collection, catalog.SourceName{Namespace: to}.OnTarget(), displaced); err != nil {
 			return err

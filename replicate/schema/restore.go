@@ -20,10 +20,10 @@ const LetGo = "let go"
 func (e *Editor) GiveBack(ctx context.Context, collection *catalog.Collection) error {
 	collection.Unrestored = nil
 	onTarget, err := catalog.Lookup(ctx, e.Target, collection.TargetName().Namespace)
-	if err != nil || onTarget == nil || onTarget.UUID != collection.Target && !e.Target.Info().Sharded {
+	if err != nil || onTarget == nil || onTarget.UUID != collection.Target && e.Target.Info().KeepsUUIDs() {
 		return err
 	}
-	collection.Target = onTarget.UUID // movePrimary and resharding change it.
+	collection.Target = onTarget.UUID
 	return e.restore(ctx, collection, slices.DeleteFunc(slices.Clone(collection.Indexes), func(index catalog.Spec) bool { return !catalog.IsSuspended(index) }))
 }
 

@@ -29,7 +29,7 @@ type applyOpsEntry struct {
 func (r *reader) checkApplyOps(ctx context.Context) error {
 	// A token's own time will not do: the first can be of an entry that is still to be written.
 	through := clock.Latest(r.complete.Through, r.lastEvent)
-	if info := r.source.Info(); info.Sharded || info.Version.AtLeast(cluster.Version{7}) || r.oplogDenied || !through.After(r.checked) {
+	if info := r.source.Info(); !info.HasOneOplog() || info.Version.AtLeast(cluster.Version{7}) || r.oplogDenied || !through.After(r.checked) {
 		return nil
 	}
 	found, err := r.source.All(ctx, "local", cluster.Command("find", "oplog.rs").With(bson.M{

@@ -11,8 +11,7 @@ func Options(source cluster.Info) bson.M {
 	options := bson.M{
 		"allChangesForCluster": true, "showExpandedEvents": true, "showSystemEvents": true, "showRawUpdateDescription": true,
 	}
-	if !source.Sharded {
-		// The inserts of convertToCapped and cloneCollectionAsCapped are marked as migrations.
+	if source.ShowsMigrations() {
 		options["showMigrationEvents"] = true
 	}
 	return options

@@ -79,7 +79,7 @@ func (p *pass) findAfter(collection *catalog.Collection, anchor bson.Raw) cluste
 	switch {
 	case anchor == nil:
 		return find
-	case !p.source.Info().Sharded:
+	case p.source.Info().RunsCommandsItself():
 		return find.With(bson.M{"$_requestResumeToken": true, "$_resumeAfter": bson.M{"$recordId": anchor.Lookup("$recordId")}})
 	}
 	// mongos cannot seek to a record, so the shard scans up to it. Only $project can name a record, and

@@ -119,8 +119,8 @@ func (p *pass) inspect(ctx context.Context, action state.Action, collection *cat
 	if err != nil {
 		return false, err
 	}
-	if p.target.Info().Sharded {
-		collection.Target = onTarget.UUID // movePrimary and resharding change it. The documents will show any loss.
+	if !p.target.Info().KeepsUUIDs() {
+		collection.Target = onTarget.UUID // The documents will show any loss.
 	}
 	if onTarget.UUID != collection.Target && !p.Final {
 		found = append(found, catalog.Recreated)

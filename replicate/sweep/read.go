@@ -56,7 +56,7 @@ func (p *pass) read(ctx context.Context, task *state.Task, collection *catalog.C
 		session.EndSession(ctx)
 		return nil, fromSource(err)
 	}
-	return &reading{Cursor: cursor, session: session, mayLead: p.source.Info().Sharded && !collection.Capped()}, nil
+	return &reading{Cursor: cursor, session: session, mayLead: !p.source.Info().CommitsAtOneTime() && !collection.Capped()}, nil
 }
 
 // unsettled is the time by which every transaction that the replies so far show has had its events.

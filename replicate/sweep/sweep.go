@@ -216,7 +216,7 @@ func (p *pass) attempt(ctx context.Context, slot int, task *state.Task, job func
 		if task.PutOff > usualPutOffs {
 			p.putOff = failed(task.Action, collection, later.explained())
 		}
-		if p.source.Info().Sharded && cluster.HasCode(later.error, cluster.CollectionUUIDMismatch) {
+		if !p.source.Info().KeepsUUIDs() && cluster.HasCode(later.error, cluster.CollectionUUIDMismatch) {
 			p.moved = append(p.moved, collection)
 		}
 		return nil

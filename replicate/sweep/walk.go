@@ -28,7 +28,7 @@ func boundAt(doc bson.Raw) []byte {
 // exact says that the collection can be read just as the stream has left it.
 // Capped collections have no snapshots, and a transaction across shards shows in one before its events come.
 func (p *pass) exact(collection *catalog.Collection) bool {
-	return p.Final || !p.previewing && !collection.Capped() && !p.source.Info().Sharded
+	return p.Final || !p.previewing && !collection.Capped() && p.source.Info().CommitsAtOneTime()
 }
 
 // walk takes a range step by step. A step ends before a document that has been read, where the next begins.
@@ -39,7 +39,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *state.Task, collection 
 	guess := p.documentsIn(p.stepBytes(), collection)
 	batch := guess + 1
 	// A range's documents can be far larger than the average. A mongos would keep asking its shards for as few.
-	tasting := batch > tastedDocuments && !p.source.Info().Sharded
+	tasting := batch > tastedDocuments && p.source.Info().RunsCommandsItself()
 	if tasting {
 		batch = tastedDocuments
 	}
