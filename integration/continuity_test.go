@@ -152,28 +152,37 @@ func TestARunningHolderAppliesNothingFromASourceThatWasInitiatedAgain(t *testing
 	assert.Equal(t, []string{"copied", "streamed"}, p.target.ids("db.c"))
 }
 
-// For a moment after all members have restarted, 6.0 answers without a cluster time.
+// After all members have restarted, 6.0 with access control answers without a cluster time until it has its
+// signing keys. The test prolongs that moment: it deletes the keys, and holds up the making of new ones.
 func TestASourceWhoseMembersHaveAllJustRestartedIsWaitedFor(t *testing.T) {
-	p := newOwnPair(t, cluster.Options{Version: "6.0", Members: 2}, cluster.Options{})
+	p := newOwnPair(t, cluster.Options{Version: "6.0", Members: 2, Auth: true}, cluster.Options{})
 	p.source.insert("db.c", `{"_id": 0}`)
 	p.catchUp()
-	for round := 1; round <= 2; round++ {
-		p.source.insertNumbered("db.c", round, 1, 0)
-		for _, member := range p.source.Members {
-			member.Kill()
-		}
-		for _, member := range p.source.Members {
-			require.NoError(t, member.Restart(t.Context()))
-		}
-		first := p.source.Members[0]
-		p.await("the members answer", func() bool { _, err := first.Admin(t.Context(), bson.D{{Key: "ping", Value: 1}}); return err == nil })
-		run := p.start("once", "--until-caught-up", "--run-for=50s")
-		require.NoError(t, first.StepUp(t.Context()))
-
-		p.waitFor(invoke.ExitDone, run)
-		p.source.awaitClient()
-		p.requireCopy()
+	p.source.insert("db.c", `{"_id": 1}`)
+	p.source.do("admin", `{"grantRolesToUser": "root", "roles": ["__system"]}`, `{"delete": "system.keys", "deletes": [{"q": {}, "limit": 0}], "writeConcern": {"w": 2, "j": true}}`,
+		`{"revokeRolesFromUser": "root", "roles": ["__system"], "writeConcern": {"w": 2, "j": true}}`)
+	for _, member := range p.source.Members {
+		member.Kill()
 	}
+	for _, member := range p.source.Members {
+		require.NoError(t, member.Restart(t.Context()))
+	}
+	first := p.source.Members[0]
+	var withoutKeys *cluster.Failpoint
+	p.await("the member answers", func() bool {
+		var err error
+		withoutKeys, err = first.Fail(t.Context(), "disableKeyGeneration", nil, nil)
+		return err == nil
+	})
+	require.NoError(t, first.StepUp(t.Context()))
+
+	run := p.start("once", "--until-caught-up", "--run-for=50s")
+	p.await("it has met the source", func() bool { return strings.Contains(run.Log(), "has just started") || !run.Running() })
+	require.NoError(t, withoutKeys.Clear(t.Context()))
+
+	assert.Contains(t, p.waitFor(invoke.ExitDone, run).Stderr, "has just started")
+	p.source.awaitClient()
+	p.requireCopy()
 }
 
 func TestAShardThatHasLostHistoryIsRefused(t *testing.T) {

@@ -232,3 +232,20 @@ func TestTheStreamSavesWhatItDropsDuringARepair(t *testing.T) {
 		})
 	}
 }
+
+func TestTheManualsPipelineGathersTheLastSavedVersions(t *testing.T) {
+	p := newPair(t)
+	p.source.insert("shop.orders", `{"_id": 1}`)
+	p.catchUp()
+	for _, version := range []string{"first", "last"} {
+		p.target.insert("shop.orders", `{"_id": 2, "version": "`+version+`"}`)
+		p.run("repair")
+	}
+
+	p.target.do(stateDatabase+"_displaced", `{"aggregate": "documents", "cursor": {}, "pipeline": [
+		{"$match": {"namespace": "shop.orders", "document": {"$exists": true}}},
+		{"$sort": {"savedAt": 1}}, {"$replaceWith": "$document"},
+		{"$merge": {"into": "orders", "whenMatched": "replace"}}]}`)
+
+	assert.EqualValues(t, 1, p.target.count(stateDatabase+"_displaced.orders", `{"_id": 2, "version": "last"}`))
+}
