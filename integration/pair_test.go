@@ -66,6 +66,12 @@ func newPair(t *testing.T) *pair {
 func newOwnPair(t *testing.T, sourceOptions, targetOptions cluster.Options) *pair {
 	t.Helper()
 	t.Parallel()
+	return newLonePair(t, sourceOptions, targetOptions)
+}
+
+// newLonePair is newOwnPair for a test that must not be parallel, because its servers take all the processors there are.
+func newLonePair(t *testing.T, sourceOptions, targetOptions cluster.Options) *pair {
+	t.Helper()
 	source, target, err := cluster.StartPair(t.Context(), sourceOptions, targetOptions)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, errors.Join(source.Close(), target.Close())) })

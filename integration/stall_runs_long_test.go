@@ -160,7 +160,7 @@ func TestDefaultRunsRedoManyCappedCollectionsInOrderAfterAKill(t *testing.T) {
 }
 
 func TestDefaultRunsCopyMoreIndexKeysThanTheCacheHolds(t *testing.T) {
-	p := newOwnPair(t, cluster.Options{CacheGB: 1}, cluster.Options{CacheGB: 0.25})
+	p := newLonePair(t, cluster.Options{CacheGB: 1}, cluster.Options{CacheGB: 0.25})
 	p.source.do("db", indexA)
 	p.catchUp()
 	documents := make([]bson.M, 2000)
@@ -175,12 +175,12 @@ func TestDefaultRunsCopyMoreIndexKeysThanTheCacheHolds(t *testing.T) {
 	_, err := p.source.collection("db.c").InsertMany(t.Context(), documents)
 	require.NoError(t, err)
 
-	p.requireDefaultRunsCopy(p, 30) // The server itself is slow at this, by how much else it has to do.
+	p.requireDefaultRunsCopy(p, 20)
 }
 
 func TestShortRunsInsideAHugeTransactionGetOnOrAskForALongerOne(t *testing.T) {
 	const writes = 800_000
-	p := newOwnPair(t, cluster.Options{CacheGB: 2}, cluster.Options{CacheGB: 1})
+	p := newLonePair(t, cluster.Options{CacheGB: 2}, cluster.Options{CacheGB: 1})
 	p.source.setParameter("transactionLifetimeLimitSeconds", 600)
 	p.source.insert("db.c", `{"_id": "before"}`)
 	p.catchUp()

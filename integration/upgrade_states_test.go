@@ -62,20 +62,21 @@ func TestUpgradeInTheCloneToAShardedTarget(t *testing.T) {
 func TestUpgradeInABacklogWithUnevenLanes(t *testing.T) {
 	p := newPair(t)
 	old := p.lastRelease()
-	const backlog = 20_000
+	const backlog = 5000
 	p.fillEveryKind()
 	p.source.insert("backlog.c", `{"_id": -1}`)
 	old.catchUp()
 	begun := old.status()
-	p.source.insertNumbered("backlog.c", 0, backlog, 0)
+	// The documents are large enough that even the shortest batch is divided.
+	p.source.insertNumbered("backlog.c", 0, backlog, 5000)
 	// An open transaction takes one _id, so that its lane cannot commit while the others do.
 	session, err := p.target.Client.StartSession()
 	require.NoError(t, err)
 	defer session.EndSession(t.Context())
 	require.NoError(t, session.StartTransaction())
-	_, err = p.target.collection("backlog.c").InsertOne(mongo.NewSessionContext(t.Context(), session), bson.M{"_id": 15_111})
+	_, err = p.target.collection("backlog.c").InsertOne(mongo.NewSessionContext(t.Context(), session), bson.M{"_id": 3111})
 	require.NoError(t, err)
-	old.interruptWhen("a lane is ahead", func() bool { return p.target.count("backlog.c", `{"_id": {"$gt": 15111}}`) > 0 }, "once", "--run-for=1h")
+	old.interruptWhen("a lane is ahead", func() bool { return p.target.count("backlog.c", `{"_id": {"$gt": 3111}}`) > 0 }, "once", "--run-for=1h")
 	require.NoError(t, session.AbortTransaction(t.Context()))
 	require.False(t, old.requireSameStatus("running").Level)
 

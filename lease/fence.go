@@ -3,7 +3,6 @@ package lease
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,9 +13,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
-	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 )
 
 const (
@@ -27,7 +23,6 @@ const (
 
 	killInterval      = 100 * time.Millisecond
 	complaintInterval = 2 * time.Second
-	abortTimeout      = 250 * time.Millisecond
 )
 
 // SlotID is the _id of a slot's document.
@@ -136,6 +131,7 @@ func (h *Held) stamp(ctx context.Context) error {
 	stamps = append(stamps, mongo.NewUpdateManyModel().
 		SetFilter(bson.M{"_id": bson.M{"$nin": own}, "term": bson.M{"$lte": h.Term}, "session": bson.M{"$exists": true}}).
 		SetUpdate(bson.M{"$set": bson.M{"term": h.Term}, "$unset": bson.M{"session": true}}))
+	defer h.timeLatency()()
 	for {
 		_, err := h.election.db.Collection(SlotCollection).BulkWrite(ctx, stamps)
 		if !mongo.IsDuplicateKeyError(err) {
@@ -146,99 +142,4 @@ func (h *Held) stamp(ctx context.Context) error {
 			return err
 		}
 	}
-}
-
-// Update is a change to the caller's fields in a slot.
-type Update struct {
-	Set  bson.M `bson:"$set,omitempty"`
-	Inc  bson.M `bson:"$inc,omitempty"`
-	Max  bson.M `bson:"$max,omitempty"`
-	Push bson.M `bson:"$push,omitempty"`
-	// Now names fields that take the server's time.
-	Now bson.M `bson:"$currentDate,omitempty"`
-}
-
-// Commit applies update to slot n, and runs writes if it is not nil, in one
-// transaction that commits only in this term. After an error the outcome is
-// unknown until the next Fence. Calls on one slot must not overlap.
-func (h *Held) Commit(ctx context.Context, n int, update Update, writes func(context.Context) error) error {
-	session := h.sessions[n]
-	inSession := mongo.NewSessionContext(ctx, session)
-	var err error
-	if writes == nil {
-		err = h.writeSlot(inSession, n, update)
-	} else {
-		err = h.transact(inSession, n, update, writes)
-	}
-	if err == nil {
-		now := time.Now()
-		h.lastCommit.Store(&now)
-		h.committed.Store(true)
-	}
-	return err
-}
-
-func (h *Held) transact(ctx context.Context, n int, update Update, writes func(context.Context) error) error {
-	session := h.sessions[n]
-	err := session.StartTransaction(options.Transaction().
-		SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority()))
-	if err != nil {
-		return err
-	}
-	if err = h.writeSlot(ctx, n, update); err == nil {
-		err = writes(ctx)
-	}
-	if err != nil {
-		// If this does not get through, the next Fence ends the transaction.
-		abortCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
-		defer cancel()
-		return errors.Join(err, session.AbortTransaction(abortCtx))
-	}
-	if err := session.CommitTransaction(ctx); err != nil {
-		return fmt.Errorf("commit: %w", err)
-	}
-	return nil
-}
-
-func (h *Held) writeSlot(ctx context.Context, n int, update Update) error {
-	// An update that changed nothing would take no lock, and so fence nothing.
-	inc := bson.M{"commits": int64(1)}
-	maps.Copy(inc, update.Inc)
-	update.Inc = inc
-	// The session defeats a write of this same term that the network delayed past the next Fence.
-	fence := bson.M{"_id": SlotID(n), "term": h.Term, "session": h.sessions[n].ID()}
-	result, err := h.election.db.Collection(SlotCollection).UpdateOne(ctx, fence, update)
-	if err != nil {
-		return fmt.Errorf("write the checkpoint: %w", err)
-	}
-	if result.MatchedCount == 0 {
-		return h.depose()
-	}
-	return nil
-}
-
-// Idle is the time since the last successful Commit, or since the term began.
-func (h *Held) Idle() time.Duration { return time.Since(*h.lastCommit.Load()) }
-
-// Committed says that a Commit has succeeded in this term.
-func (h *Held) Committed() bool { return h.committed.Load() }
-
-type slotKey struct{}
-
-// OnSlot marks ctx as that of the work that has slot n to itself.
-func OnSlot(ctx context.Context, n int) context.Context { return context.WithValue(ctx, slotKey{}, n) }
-
-// SlotOf returns the slot that ctx is OnSlot, if it is.
-func SlotOf(ctx context.Context) (n int, on bool) {
-	n, on = ctx.Value(slotKey{}).(int)
-	return n, on
-}
-
-// Killable is the context for a write that cannot go through Commit. If ctx is OnSlot, the
-// next Fence kills the write, should the server still be at it after its client has given up.
-func (h *Held) Killable(ctx context.Context) context.Context {
-	if n, on := SlotOf(ctx); on && mongo.SessionFromContext(ctx) == nil {
-		return mongo.NewSessionContext(ctx, h.sessions[n])
-	}
-	return ctx
 }

@@ -36,6 +36,7 @@ type Held struct {
 	// observed is when the latest read that found this term was sent.
 	observed  atomic.Pointer[time.Time]
 	committed atomic.Bool
+	latency   atomic.Int64
 	sessions  map[int]*mongo.Session
 	// noted is closed when the history has all of this term's notes so far.
 	noted atomic.Pointer[chan struct{}]

@@ -169,6 +169,9 @@ func judgeTerm(o observation) error {
 	if o.signalled {
 		stoodStill, threshold = stoodStill-o.sinceStop, o.longStallThreshold()
 	}
+	if o.signalled && o.err != nil {
+		threshold = drainTime // Its step did not end in the drain either.
+	}
 	didNoWork := !o.activity.Worked && stoodStill >= threshold
 	stoppedWorking := stoodStill >= max(threshold, o.silence()+drainTime)
 	noTimeToRetry := o.signalled && transient(o.err) && o.failures.inARow <= 1 && stoodStill < drainTime

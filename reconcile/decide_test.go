@@ -142,7 +142,10 @@ func TestHowATermIsJudgedAtItsEnd(t *testing.T) {
 		"a signal after one error":    {observation{err: errAway, signalled: true, failures: failures{inARow: 1}}, fine},
 		"a signal after two":          {observation{err: errAway, signalled: true, failures: failures{inARow: 2}}, action{step: release, err: errAway}},
 		"a signal in its first step":  {observation{err: context.Canceled, signalled: true, sinceStop: drainTime, activity: idle(3*time.Second, false)}, fine},
-		"a signal while it is stuck":  {observation{err: context.Canceled, signalled: true, sinceStop: drainTime, activity: idle(5*time.Second, false)}, noProgress},
+		"a signal, stuck far away": {
+			observation{limits: limits{RunFor: time.Hour, roundTrip: time.Second}, err: context.Canceled, signalled: true, activity: idle(drainTime, false)}, noProgress,
+		},
+		"a signal while it is stuck": {observation{err: context.Canceled, signalled: true, sinceStop: drainTime, activity: idle(5*time.Second, false)}, noProgress},
 	}
 	for name, d := range all {
 		d.seen.termEnded, d.seen.demand = true, workNow

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"pcsm/lease"
 	"pcsm/replicate/activity"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/pace"
@@ -32,7 +33,7 @@ func (r *run) loadHealth(ctx context.Context) error {
 		return err
 	}
 	if !h.loaded {
-		r.pace.Resume(stored.Sizes, r.limits().roundTrip)
+		r.pace.Resume(stored.Sizes)
 	}
 	h.loaded, h.sizes, h.waiting = true, stored.Sizes, stored.Waiting.What != ""
 	return nil
@@ -96,9 +97,10 @@ func (h *health) hasPublished() bool {
 }
 
 // publishHealth runs beside a pass, since a step that is too large may keep that from ever reporting.
-func (r *run) publishHealth(ctx context.Context, generation string) {
+func (r *run) publishHealth(ctx context.Context, held *lease.Held, generation string) {
 	const every = 250 * time.Millisecond
 	for clock.Sleep(ctx, every); ctx.Err() == nil; clock.Sleep(ctx, every) {
+		r.pace.SetLatency(r.limits().roundTrip, held.Latency())
 		r.saveSizes(ctx)
 		if reading := r.activity.Read(); reading.Lasted >= r.limits().stallThreshold() {
 			r.saveWaiting(ctx, generation, reading, nil)

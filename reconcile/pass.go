@@ -67,7 +67,8 @@ func (p *pass) work() (demand, error) {
 		return workNow, err
 	}
 	r.activity.Await(awaitingTarget)
-	go r.publishHealth(p.ctx, p.desired.Plan.Generation)
+	r.pace.SetLatency(r.limits().roundTrip, p.term.held.Latency())
+	go r.publishHealth(p.ctx, p.term.held, p.desired.Plan.Generation)
 	p.engine, err = replicate.Open(p.ctx, replicate.Job{
 		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
 		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"pcsm/replicate"
 	"pcsm/replicate/continuity"
@@ -86,7 +87,8 @@ func (in *Instance) checkLoss(ctx context.Context, c *clusters, d state.Replicat
 	if err != nil && counting.Err() == nil {
 		return err
 	}
-	loss := fmt.Sprintf("delete %s documents that only the target has, and replace %s", humanize.Comma(found.Extra), humanize.Comma(found.Different))
+	loss := fmt.Sprintf("delete %s %s that only the target has, and replace %s",
+		humanize.Comma(found.Extra), english.PluralWord(int(found.Extra), "document", ""), humanize.Comma(found.Different))
 	var namespaces []string
 	for _, difference := range found.Differences {
 		namespaces = append(namespaces, difference.Namespace)
@@ -103,7 +105,8 @@ func (in *Instance) checkLoss(ctx context.Context, c *clusters, d state.Replicat
 	}
 	return refuse(
 		"cannot repair: the source has lost history, as after a restore from a backup, and following it would "+loss,
-		promote+"; otherwise `pcsm repair --dry-run` lists the differences, and `pcsm repair --force` saves those documents in "+displaced.Namespace+" and follows the source",
+		promote+"; otherwise `pcsm repair --dry-run` lists the differences, and `pcsm repair --force` saves those documents in "+displaced.Namespace+" and follows the source, "+
+			"where `pcsm reset` and a new start would save nothing",
 	)
 }
 

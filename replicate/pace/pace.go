@@ -16,7 +16,7 @@ const (
 	MostBytes = 16 << 20
 	// MostReplyBytes keeps a few replies of the stream within a batch.
 	MostReplyBytes = 3 << 20
-	// A step aims at stepTime beyond its round trips, and is too slow at twice that.
+	// A step aims at stepTime beyond its latency, and is too slow at twice that.
 	stepTime       = 750 * time.Millisecond
 	stepRoundTrips = 8
 
@@ -36,10 +36,10 @@ type Pace struct {
 	// Sweep bounds what all of a sweep's workers have in flight together.
 	Sweep *Size
 
-	roundTrip atomic.Int64
-	limiter   *rate.Limiter
-	activity  *activity.Monitor
-	events    int
+	latency  atomic.Int64
+	limiter  *rate.Limiter
+	activity *activity.Monitor
+	events   int
 	// quickest is the shortest commit so far, which is mostly the way to the target and back.
 	quickest time.Duration
 }
@@ -62,9 +62,8 @@ func New(perSecond int, monitor *activity.Monitor) *Pace {
 	return p
 }
 
-// Resume starts from an earlier run's sizes, with clusters that are a round trip away.
-func (p *Pace) Resume(sizes Sizes, roundTrip time.Duration) {
-	p.roundTrip.Store(int64(roundTrip))
+// Resume starts from an earlier run's sizes.
+func (p *Pace) Resume(sizes Sizes) {
 	p.Reply.restore(sizes.Reply)
 	p.Batch.restore(sizes.Batch)
 	p.Transaction.restore(sizes.Transaction)
@@ -76,10 +75,13 @@ func (p *Pace) Sizes() Sizes {
 	return Sizes{Reply: p.Reply.stored(), Batch: p.Batch.stored(), Transaction: p.Transaction.stored(), Sweep: p.Sweep.stored()}
 }
 
-// Aim is how long a step should take. A smaller step would not save its round trips.
-func (p *Pace) Aim() time.Duration {
-	return stepTime + stepRoundTrips*time.Duration(p.roundTrip.Load())
+// SetLatency says what a step takes however small it is: round trips, and a commit, which may wait for a slow majority.
+func (p *Pace) SetLatency(roundTrip, emptyCommit time.Duration) {
+	p.latency.Store(int64(stepRoundTrips*roundTrip + emptyCommit))
 }
+
+// Aim is how long a step should take.
+func (p *Pace) Aim() time.Duration { return stepTime + time.Duration(p.latency.Load()) }
 
 // Events bounds a batch of the stream.
 func (p *Pace) Events() int { return min(p.events, p.limiter.Burst()) }

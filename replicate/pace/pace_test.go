@@ -43,7 +43,7 @@ func TestTheNextRunLearnsFromAStepThatNeverEnded(t *testing.T) {
 		first.Transaction.Begin(10 << 20)
 		time.Sleep(10 * first.Aim())
 
-		next.Resume(first.Sizes(), 0)
+		next.Resume(first.Sizes())
 
 		assert.Equal(t, 1<<20, next.Transaction.Bytes())
 		assert.False(t, next.Batch.Reduced())
@@ -53,7 +53,7 @@ func TestTheNextRunLearnsFromAStepThatNeverEnded(t *testing.T) {
 func TestDistanceAndOutagesDoNotShrinkSmallSteps(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := New(0, activity.New())
-		p.Resume(Sizes{}, 300*time.Millisecond)
+		p.SetLatency(300*time.Millisecond, 0)
 		distant, hung := p.Batch.Begin(1<<20), p.Transaction.Begin(1<<10)
 
 		time.Sleep(3 * time.Second)
@@ -95,11 +95,24 @@ func TestWaitingForTheRateIsNeitherSilenceNorAStall(t *testing.T) {
 
 func TestQuickBatchesRaiseTheSizeThatASlowTransactionHasCut(t *testing.T) {
 	p := New(0, activity.New())
-	p.Resume(Sizes{Transaction: Stored{Bytes: fewestBytes}}, 0)
+	p.Resume(Sizes{Transaction: Stored{Bytes: smallBytes}})
 
 	for range 4 {
 		p.Transaction.Passed(p.Transaction.Bytes(), time.Millisecond)
 	}
 
 	assert.False(t, p.Transaction.Reduced())
+}
+
+func TestATargetThatIsSlowToCommitAnythingKeepsLargeSteps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := New(0, activity.New())
+		p.SetLatency(0, 5*time.Second)
+		step := p.Batch.Begin(MostBytes)
+
+		time.Sleep(6 * time.Second)
+		step.End(nil)
+
+		assert.Zero(t, p.Sizes())
+	})
 }

@@ -9,7 +9,9 @@ import (
 )
 
 const (
-	fewestBytes = 64 << 10
+	fewestBytes = 16 << 10
+	// smallBytes go through any link and cache, unless steps have had to shrink that far.
+	smallBytes = 64 << 10
 	// A size that has been cut grows by quickGrowth after each full and quick step, and past its ceiling by slowGrowth.
 	quickGrowth = 4
 	slowGrowth  = 1.01
@@ -118,7 +120,7 @@ func (step *Step) EndRead() {
 // fitting is what would have taken the aim, if the step is too slow. A small step is slow for other reasons than its size.
 func (s *Size) fitting(step *Step) int {
 	took, aim := time.Since(step.started), s.aim()
-	if took <= 2*aim || step.bytes <= fewestBytes {
+	if took <= 2*aim || step.bytes <= smallBytes && step.bytes < step.limit/2 {
 		return s.most
 	}
 	return max(fewestBytes, int(float64(step.bytes)*float64(aim)/float64(took)))
