@@ -12,7 +12,7 @@ func TestShortRunsGetPastMoreExcludedWritesThanOneCanScan(t *testing.T) {
 	p.source.insert("db.kept", `{"_id": "after"}`)
 
 	p.await("a short run reaches the selected write", func() bool {
-		p.run("once", "--run-for=2s")
+		p.shortRun("--run-for=2s")
 		return p.target.count("db.kept", `{}`) == 2
 	})
 	p.catchUp()

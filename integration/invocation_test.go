@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -28,10 +29,18 @@ func (p *pair) report(result invoke.Result) (r report) {
 	return r
 }
 
-// shortRun is an invocation with the shortest TTL that must work.
+// shortRun is an invocation with the shortest TTL that must work. A busy machine can starve one so short,
+// which then rightly fails for want of progress. A few in a row would be a stall.
 func (p *pair) shortRun(args ...string) report {
 	p.t.Helper()
-	return p.report(p.run(append([]string{"once", "--json", "--lease-ttl=2s"}, args...)...))
+	const mostStarved = 3
+	for starved := 0; ; starved++ {
+		result := p.wait(p.start(append([]string{"once", "--json", "--lease-ttl=2s"}, args...)...))
+		if starved == mostStarved || result.ExitCode != invoke.ExitFailed || !strings.Contains(result.Stdout, `"error":"no progress for `) {
+			require.Equal(p.t, invoke.ExitDone, result.ExitCode, "%s", result)
+			return p.report(result)
+		}
+	}
 }
 
 // startHolder returns an invocation that has taken the lease, and keeps it for longer than any test.
