@@ -12,7 +12,7 @@ import (
 func TestSampleDataIsReplicatedByteForByteByRepeatedRuns(t *testing.T) {
 	p := newPair(t)
 	data := loadSamples(t)
-	for namespace, documents := range map[string][]bson.Raw{"sample.accounts": data.accounts, "sample.theaters": data.theaters} {
+	for namespace, documents := range map[string][]bson.Raw{"sample.accounts": data.Accounts, "sample.theaters": data.Theaters} {
 		_, err := p.source.collection(namespace).InsertMany(t.Context(), documents)
 		require.NoError(t, err)
 	}
@@ -21,7 +21,7 @@ func TestSampleDataIsReplicatedByteForByteByRepeatedRuns(t *testing.T) {
 		{"name": "text", "key": {"location.address.street1": "text", "location.address.city": "text"}}]}`)
 	// The padding makes the server log an update as a delta.
 	insertCorpus := func(firstID int) {
-		p.writeCorpus(data.corpus, func(i int, value bson.Raw) mongo.WriteModel {
+		p.writeCorpus(data.Corpus, func(i int, value bson.Raw) mongo.WriteModel {
 			return mongo.NewInsertOneModel().SetDocument(bson.M{"_id": firstID + i, "value": value, "padding": strings.Repeat("x", 2048)})
 		})
 	}
@@ -29,10 +29,10 @@ func TestSampleDataIsReplicatedByteForByteByRepeatedRuns(t *testing.T) {
 
 	p.shortRun("--max-rate=1000")
 	p.changeSamples()
-	insertCorpus(len(data.corpus))
+	insertCorpus(len(data.Corpus))
 	p.shortRunsUntilSynced()
 	p.changeSamples()
-	p.writeCorpus(data.corpus, func(i int, value bson.Raw) mongo.WriteModel {
+	p.writeCorpus(data.Corpus, func(i int, value bson.Raw) mongo.WriteModel {
 		return mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": i}).SetUpdate(bson.M{"$set": bson.M{"again": value}})
 	})
 	p.source.do("sample", `{"createIndexes": "accounts", "indexes": [{"name": "text", "key": {"products": "text"}}]}`)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"pcsm/integration/proxy"
 )
 
 // benchmark is a workload and the way to measure it.
@@ -24,8 +26,10 @@ type benchmark struct {
 	perCollection bool
 	// selected, if set, is the one collection that is replicated.
 	selected string
-	// sourceDelay and targetDelay are round trips added between the tool and that side.
-	sourceDelay, targetDelay time.Duration
+	// sourceLink and targetLink lie between the tool and that side.
+	sourceLink, targetLink proxy.Shape
+	// members is the size of each replica set, by default 1.
+	members int
 	// cacheGB is each server's cache, by default the server's own choice.
 	cacheGB float64
 	// beyondPeer marks what the peer does not copy.
@@ -37,12 +41,15 @@ var memoryGoal = goal{peakMB: 128}
 // scaler applies --scale to a size.
 type scaler func(size int) int
 
-func catalog(n scaler) []benchmark {
+func catalog(n scaler, realistic dataset) []benchmark {
 	var all []benchmark
 	for _, group := range []struct {
 		name       string
 		benchmarks []benchmark
-	}{{"main", mainBenchmarks(n)}, {"wide", wideBenchmarks(n)}, {"tenfold", tenfoldBenchmarks(n)}} {
+	}{
+		{"main", mainBenchmarks(n)}, {"varied", variedBenchmarks(n)}, {"tenfold", tenfoldBenchmarks(n)},
+		{"sites", siteBenchmarks(n, realistic)}, {"links", linkBenchmarks(n, realistic)},
+	} {
 		for _, b := range group.benchmarks {
 			b.group = group.name
 			if b.backlog.count > 0 {
@@ -52,7 +59,7 @@ func catalog(n scaler) []benchmark {
 				b.title += fmt.Sprintf("; %s documents loaded", humanize.Comma(int64(b.data.documents)))
 			}
 			if b.method == nil {
-				b.method, b.goal = (*stage).race, cmp.Or(b.goal, memoryGoal)
+				b.method, b.goal.peakMB = (*stage).race, cmp.Or(b.goal.peakMB, memoryGoal.peakMB)
 			}
 			all = append(all, b)
 		}
@@ -77,7 +84,7 @@ func mainBenchmarks(n scaler) []benchmark {
 		{name: "clone-small", title: "Clone of small indexed collections, in collections a second",
 			data:          dataset{collections: n(300), documents: 100 * n(300), indexes: threeIndexes[:1]},
 			perCollection: true, peerGoal: 2},
-		{name: "clone", title: "Clone with no indexes", data: million, peerGoal: 1.4},
+		{name: "clone", title: "Clone with no indexes", data: million, peerGoal: 1.5},
 		{name: "delay", title: "Median delay of a single write", backlog: inserts(n(100)), method: (*stage).delay, peerGoal: 5},
 		{name: "16mb", title: "Backlog of 16 MB inserts", data: dataset{bytes: largestDocument}, backlog: inserts(n(30)), goal: goal{peakMB: 256}},
 		{name: "clone-16mb", title: "Clone of 16 MB documents", data: dataset{documents: n(30), bytes: largestDocument}, goal: goal{peakMB: 256}},
@@ -93,8 +100,8 @@ func mainBenchmarks(n scaler) []benchmark {
 	}
 }
 
-func wideBenchmarks(n scaler) []benchmark {
-	const roundTrip = 20 * time.Millisecond
+func variedBenchmarks(n scaler) []benchmark {
+	far := proxy.Shape{RoundTrip: 20 * time.Millisecond}
 	mixedOn := func(b benchmark, count int) benchmark {
 		b.data.documents = n(count / 3)
 		b.backlog = mixed(n(count), b.data.documents)
@@ -126,14 +133,16 @@ func wideBenchmarks(n scaler) []benchmark {
 		{name: "timeseries", title: "Inserts to a time series", data: dataset{options: timeSeries}, backlog: inserts(n(100_000)), beyondPeer: true},
 		mixedOn(benchmark{name: "sharded", title: "Mixed, two shards a side", data: dataset{shards: 2}, peerGoal: 1}, 100_000),
 		{name: "clone-sharded", title: "Clone, two shards a side", data: dataset{documents: clone.documents, shards: 2}, peerGoal: 1},
-		mixedOn(benchmark{name: "far-source", title: "Mixed, 20 ms from the source", sourceDelay: roundTrip}, 150_000),
-		mixedOn(benchmark{name: "far-target", title: "Mixed, 20 ms from the target", targetDelay: roundTrip}, 30_000),
+		mixedOn(benchmark{name: "far-source", title: "Mixed, 20 ms from the source", sourceLink: far}, 150_000),
+		mixedOn(benchmark{name: "far-target", title: "Mixed, 20 ms from the target", targetLink: far}, 30_000),
 		mixedOn(benchmark{name: "far-collections", title: "Mixed, over a hundred collections, 20 ms from the target",
-			data: dataset{collections: 100}, targetDelay: roundTrip}, 60_000),
-		{name: "clone-far-source", title: "Clone, 20 ms from the source", data: clone, sourceDelay: roundTrip},
-		{name: "clone-far-target", title: "Clone, 20 ms from the target", data: clone, targetDelay: roundTrip},
+			data: dataset{collections: 100}, targetLink: far}, 60_000),
+		{name: "clone-far-source", title: "Clone, 20 ms from the source", data: clone, sourceLink: far},
+		{name: "clone-far-target", title: "Clone, 20 ms from the target", data: clone, targetLink: far},
 		{name: "small-cache", title: "One update to each document, in random order, with 2 GB of cache",
 			data: clone, backlog: updates(clone.documents, clone.documents), cacheGB: 2, peerGoal: 2},
+		{name: "small-cache-deletes", title: "Deletes in random order, with 2 GB of cache",
+			data: clone, backlog: shuffledDeletes(clone.documents), cacheGB: 2, peerGoal: 2.5},
 		{name: "clone-uneven", title: "Clone of small documents, then a few of 125 KB",
 			data: dataset{documents: n(60_000), largeAtEnd: n(1200)}},
 		{name: "clone-string", title: "Clone with string ids", data: dataset{documents: clone.documents, id: stringID}},

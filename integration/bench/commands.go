@@ -44,6 +44,15 @@ func (s *stage) verify(ctx context.Context) ([]*row, error) {
 	return rows, nil
 }
 
+// sweeps are the three kinds, on a copy that is exact.
+func (s *stage) sweeps(ctx context.Context) ([]*row, error) {
+	rows, err := s.afterClone(ctx, "verify", "repair")
+	for _, r := range rows {
+		r.count, r.goal, r.linkLimit = s.data.documents, s.goal, s.linkLimit()
+	}
+	return rows, err
+}
+
 func (s *stage) commands(ctx context.Context) ([]*row, error) {
 	return s.afterClone(ctx, "status", "verify", "finalize")
 }

@@ -13,6 +13,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 	"golang.org/x/sync/errgroup"
+
+	"pcsm/integration/samples"
 )
 
 const (
@@ -39,6 +41,8 @@ type dataset struct {
 	options bson.D
 	// shards above zero makes both sides sharded clusters, and hashes _id over them.
 	shards int
+	// samples, if there are any, give each document a random account and theater in place of prose.
+	samples *samples.Set
 }
 
 var (
@@ -103,6 +107,10 @@ func (d dataset) key(n int) *bsoncore.DocumentBuilder {
 // document builds one version of document n.
 func (d dataset) document(n, version int) bsoncore.Document {
 	const firstDate, fieldBytes = 1_700_000_000_000, 130
+	if d.samples != nil {
+		return d.key(n).AppendDateTime("created", firstDate+int64(n)*10).AppendInt64("version", int64(version)).
+			AppendDocument("account", pick(d.samples.Accounts, n+version)).AppendDocument("theater", pick(d.samples.Theaters, -n-1)).Build()
+	}
 	document := d.key(n).
 		AppendInt32("account", int32(scramble(n)%100_000)).
 		AppendString("email", strconv.FormatUint(scramble(n), 36)+"@example.com").
@@ -121,6 +129,17 @@ func (d dataset) document(n, version int) bsoncore.Document {
 		size = largeBytes
 	}
 	return document.AppendString("text", string(prose[start:start+size-fieldBytes])).Build()
+}
+
+func pick(from []bson.Raw, n int) []byte { return from[scramble(n)>>32%uint64(len(from))] }
+
+// realisticDataset takes its samples from a folder, or without one generates them.
+func realisticDataset(folder string) (dataset, error) {
+	set, err := samples.Generate(1)
+	if folder != "" {
+		set, err = samples.Read(folder)
+	}
+	return dataset{id: objectID, samples: &set}, err
 }
 
 // load creates the collections, fills them, and then indexes them.

@@ -9,7 +9,9 @@ import (
 // goal is what a row aims at. What is zero is not aimed at.
 type goal struct {
 	// speed is in multiples of the row that it is compared with.
-	speed  float64
+	speed float64
+	// ofLink is a share of the link's own limit.
+	ofLink float64
 	within time.Duration
 	peakMB uint64
 }
@@ -29,6 +31,9 @@ func (g goal) verdict(r *row) string {
 	}
 	if g.speed > 0 {
 		judge(fmt.Sprintf("%g×", g.speed), r.rival != "", r.speed >= g.speed)
+	}
+	if g.ofLink > 0 {
+		judge(fmt.Sprintf("%.0f%% of the link", 100*g.ofLink), r.linkLimit > 0, r.ofLink() >= g.ofLink)
 	}
 	if g.within > 0 {
 		judge(g.within.String(), true, r.elapsed() <= g.within)

@@ -18,6 +18,8 @@ type sample struct {
 	elapsed                       time.Duration
 	toolCPU, sourceCPU, targetCPU time.Duration
 	peakBytes                     uint64
+	// linkBytes is the most that a link carried in one direction.
+	linkBytes int64
 }
 
 // meter takes a sample. It needs Linux's /proc.
@@ -28,13 +30,16 @@ type meter struct {
 }
 
 // measure meters work from start to end.
-func measure(source, target *cluster.Cluster, work func(*meter) error) (*meter, error) {
+func measure(source, target *site, work func(*meter) error) (*meter, error) {
 	m := &meter{}
-	sourceBefore, targetBefore := m.clusterCPU(source), m.clusterCPU(target)
+	sourceBefore, targetBefore := m.clusterCPU(source.Cluster), m.clusterCPU(target.Cluster)
+	source.takeCarried()
+	target.takeCarried()
 	m.started = time.Now()
 	err := work(m)
 	m.elapsed = time.Since(m.started)
-	m.sourceCPU, m.targetCPU = m.clusterCPU(source)-sourceBefore, m.clusterCPU(target)-targetBefore
+	m.sourceCPU, m.targetCPU = m.clusterCPU(source.Cluster)-sourceBefore, m.clusterCPU(target.Cluster)-targetBefore
+	m.linkBytes = max(source.takeCarried(), target.takeCarried())
 	return m, errors.Join(err, m.err)
 }
 

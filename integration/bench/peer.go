@@ -20,6 +20,9 @@ type peerStart struct {
 	UseCollectionBulkWrite      bool     `json:"useCollectionBulkWrite,omitempty"`
 	ReplWorkerFlushInterval     string   `json:"replWorkerFlushInterval,omitempty"`
 	CloneNumParallelCollections int      `json:"cloneNumParallelCollections,omitempty"`
+	ReplNumWorkers              int      `json:"replNumWorkers,omitempty"`
+	CloneNumInsertWorkers       int      `json:"cloneNumInsertWorkers,omitempty"`
+	CloneNumReadWorkers         int      `json:"cloneNumReadWorkers,omitempty"`
 }
 
 var peerModes = map[string]peerStart{
@@ -44,6 +47,10 @@ func peerContender(mode string) contender {
 		t.cleanups = append(t.cleanups, port.Release)
 		p := peerRunner{track: t, address: port.Address(), options: peerModes[mode]}
 		p.options.IncludeNamespaces = t.included()
+		if t.sourceLink.RatePerConnection+t.targetLink.RatePerConnection > 0 {
+			// It sizes these by its machine, and would take this many on 16 cores.
+			p.options.ReplNumWorkers, p.options.CloneNumInsertWorkers, p.options.CloneNumReadWorkers = 16, 32, 4
+		}
 		binary := invoke.PCSM{Path: t.peer, Env: []string{"PERCONA_TELEMETRY_DISABLE=1"}}
 		p.server, err = binary.Start("--source", t.source.toolURI, "--target", t.target.toolURI, "--port", strconv.Itoa(port.Number))
 		if err != nil {

@@ -60,6 +60,11 @@ func (s *stage) shortRuns(ctx context.Context) ([]*row, error) {
 	return s.contest(ctx, pcsmContender("pcsm, 2 s runs", "--run-for=2s"), pcsmContender("one long run"))
 }
 
+// defaultRuns are as long as a lease of the default TTL.
+func (s *stage) defaultRuns(ctx context.Context) ([]*row, error) {
+	return s.contest(ctx, pcsmContender("pcsm, 10 s runs", "--run-for=10s"), pcsmContender("one long run"))
+}
+
 // oneCore shows that a pod's one core does not hold the servers back.
 func (s *stage) oneCore(ctx context.Context) ([]*row, error) {
 	confined := contender{"pcsm, GOMAXPROCS=1", func(_ context.Context, t *track) (runner, error) {
@@ -106,7 +111,7 @@ func (s *stage) heats(ctx context.Context, contenders []contender) (rows []*row,
 		count = s.data.collections
 	}
 	for _, c := range contenders {
-		rows = append(rows, &row{name: c.name, count: count})
+		rows = append(rows, &row{name: c.name, count: count, linkLimit: s.linkLimit()})
 	}
 	heats := make([]heat, s.rounds*len(contenders))
 	for i := range heats {

@@ -22,6 +22,8 @@ type row struct {
 	rival string
 	goal  goal
 	err   error
+	// linkLimit is the least time that the link allows, if that is known.
+	linkLimit time.Duration
 }
 
 // add keeps the outcome of a round, and shows it as progress.
@@ -59,13 +61,13 @@ func (r *row) result(elapsed time.Duration) string {
 }
 
 func printHeader() {
-	printCells("Workload", "Run", "Median", "Range", "Speed", "Goal", "Tool CPU", "Source CPU", "Target CPU", "Peak memory")
-	fmt.Println("|---|---|--:|--:|---|---|--:|--:|--:|--:|")
+	printCells("Workload", "Run", "Median", "Range", "Speed", "Link", "Goal", "Tool CPU", "Source CPU", "Target CPU", "Peak memory")
+	fmt.Println("|---|---|--:|--:|---|---|---|--:|--:|--:|--:|")
 }
 
 func (r *row) print(workload string) {
 	if r.samples == nil {
-		printCells(workload, r.name, "failed", "", "", "", "", "", "", "")
+		printCells(workload, r.name, "failed", "", "", "", "", "", "", "", "")
 		return
 	}
 	name, verdict := r.name, r.goal.verdict(r)
@@ -81,11 +83,26 @@ func (r *row) print(workload string) {
 	if r.peakMB() > 0 {
 		peak = fmt.Sprintf("%d MB", r.peakMB())
 	}
-	printCells(workload, name, r.result(r.elapsed()), spread, ratio, verdict,
+	printCells(workload, name, r.result(r.elapsed()), spread, ratio, r.link(), verdict,
 		r.cpu(func(s sample) time.Duration { return s.toolCPU }),
 		r.cpu(func(s sample) time.Duration { return s.sourceCPU }),
 		r.cpu(func(s sample) time.Duration { return s.targetCPU }),
 		peak)
+}
+
+func (r *row) ofLink() float64 { return r.linkLimit.Seconds() / r.elapsed().Seconds() }
+
+// link is what the links carried in their busier direction, and how the speed compares with their limit.
+func (r *row) link() string {
+	carried := median(r.samples, func(s sample) float64 { return float64(s.linkBytes) })
+	if carried == 0 {
+		return ""
+	}
+	text := fmt.Sprintf("%.1f MB at %.2f MB/s", carried/1e6, carried/1e6/r.elapsed().Seconds())
+	if r.linkLimit > 0 {
+		text += fmt.Sprintf(", %.0f%% of %s", 100*r.ofLink(), r.result(r.linkLimit))
+	}
+	return text
 }
 
 // peakMB is the highest of any round, rounded up, since its goal is a ceiling.

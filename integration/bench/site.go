@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -20,48 +19,52 @@ import (
 type site struct {
 	*cluster.Cluster
 	toolURI string
-	network *proxy.Proxy
+	network *proxy.Link
 }
 
-func startSite(ctx context.Context, name string, b benchmark, roundTrip time.Duration) (*site, error) {
+func startSite(ctx context.Context, name string, b benchmark, link proxy.Shape) (*site, error) {
 	// The oplog's size is a limit, not an allocation. No backlog may fall off it.
-	c, err := cluster.Start(ctx, cluster.Options{Name: name, Version: "8.0", Shards: b.data.shards, CacheGB: cmp.Or(b.cacheGB, cluster.ServersCache), OplogMB: 50_000})
+	c, err := cluster.Start(ctx, cluster.Options{
+		Name: name, Version: "8.0", Members: b.members, Shards: b.data.shards, CacheGB: cmp.Or(b.cacheGB, cluster.ServersCache), OplogMB: 50_000,
+	})
 	if err != nil {
 		return nil, err
 	}
 	s := &site{Cluster: c, toolURI: c.URI()}
-	if roundTrip > 0 {
-		if err := s.moveAway(ctx, roundTrip); err != nil {
+	if link != (proxy.Shape{}) {
+		if err := s.moveAway(ctx, link); err != nil {
 			return nil, errors.Join(fmt.Errorf("delay the %s: %w", name, err), s.close())
 		}
 	}
 	return s, nil
 }
 
-// moveAway puts a slow proxy before the one member, and has the replica set name it so.
-// A direct connection would not do: the peer ignores that option, and would go around the proxy.
-func (s *site) moveAway(ctx context.Context, roundTrip time.Duration) (err error) {
+// moveAway puts a link before the one member, and has the replica set name it so.
+// A direct connection would not do: the peer ignores that option, and would go around the link.
+func (s *site) moveAway(ctx context.Context, link proxy.Shape) (err error) {
 	member := s.Members[0]
-	if s.network, err = proxy.Start(member.Address()); err != nil {
+	if s.network, err = proxy.StartLink(member.Address(), link); err != nil {
 		return err
 	}
-	uri, err := url.Parse(s.network.URI())
-	if err != nil {
-		return err
-	}
-	uri.RawQuery = "replicaSet=" + s.Name
-	config := bson.M{"_id": s.Name, "version": 1, "members": []bson.M{{"_id": 0, "host": uri.Host}}}
+	config := bson.M{"_id": s.Name, "version": 1, "members": []bson.M{{"_id": 0, "host": s.network.Address()}}}
 	if _, err := member.Admin(ctx, bson.D{{Key: "replSetReconfig", Value: config}, {Key: "force", Value: true}}); err != nil {
 		return err
 	}
-	err = errors.Join(s.Client.Disconnect(ctx), member.StepUp(ctx), s.network.Delay(roundTrip))
-	if err != nil {
+	if err := errors.Join(s.Client.Disconnect(ctx), member.StepUp(ctx)); err != nil {
 		return err
 	}
 	// The change has closed the connections of the member's own client.
-	s.toolURI = uri.String()
+	s.toolURI = "mongodb://" + s.network.Address() + "/?replicaSet=" + s.Name
 	s.Client, err = mongo.Connect(options.Client().SetHosts([]string{member.Address()}).SetDirect(true))
 	return err
+}
+
+// takeCarried returns the bytes in the link's busier direction since the last call.
+func (s *site) takeCarried() int64 {
+	if s.network == nil {
+		return 0
+	}
+	return max(s.network.Sent.Swap(0), s.network.Received.Swap(0))
 }
 
 func (s *site) close() error {

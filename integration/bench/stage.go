@@ -29,7 +29,7 @@ type stage struct {
 func newStage(ctx context.Context, settings settings, b benchmark) (*stage, error) {
 	s := &stage{settings: settings, benchmark: b}
 	var err error
-	if s.source, err = startSite(ctx, "source", b, b.sourceDelay); err != nil {
+	if s.source, err = startSite(ctx, "source", b, b.sourceLink); err != nil {
 		return nil, err
 	}
 	if err = s.data.load(ctx, s.source.Client); err == nil {

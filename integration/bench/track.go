@@ -16,7 +16,7 @@ type track struct {
 }
 
 func (s *stage) newTrack(ctx context.Context) (*track, error) {
-	target, err := startSite(ctx, "target", s.benchmark, s.targetDelay)
+	target, err := startSite(ctx, "target", s.benchmark, s.targetLink)
 	if err != nil {
 		return nil, err
 	}
@@ -47,5 +47,5 @@ func (s *stage) onFreshTrack(ctx context.Context, work func(context.Context, *tr
 }
 
 func (t *track) measure(work func(*meter) error) (*meter, error) {
-	return measure(t.source.Cluster, t.target.Cluster, work)
+	return measure(t.source, t.target, work)
 }

@@ -31,6 +31,11 @@ func inserts(count int) writes {
 
 func deletes(count int) writes { return writes{count: count, operation: dataset.delete} }
 
+func shuffledDeletes(count int) writes {
+	order := shuffled(count)
+	return writes{count: count, operation: func(d dataset, n int) bsoncore.Document { return d.delete(order[n]) }}
+}
+
 // updates go round the documents in a random order.
 func updates(count, documents int) writes {
 	order := shuffled(documents)

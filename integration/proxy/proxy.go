@@ -1,4 +1,4 @@
-// Package proxy puts a network that can fail between a client and one server, in this process and on loopback.
+// Package proxy puts a network that is slow or can fail between a client and one server, in this process and on loopback.
 package proxy
 
 import (
@@ -33,9 +33,11 @@ func Start(server string) (*Proxy, error) {
 }
 
 // URI is a connection string with any further options, each as "name=value".
-// It is direct, since a driver that discovered the replica set would go around the proxy.
-func (p *Proxy) URI(extra ...string) string {
-	return "mongodb://" + p.port.Address() + "/?" + strings.Join(append([]string{"directConnection=true"}, extra...), "&")
+func (p *Proxy) URI(extra ...string) string { return directURI(p.port, extra) }
+
+// directURI is direct, since a driver that discovered the replica set would go around the proxy.
+func directURI(port process.Port, extra []string) string {
+	return "mongodb://" + port.Address() + "/?" + strings.Join(append([]string{"directConnection=true"}, extra...), "&")
 }
 
 // Delay makes every answer of the server late.
