@@ -10,6 +10,7 @@ import (
 	"pcsm/lease"
 	"pcsm/replicate"
 	"pcsm/replicate/clock"
+	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
 )
 
@@ -42,6 +43,10 @@ type term struct {
 func (r *run) beginTerm(held *lease.Held) {
 	c, l := r.clusters(), r.limits()
 	t := &term{clusters: c, held: held, writer: c.store.Hold(held)}
+	c.target.GaugeLink()
+	if !r.proven.IsZero() {
+		c.source.GaugeLink()
+	}
 	// Later terms must show work, or an instance that can take the lease and do nothing else would never give up.
 	if r.result.Term == 0 {
 		r.noteHealthy()
@@ -74,16 +79,18 @@ func (r *run) beginTerm(held *lease.Held) {
 	if l.waits() {
 		go held.KeepRenewing(t.abort)
 	}
-	go t.watch(l.ttl)
+	go t.watch(l.ttl, r.observeStrain)
 }
 
-// watch brings in what others write: a request to step down, a higher term, a new desired state.
-func (t *term) watch(timeout time.Duration) {
+// watch brings in what others write: a request to step down, a higher term, a new desired state. It tells how long each look took.
+func (t *term) watch(timeout time.Duration, took func(*cluster.Cluster, time.Duration)) {
 	for ; t.ending.Err() == nil; clock.Sleep(t.ending, watchPoll) {
 		ctx, cancel := context.WithTimeout(t.abort, timeout)
+		asked := time.Now()
 		if seen, _ := t.held.Observe(ctx); seen.StepDown && seen.Term == t.held.Term {
 			t.end(errStepDown)
 		}
+		took(t.clusters.target, time.Since(asked))
 		// State that this release cannot read is a change too: the next pass refuses it.
 		if d, err := t.clusters.store.Read(ctx); err == nil {
 			t.revision.Store(d.Revision)
@@ -91,6 +98,17 @@ func (t *term) watch(timeout time.Duration) {
 			t.revision.Store(math.MaxInt64)
 		}
 		cancel()
+	}
+}
+
+// observeStrain takes the time of a small read, which is what the target's applications would wait too.
+func (r *run) observeStrain(target *cluster.Cluster, read time.Duration) {
+	lag := target.SecondaryLag()
+	switch changed := r.pace.Brake.Observe(read, target.Info().RoundTrip, lag); {
+	case changed && r.pace.Brake.On():
+		r.log.Info("slowing down for the target's sake", "read", read.Round(time.Millisecond), "secondaryLag", lag.Round(time.Second))
+	case changed:
+		r.log.Info("the target has recovered: back to full speed")
 	}
 }
 

@@ -39,14 +39,14 @@ var (
 // ErrLate means that the next transaction should wait for an invocation with more time, which can apply it whole.
 var ErrLate = errors.New("a large transaction is left for the next invocation")
 
-// advance applies one batch, if one comes before stop ends.
+// advance applies one batch if one comes before stop ends, and in a backlog maybe more.
 func (e *Engine) advance(ctx, stop context.Context) error {
 	if e.barrier != nil {
 		return e.passBarrier(ctx, stop, *e.barrier)
 	}
 	lanes := &e.State.Checkpoint.Lanes
 	if e.stream == nil {
-		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), e.Pace.Reply, e.Activity)
+		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), e.Pace, e.Activity)
 		e.unproven = time.Since(e.Proven) > stream.ShortestRestore
 	}
 	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.State.Checkpoint.Unsettled}, bson.Timestamp.Compare))
@@ -78,19 +78,7 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	case oversized(batch) && e.State.Checkpoint.Consistent() && e.EventsApplied.Load() > 0 && e.Late():
 		return ErrLate
 	}
-	if err := e.judgeQuiet(ctx, &batch); err != nil {
-		return err
-	}
-	e.Activity.Await(awaitingCommit)
-	from, started := lanes.Position(), time.Now()
-	applied, err := e.applier.Apply(ctx, batch)
-	if err != nil {
-		return e.awaitDeparture(ctx, batch, err)
-	}
-	e.Log.Log(ctx, activity.Trace, "batch", "events", len(batch.Events), "lanes", len(lanes.At), "through", batch.End, "took", time.Since(started))
-	e.noteCommitted(batch, from, applied)
-	_ = e.Pace.Wait(stop, applied) // It fails only when it is time to stop.
-	return nil
+	return e.apply(ctx, stop, batch)
 }
 
 // noteCommitted tells a batch that is progress from one that only shows that the stream is alive.

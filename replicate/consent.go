@@ -36,7 +36,7 @@ func (e *Engine) dropAgreed(ctx context.Context, present map[change.Namespace]ca
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(state.Slots)
+	group.SetLimit(state.SchemaWorkers)
 	for _, listed := range agreed {
 		group.Go(func() error {
 			err := e.schema.DropListed(ctx, listed)

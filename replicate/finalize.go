@@ -55,7 +55,7 @@ func (e *Engine) restoreAll(ctx, stop context.Context, collections []*catalog.Co
 	}
 	close(todo)
 	group, ctx := errgroup.WithContext(ctx)
-	for slot := range state.Slots {
+	for slot := range state.SchemaWorkers {
 		group.Go(func() error {
 			for stop.Err() == nil {
 				collection, more := <-todo

@@ -4,9 +4,6 @@ package apply
 import (
 	"context"
 	"errors"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
@@ -60,7 +57,7 @@ func (w *work) add(to *Destination, event *change.Event) {
 func (a *Applier) Limit() stream.Limit {
 	checkpoint := a.State.Checkpoint
 	limit := stream.Limit{
-		Events: a.Pace.Events(), Commands: state.Slots * a.commandsPerLane(), WholeBytes: a.Pace.Batch.Bytes(), Bytes: a.Pace.Transaction.Bytes(),
+		Events: a.Pace.Events(), Commands: lanesByCollection * a.commandsPerLane(), WholeBytes: a.Pace.Batch.Bytes(), Bytes: a.Pace.Transaction.Bytes(),
 		MustInclude: checkpoint.MustInclude,
 	}
 	// The batch takes all of an unfinished attempt and no more, or new writes could keep it from ever being finished.
@@ -68,48 +65,6 @@ func (a *Applier) Limit() stream.Limit {
 		limit.MustInclude, limit.Events = max(limit.MustInclude, capped.Attempt), 1
 	}
 	return limit
-}
-
-// Apply commits a batch of events about documents, and returns how many it applied.
-// Lanes that a predecessor left ahead of the others skip what they already have.
-func (a *Applier) Apply(ctx context.Context, batch stream.Batch) (int, error) {
-	started := time.Now()
-	routes, err := a.route(batch)
-	if err != nil {
-		return 0, err
-	}
-	lanes := &a.State.Checkpoint.Lanes
-	aligned := lanes.Aligned()
-	if aligned {
-		count, byCollection := a.chooseLanes(ctx, batch, len(routes))
-		lanes.Begin(lanes.Position(), count, byCollection)
-	}
-	perLane, capped := a.divide(batch, routes)
-	if err := a.applyCapped(ctx, capped); err != nil {
-		return 0, err
-	}
-	bytes, size := change.Size(batch.Events), a.sizeOf(batch)
-	step := size.Begin(bytes)
-	// One lane's failure does not cancel the others, whose commits then count.
-	var group errgroup.Group
-	applied := 0
-	for n, lane := range perLane {
-		if aligned || batch.End.Token > lanes.At[n].Token {
-			commit := lanes.Advance(n, batch)
-			commit.Counts, commit.Differs = state.Counts{EventsRead: int64(lane.read), EventsApplied: int64(lane.applied)}, lane.reordered
-			group.Go(func() error { return a.commit(ctx, n, commit, lane) })
-			applied += lane.applied
-		}
-	}
-	err = group.Wait()
-	if step.End(err); err != nil {
-		return 0, err
-	}
-	if size != a.Pace.Transaction {
-		a.Pace.Transaction.Passed(bytes, time.Since(started)) // It bounds this kind of batch too.
-	}
-	a.Pace.ObserveEvents(len(batch.Events), time.Since(started), a.travel(perLane))
-	return applied, nil
 }
 
 // sizeOf is the size that must shrink for a smaller batch than this one.

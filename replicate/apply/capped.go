@@ -71,7 +71,7 @@ func (a *Applier) attempt(ctx context.Context, events []routed) error {
 		}
 	}
 	for left := todo.order; record.Done < record.Attempt; {
-		round := left[:min(len(left), state.Slots)]
+		round := left[:min(len(left), state.SchemaWorkers)]
 		if err := a.writeRound(ctx, round, todo, redo); err != nil {
 			return err
 		}

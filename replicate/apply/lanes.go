@@ -5,16 +5,24 @@ import (
 	"time"
 
 	"pcsm/replicate/change"
-	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
 )
 
 // A batch within all three limits is one transaction, so that the target is consistent at every moment.
 const (
-	eventsPerLane = 1000
-	bytesPerLane  = 2 << 20
+	// SmallBatch is in events.
+	SmallBatch      = 1000
+	smallBatchBytes = 2 << 20
 	// travelPerLane is for the round trips of its commands, which go one after the other. A drain must outlast it.
 	travelPerLane = time.Second
+)
+
+const (
+	// A lane with less than both would be all commit.
+	eventsPerLane = 100
+	bytesPerLane  = 128 << 10
+	// lanesByCollection share a batch that has too many commands for one.
+	lanesByCollection = 32
 )
 
 // commandsPerLane is zero for no limit.
@@ -33,13 +41,21 @@ func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collectio
 		return 1, false // One source transaction stays one transaction.
 	}
 	if exceeds(events, a.commandsPerLane()) {
-		return state.Slots, true
+		return min(lanesByCollection, collections), true
 	}
-	count = min(len(events), max(1+(len(events)-1)/eventsPerLane, 1+change.Size(events)/bytesPerLane))
-	if count > 1 {
-		count = min(count, state.Slots, a.Target.Transactions(ctx))
+	bytes := change.Size(events)
+	if len(events) <= SmallBatch && bytes < smallBatchBytes {
+		return 1, false
 	}
-	return count, count > 1 && collections > count && scattered(events, count)
+	a.Pace.Lanes.Guess(a.Target.Transactions(ctx))
+	count = min(a.Pace.Lanes.Workers(), len(events), max(len(events)/eventsPerLane, bytes/bytesPerLane))
+	return count, collections > count && scattered(events, count)
+}
+
+// dividesAlike says that the lanes of this epoch will do for a batch that would have so many of its own.
+func (a *Applier) dividesAlike(count int, byCollection bool) bool {
+	lanes := &a.State.Checkpoint.Lanes
+	return count > 1 && byCollection == lanes.ByCollection && 2*count < 3*len(lanes.At) && len(lanes.At) <= a.Pace.Lanes.Workers()
 }
 
 func exceeds(events []change.Event, mostCommands int) bool {

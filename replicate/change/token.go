@@ -28,6 +28,12 @@ func TokenOf(raw bson.Raw) Token {
 	return token
 }
 
+// Data is the text by which a server orders tokens.
+func (t Token) Data() string {
+	data, _, _ := strings.Cut(string(t), "/")
+	return data
+}
+
 // Document is the token as a server takes it.
 func (t Token) Document() bson.D {
 	data, bits, typed := strings.Cut(string(t), "/")

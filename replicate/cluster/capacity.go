@@ -8,63 +8,57 @@ import (
 
 const (
 	fewestWriters = 2
-	unknownCores  = 4
-	mostWriters   = 8
-	// A large write keeps a core busy for about writeTime, and any for a millisecond with bytesPerMillisecond.
-	writeTime           = 20 * time.Millisecond
-	bytesPerMillisecond = 25 << 10
-	smallestLargeWrite  = 8 << 10
+	// A smaller write keeps neither a core nor a link busy.
+	smallestLargeWrite, smallestRemoteWrite = 8 << 10, 32 << 10
+	// writerUnits stands for all the writers that there is room for, as their number changes.
+	writerUnits = 1 << 20
 )
 
-// Distant says that round trips take a good part of a transaction's time.
-func (i Info) Distant() bool { return i.RoundTrip > 2*time.Millisecond }
-
-// countWriters says how many large writes the cluster can take at once. More of those
-// than keep its cores busy only cost it context switches.
-func (c *Cluster) countWriters(ctx context.Context) int {
-	c.sizeWriters.Do(func() {
-		cores := c.countCores(ctx)
-		onTheirWay := (time.Duration(cores)*c.Info().RoundTrip + writeTime/2) / writeTime
-		c.writers = make(chan struct{}, min(mostWriters, max(fewestWriters, cores+int(onTheirWay))))
-	})
-	return cap(c.writers)
-}
-
-// Transactions is how many large ones keep the cluster busy: one more commits while the others write.
+// Transactions is how many large ones are likely to keep the cluster busy, before that has been measured.
 func (c *Cluster) Transactions(ctx context.Context) int {
-	if c.Info().Distant() {
-		return mostWriters
+	const unknownCores = 4
+	if connections := c.Connections(ctx); connections > 0 {
+		return connections
 	}
-	return min(mostWriters, c.countWriters(ctx)+1)
+	return cmp.Or(c.countCores(ctx), unknownCores) + 1 // One commits while the others write.
 }
 
-// AcquireWriter waits until the cluster has room for a write. One that spends more time on its way than in the server need not.
+// ExpectTransactions says how many will follow one another side by side, or with zero that none will.
+func (c *Cluster) ExpectTransactions(count int) { c.expected.Store(int64(count)) }
+
+// AcquireWriter waits until there is room for a write.
 func (c *Cluster) AcquireWriter(ctx context.Context, bytes int) (release func(), err error) {
-	if bytes < max(smallestLargeWrite, int(c.Info().RoundTrip.Milliseconds())*bytesPerMillisecond) {
+	writers := 0
+	switch {
+	case c.Remote() && bytes >= smallestRemoteWrite:
+		// Were all to send at once, they would all commit at once too, and leave a shared link idle.
+		writers = int(c.expected.Load()) * 3 / 4
+	case !c.Remote() && bytes >= smallestLargeWrite && c.Info().RunsCommandsItself():
+		writers = c.countCores(ctx) // More only cost the server context switches.
+	}
+	if writers == 0 {
 		return func() {}, nil
 	}
-	c.countWriters(ctx)
-	select {
-	case c.writers <- struct{}{}:
-		return func() { <-c.writers }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	weight := int64(writerUnits / writers)
+	if err := c.writers.Acquire(ctx, weight); err != nil {
+		return nil, err
 	}
+	return func() { c.writers.Release(weight) }, nil
 }
 
+// countCores is zero if the cluster does not tell. A mongos tells only its own.
 func (c *Cluster) countCores(ctx context.Context) int {
-	// The caller's transaction has no place for these commands.
-	outside, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	defer context.AfterFunc(ctx, cancel)()
-	reply, _ := c.Run(outside, "admin", Command("hostInfo", 1)) // It takes a monitoring role, which is optional.
-	allowed, _ := reply.Lookup("system", "numCoresAvailableToProcess").AsInt64OK()
-	installed, _ := reply.Lookup("system", "numCores").AsInt64OK()
-	cores := cmp.Or(max(allowed, 0), installed, unknownCores)
-	// A mongos tells only its own cores. They stand in for those of the shards, which have one each at least.
-	var shards int64
-	if c.Info().Sharded {
-		shards, _ = c.Client.Database("config").Collection("shards").EstimatedDocumentCount(outside)
-	}
-	return int(max(cores, shards))
+	c.counted.Do(func() {
+		// The caller's transaction has no place for this command.
+		outside, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		reply, _ := c.Run(outside, "admin", Command("hostInfo", 1)) // It takes a monitoring role, which is optional.
+		allowed, _ := reply.Lookup("system", "numCoresAvailableToProcess").AsInt64OK()
+		installed, _ := reply.Lookup("system", "numCores").AsInt64OK()
+		if cores := cmp.Or(max(allowed, 0), installed); cores > 0 {
+			c.cores = max(fewestWriters, int(cores))
+		}
+	})
+	return c.cores
 }

@@ -17,6 +17,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -24,10 +25,12 @@ const (
 	StateDatabase = "percona_clustersync_mongodb"
 
 	// With fewer connections, batches could starve the lease's renewal.
-	smallestPool = 32
+	smallestPool = 160
 	// The driver would open two at a time, and each takes up to five round trips.
-	openedAtOnce     = 8
+	openedAtOnce     = 32
 	selectionTimeout = 5 * time.Second
+	// heartbeatInterval is how old the members' lag may be.
+	heartbeatInterval = 2 * time.Second
 )
 
 // Cluster is the source or the target.
@@ -38,15 +41,20 @@ type Cluster struct {
 
 	info         atomic.Pointer[Info]
 	noNotesUntil atomic.Pointer[time.Time]
-	sizeWriters  sync.Once
-	writers      chan struct{}
+	wire         *wire
+	gauge        gauge
+	counted      sync.Once
+	cores        int
+	expected     atomic.Int64
+	writers      *semaphore.Weighted
 }
 
 // Connect checks uri and returns a client that dials in the background.
 // Its errors hold no part of the password.
 func Connect(side, uri string) (*Cluster, error) {
 	uri = strings.TrimSpace(uri)
-	opts := options.Client().SetAppName("pcsm").SetServerSelectionTimeout(selectionTimeout).SetMaxConnecting(openedAtOnce).ApplyURI(uri)
+	opts := options.Client().SetAppName("pcsm").SetServerSelectionTimeout(selectionTimeout).
+		SetMaxConnecting(openedAtOnce).SetMaxPoolSize(smallestPool).SetHeartbeatInterval(heartbeatInterval).ApplyURI(uri)
 	if err := opts.Validate(); err != nil && strings.Contains(err.Error(), "lookup _") {
 		// The driver resolves a mongodb+srv name as it parses, and keeps only the text of a failure.
 		return nil, fmt.Errorf("the DNS lookup of the %s's SRV record failed: %w", side, ErrUnavailable)
@@ -56,14 +64,18 @@ func Connect(side, uri string) (*Cluster, error) {
 	// The URI may not weaken these. A client timeout would become maxTimeMS, which aborts index builds.
 	opts.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority())
 	opts.Timeout = nil
-	if opts.MaxPoolSize != nil && *opts.MaxPoolSize != 0 {
+	if *opts.MaxPoolSize != 0 {
 		opts.SetMaxPoolSize(max(*opts.MaxPoolSize, smallestPool))
 	}
-	client, err := mongo.Connect(opts)
+	c := &Cluster{Side: side, gauge: gauge{done: make(chan struct{})}, writers: semaphore.NewWeighted(writerUnits)}
+	var err error
+	if c.wire, err = newWire(opts); err == nil {
+		c.Client, err = mongo.Connect(opts)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to the %s: %w", side, err)
 	}
-	return &Cluster{Side: side, Client: client}, nil
+	return c, nil
 }
 
 // explainBadURI parses again with a harmless password, since the driver quotes what it cannot parse.

@@ -93,7 +93,7 @@ func (c *Cursor) ResumeToken() bson.Raw { return bson.Raw(c.batches.PostBatchRes
 
 // Close frees the cursor. If the server does not hear of it, the cursor times out there.
 func (c *Cursor) Close() {
-	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond+2*c.cluster.Info().RoundTrip)
 	defer cancel()
 	_ = c.cursor.Close(ctx)
 }

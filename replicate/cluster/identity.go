@@ -119,6 +119,7 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 		info.Name = c.clusterID(ctx, uuid)
 	}
 	c.info.Store(&info)
+	c.judgeLink()
 	return info, nil
 }
 

@@ -1,7 +1,8 @@
-// Package pace sizes steps by the time that they take, and holds them to the user's rate.
+// Package pace sizes steps by the time that they take, finds how many should run at once, and holds them back for the user's rate and for the target's sake.
 package pace
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"pcsm/replicate/activity"
+	"pcsm/replicate/clock"
 )
 
 const (
@@ -25,6 +27,8 @@ const (
 	mostEvents   = 65536
 	// A batch in flight delays the end of a run, and a handover, by this much.
 	batchTime = 200 * time.Millisecond
+	// unpaidSteps is how many tenths of a second a sweep may be ahead of the user's rate.
+	unpaidSteps = 8
 )
 
 // Pace is one run's.
@@ -35,6 +39,9 @@ type Pace struct {
 	Batch, Transaction *Size
 	// Sweep bounds what all of a sweep's workers have in flight together.
 	Sweep *Size
+	// Walkers are those workers. Lanes write a batch, and Readers read slices of a backlog.
+	Walkers, Lanes, Readers Width
+	Brake                   Brake
 
 	latency  atomic.Int64
 	limiter  *rate.Limiter
@@ -46,10 +53,13 @@ type Pace struct {
 
 // Sizes is what the next run starts from.
 type Sizes struct {
-	Reply       Stored `bson:"reply"`
-	Batch       Stored `bson:"batch"`
-	Transaction Stored `bson:"transaction"`
-	Sweep       Stored `bson:"sweep"`
+	Reply       Stored      `bson:"reply"`
+	Batch       Stored      `bson:"batch"`
+	Transaction Stored      `bson:"transaction"`
+	Sweep       Stored      `bson:"sweep"`
+	Walkers     StoredWidth `bson:"walkers"`
+	Lanes       StoredWidth `bson:"lanes"`
+	Readers     StoredWidth `bson:"readers"`
 }
 
 // New allows perSecond documents a second, or any number if that is zero.
@@ -68,11 +78,17 @@ func (p *Pace) Resume(sizes Sizes) {
 	p.Batch.restore(sizes.Batch)
 	p.Transaction.restore(sizes.Transaction)
 	p.Sweep.restore(sizes.Sweep)
+	p.Walkers.restore(sizes.Walkers)
+	p.Lanes.restore(sizes.Lanes)
+	p.Readers.restore(sizes.Readers)
 }
 
 // Sizes may be called at any time.
 func (p *Pace) Sizes() Sizes {
-	return Sizes{Reply: p.Reply.stored(), Batch: p.Batch.stored(), Transaction: p.Transaction.stored(), Sweep: p.Sweep.stored()}
+	return Sizes{
+		Reply: p.Reply.stored(), Batch: p.Batch.stored(), Transaction: p.Transaction.stored(), Sweep: p.Sweep.stored(),
+		Walkers: p.Walkers.stored(), Lanes: p.Lanes.stored(), Readers: p.Readers.stored(),
+	}
 }
 
 // SetLatency says what a step takes however small it is: round trips, and a commit, which may wait for a slow majority.
@@ -86,8 +102,18 @@ func (p *Pace) Aim() time.Duration { return stepTime + time.Duration(p.latency.L
 // Events bounds a batch of the stream.
 func (p *Pace) Events() int { return min(p.events, p.limiter.Burst()) }
 
-// Documents bounds a step of a sweep.
-func (p *Pace) Documents() int { return p.limiter.Burst() }
+// Documents bounds a step of a sweep. Each is paid for afterwards, so those under way must not add up to more than unpaidSteps.
+func (p *Pace) Documents() int {
+	if p.limiter.Limit() == rate.Inf {
+		return mostEvents
+	}
+	return max(1, p.limiter.Burst()*unpaidSteps/max(unpaidSteps, p.Walkers.Workers()))
+}
+
+// MostWalkers keeps the steps of a sweep from getting too small to be worth their commits, and within the user's rate.
+func (p *Pace) MostWalkers() int {
+	return min(max(unpaidSteps/2, p.Sweep.Bytes()/smallBytes), unpaidSteps*p.limiter.Burst())
+}
 
 // ObserveEvents tunes Events for a quick handover, where Batch only keeps a run from stalling.
 func (p *Pace) ObserveEvents(events int, took, travel time.Duration) {
@@ -100,6 +126,18 @@ func (p *Pace) ObserveEvents(events int, took, travel time.Duration) {
 		p.events = max(fewestEvents, min(mostEvents, 2*p.events, (p.events+fitting)/2))
 	}
 }
+
+// Rest follows a step of count documents. It returns early, with an error, if ctx ends.
+func (p *Pace) Rest(ctx context.Context, count int, started time.Time) error {
+	if rest := p.Brake.restAfter(time.Since(started)); count > 0 && rest > 0 {
+		clock.Sleep(ctx, rest)
+		p.activity.OnTime()
+	}
+	return cmp.Or(p.Wait(ctx, count), ctx.Err())
+}
+
+// Held says that the user's rate or the brake bounds the work, so that its throughput says nothing of the servers or the link.
+func (p *Pace) Held() bool { return p.limiter.Tokens() < 0 || p.Brake.On() }
 
 // Wait pays for count documents. It returns early, with an error, if ctx ends.
 func (p *Pace) Wait(ctx context.Context, count int) error {

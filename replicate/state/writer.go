@@ -14,10 +14,14 @@ import (
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/pace"
 )
 
-// Slots is how many lanes or sweep workers this release runs at once. The format allows any number.
-const Slots = 8
+// Slots is the most lanes or sweep workers that this release runs at once. The format allows any number.
+const Slots = pace.Widest
+
+// SchemaWorkers is how many collections are changed at once outside transactions, of which a server does little side by side.
+const SchemaWorkers = 8
 
 // PerCommit is how many collections or tasks one commit should store, so that a large catalog fits in transactions.
 const PerCommit = 1000

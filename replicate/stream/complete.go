@@ -37,6 +37,13 @@ func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 	return &end, nil
 }
 
+// noteUnfinished is for a cursor that has ended at an event. The next one may resume inside that event's transaction.
+func (r *reader) noteUnfinished() {
+	if at, err := r.delivered.Time(); err == nil && r.delivered > r.complete.Token && at.Equal(r.lastEvent) {
+		r.complete = Position{Token: r.delivered, Through: clock.Latest(clock.JustBefore(at), r.complete.Through)}
+	}
+}
+
 func (r *reader) awaited() bool { return r.goal.Load().at.After(r.complete.Through) }
 
 // awaitTime is short when the server has something to say that would not wake it: that it has nothing more.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -71,6 +72,9 @@ type reader struct {
 	// size bounds the replies, and activity hears of them.
 	size     *pace.Size
 	activity *activity.Monitor
+	// width is how many slices of a backlog are read at once, or nil for none. They are not tried again until the stream has passed unsliced.
+	width    *pace.Width
+	unsliced bson.Timestamp
 	goal     atomic.Pointer[goal]
 	// heard is when the server last answered. interrupted says that a cursor was opened after a longer silence than ShortestRestore.
 	heard       time.Time
@@ -95,21 +99,29 @@ type reader struct {
 
 func (r *reader) filtering() bool { return !r.unfiltered && r.selection.Filter() != nil }
 
+// command opens the stream where the reader has got to.
 func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
-	options := Options(r.source.Info())
+	start := bson.M{"startAtOperationTime": clock.JustAfter(r.complete.Through)}
 	if from := max(r.complete.Token, r.delivered); from != "" {
-		options["resumeAfter"] = from.Document()
-	} else {
-		options["startAtOperationTime"] = clock.JustAfter(r.complete.Through)
+		start = bson.M{"resumeAfter": from.Document()}
 	}
+	var also []bson.M
+	if r.unfiltered {
+		// An excluded event that is too large for a reply must not stop the stream.
+		also = append(also, bson.M{"$expr": bson.M{"$lt": bson.A{eventSize, largestExcluded}}})
+	}
+	return r.aggregate(start, also, batchSize, more...)
+}
+
+var aboutDocuments = bson.M{"$in": bson.A{"insert", "update", "replace", "delete"}}
+
+// aggregate asks for the selection's events, and for the excluded ones that match any of also.
+func (r *reader) aggregate(start bson.M, also []bson.M, batchSize int, more ...bson.M) cluster.Doc {
+	options := Options(r.source.Info())
+	maps.Copy(options, start)
 	pipeline := []bson.M{{"$changeStream": options}}
 	if selected := r.selection.Filter(); selected != nil {
-		aboutDocuments := bson.M{"$in": bson.A{"insert", "update", "replace", "delete"}}
-		wanted := []bson.M{selected, {"operationType": bson.M{"$not": aboutDocuments}}}
-		if r.unfiltered {
-			// An excluded event that is too large for a reply must not stop the stream.
-			wanted = append(wanted, bson.M{"$expr": bson.M{"$lt": bson.A{eventSize, largestExcluded}}})
-		}
+		wanted := append([]bson.M{selected, {"operationType": bson.M{"$not": aboutDocuments}}}, also...)
 		pipeline = append(pipeline, bson.M{"$match": bson.M{"$or": wanted}})
 	}
 	if r.match != nil {
@@ -136,6 +148,7 @@ func (r *reader) run(ctx context.Context) {
 			r.unfiltered, err = true, errReopen
 		}
 		abandon(nil)
+		r.noteUnfinished()
 	}
 	err = r.explain(ctx, err)
 	select {
@@ -155,7 +168,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 	if r.size.Reduced() {
 		first = 1
 	}
-	step := r.size.Begin(r.size.Bytes())
+	step, asked, wanted := r.size.Begin(r.size.Bytes()), time.Now(), first
 	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.command(first))
 	if err != nil {
 		step.End(err)
@@ -168,7 +181,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 	}
 	r.lastNote = time.Now()
 	opened := r.complete
-	for ; ; step = r.size.Begin(r.size.Bytes()) {
+	for ; ; step, asked = r.size.Begin(r.size.Bytes()), time.Now() {
 		docs, err := cursor.Next(ctx)
 		if err == nil {
 			step.Resize(rawbson.Size(docs))
@@ -193,14 +206,14 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		if next.end, err = r.endOf(token, len(docs) == 0); err != nil {
 			return err
 		}
-		if err := r.checkApplyOps(ctx); err != nil {
+		heldUp := len(docs) >= wanted && len(r.replies) == 0 && r.isSlow(docs, time.Since(asked))
+		if err := r.deliver(ctx, next, token); err != nil {
 			return err
 		}
-		select {
-		case r.replies <- next:
-			r.delivered = token
-		case <-ctx.Done():
-			return ctx.Err()
+		if heldUp {
+			if err := r.readSlices(ctx); err != nil {
+				return err
+			}
 		}
 		if len(docs) == 0 {
 			nudged, err := r.nudge(ctx)
@@ -221,8 +234,22 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		if r.size.Reduced() {
 			most = min(most, replyGrowth*len(docs))
 		}
-		cursor.Fit(docs, r.size.Bytes(), most)
+		wanted = cmp.Or(cursor.Fit(docs, r.size.Bytes(), most), wanted)
 		cursor.Await(r.awaitTime(next.end == nil))
+	}
+}
+
+// deliver hands on a reply, which ends at a token.
+func (r *reader) deliver(ctx context.Context, next reply, token change.Token) error {
+	if err := r.checkApplyOps(ctx); err != nil {
+		return err
+	}
+	select {
+	case r.replies <- next:
+		r.delivered = token
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 

@@ -68,11 +68,13 @@ type Stream struct {
 	close   context.CancelFunc
 	pending []change.Event
 	latest  reply
+	// failure is the reader's, which ends the stream.
+	failure error
 }
 
 // Open starts to read after from. It returns at once; errors come from Next.
-func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, size *pace.Size, monitor *activity.Monitor) *Stream {
-	return open(ctx, &reader{source: source, selection: selected, complete: from, size: size, activity: monitor})
+func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, steps *pace.Pace, monitor *activity.Monitor) *Stream {
+	return open(ctx, &reader{source: source, selection: selected, complete: from, size: steps.Reply, width: &steps.Readers, activity: monitor})
 }
 
 func open(ctx context.Context, r *reader) *Stream {
@@ -100,41 +102,63 @@ func (s *Stream) WaitingFor(at bson.Timestamp) {
 // If ctx ends first, the stream stays usable.
 func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
 	for fresh := false; ; fresh = true {
-		// Take what costs no waiting first, so that a backlog makes large batches.
-		for len(s.reader.replies) > 0 && len(s.pending) < limit.Events && change.Size(s.pending) < limit.Bytes {
-			if err := s.accept(<-s.reader.replies); err != nil {
-				return Batch{}, err
-			}
-			fresh = true
+		if fresh = s.takeReady(limit) || fresh; s.failure != nil {
+			return Batch{}, s.failure
 		}
-		if batch, ok := s.cut(limit); ok && (fresh || len(batch.Events) > 0) {
-			return batch, nil
+		if count, ok := cutPoint(s.pending, s.latest.end != nil, limit); ok && (fresh || count > 0) {
+			return s.cut(count), nil
 		}
-		select {
-		case next := <-s.reader.replies:
-			if err := s.accept(next); err != nil {
-				return Batch{}, err
-			}
-		case <-ctx.Done():
+		if !s.awaitReply(ctx) {
 			return Batch{}, ctx.Err()
 		}
 	}
 }
 
-func (s *Stream) accept(next reply) error {
-	if next.err == nil {
+// Following is Next for a backlog. It returns only whole transactions of more than fewest events
+// in all, from a source that needs no proof. Anything else, an error too, is left for Next.
+func (s *Stream) Following(ctx context.Context, limit Limit, fewest int) (Batch, bool) {
+	for {
+		if s.takeReady(limit); s.failure != nil || s.reader.interrupted.Load() {
+			return Batch{}, false
+		}
+		count, ok := cutPoint(s.pending, s.latest.end != nil, limit)
+		if ok && count > fewest && (count == len(s.pending) || !s.pending[count-1].Time.Equal(s.pending[count].Time)) {
+			return s.cut(count), true
+		}
+		if len(s.pending) > 2*fewest || change.Size(s.pending) >= limit.Bytes/2 || !s.awaitReply(ctx) {
+			return Batch{}, false
+		}
+	}
+}
+
+// takeReady accepts the replies that cost no waiting, so that a backlog makes large batches.
+func (s *Stream) takeReady(limit Limit) (took bool) {
+	for len(s.reader.replies) > 0 && len(s.pending) < limit.Events && change.Size(s.pending) < limit.Bytes {
+		s.accept(<-s.reader.replies)
+		took = true
+	}
+	return took
+}
+
+func (s *Stream) awaitReply(ctx context.Context) bool {
+	select {
+	case next := <-s.reader.replies:
+		s.accept(next)
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (s *Stream) accept(next reply) {
+	if s.failure = next.err; s.failure == nil {
 		s.pending = append(s.pending, next.events...)
 		next.events = nil
 		s.latest = next
 	}
-	return next.err
 }
 
-func (s *Stream) cut(limit Limit) (Batch, bool) {
-	count, ok := cutPoint(s.pending, s.latest.end != nil, limit)
-	if !ok {
-		return Batch{}, false
-	}
+func (s *Stream) cut(count int) Batch {
 	batch := Batch{Events: s.pending[:count:count]}
 	if count == len(s.pending) {
 		batch.End = *s.latest.end
@@ -150,7 +174,7 @@ func (s *Stream) cut(limit Limit) (Batch, bool) {
 	}
 	sourceTime := int64(s.latest.sourceTime) + int64(time.Since(s.latest.received).Seconds())
 	batch.Behind = max(0, sourceTime-int64(clock.JustAfter(batch.End.Through).T))
-	return batch, true
+	return batch
 }
 
 // cutPoint says how many events make the next batch, or that it must wait for more.

@@ -85,8 +85,9 @@ func TestBatchesHoldEveryEventOnceAndCoverOnlyWhatTheyHold(t *testing.T) {
 		limit := Limit{Events: rapid.IntRange(1, 10).Draw(t, "events"), Bytes: eventBytes * rapid.IntRange(1, 10).Draw(t, "room")}
 
 		for left := events; len(left) > 0; {
-			batch, ok := s.cut(limit)
+			count, ok := cutPoint(s.pending, true, limit)
 			require.True(t, ok)
+			batch := s.cut(count)
 			require.NotEmpty(t, batch.Events)
 			require.Equal(t, left[:len(batch.Events)], batch.Events)
 			left = left[len(batch.Events):]

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -32,6 +33,7 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *state.Task, coll
 	}
 	defer cursor.Close()
 	for ; ; anchor = nil {
+		started := time.Now()
 		docs, finished, later, err := p.readCapped(ctx, collection, cursor, anchor)
 		if err == nil {
 			err = p.State.Held.Check(ctx)
@@ -59,7 +61,7 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *state.Task, coll
 		if err := p.commit(ctx, slot, commit); err != nil {
 			return err
 		}
-		if finished || p.Pace.Wait(p.pause, len(docs)) != nil || p.pause.Err() != nil {
+		if finished || p.Pace.Rest(p.pause, len(docs), started) != nil {
 			return nil //nolint:nilerr // The pass is over.
 		}
 	}

@@ -27,9 +27,9 @@ type Preview struct {
 // Preview compares the two clusters as they are now.
 func (s *Sweeper) Preview(ctx context.Context, pairs []catalog.Pair, preview *Preview) error {
 	s.Final = preview.Since.IsZero()
-	p := &pass{Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: preview.Since, walkers: workers, previewing: true}
+	p := &pass{Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: preview.Since, previewing: true, bundlers: state.SchemaWorkers}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(workers)
+	group.SetLimit(state.SchemaWorkers)
 	for _, pair := range pairs {
 		group.Go(func() error {
 			if err := p.previewPair(ctx, pair, preview); err != nil {

@@ -32,7 +32,7 @@ func (s *Sweeper) Save(ctx context.Context, request string, listed catalog.Liste
 	find := findRange(listed, saving.Next, nil, tastedDocuments)
 	err = s.inSteps(ctx, target, listed.DB, find, func(docs []bson.Raw, next []byte) error {
 		saving.Next = next
-		step := s.Pace.Sweep.Begin(rawbson.Size(docs) * workers)
+		step := s.Pace.Sweep.Begin(rawbson.Size(docs) * state.SchemaWorkers)
 		err := s.State.Commit(ctx, slot, state.Commit{Saving: &saving, Documents: func(ctx context.Context) error {
 			return s.Displaced.Save(ctx, slot, catalog.TargetName{Namespace: listed.Namespace}, docs)
 		}})
@@ -56,7 +56,7 @@ func (s *Sweeper) inSteps(ctx context.Context, side *cluster.Cluster, db string,
 	}
 	defer cursor.Close()
 	for docs := []bson.Raw(nil); ; {
-		stepBytes := s.Pace.Sweep.Bytes() / workers
+		stepBytes := s.Pace.Sweep.Bytes() / state.SchemaWorkers
 		reply, err := cursor.Next(ctx)
 		if err == nil {
 			err = s.Pace.Wait(ctx, len(reply))

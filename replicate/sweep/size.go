@@ -19,12 +19,12 @@ func (p *pass) weigh(bytes int) int64 {
 }
 
 // share is the most that a walker has in a transaction, but for one larger document.
-func (p *pass) share() int { return p.Pace.Sweep.Bytes() / p.walkers }
+func (p *pass) share() int { return p.Pace.Sweep.Bytes() / p.walkers() }
 
 // stepBytes is less than the share, because replies are sized by a guess. It is larger where
 // a commit takes long, or two phases, and smaller elsewhere, for a quick handover.
 func (p *pass) stepBytes() int {
-	if target := p.target.Info(); target.Distant() || target.Sharded {
+	if p.remote || p.target.Info().Sharded {
 		return p.share() * 3 / 4
 	}
 	return p.share() / 2

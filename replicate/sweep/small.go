@@ -34,7 +34,7 @@ type member struct {
 }
 
 // bundleBytes lets every worker have a bundle, since it mostly waits for the servers' answers.
-func (p *pass) bundleBytes() int { return p.Pace.Sweep.Bytes() / workers / 2 }
+func (p *pass) bundleBytes() int { return p.Pace.Sweep.Bytes() / p.bundlers / 2 }
 
 func (p *pass) isSmall(task *state.Task, collection *catalog.Collection) bool {
 	if task.Planned || collection.Description == catalog.Gone || collection.Phase == catalog.Skipped || collection.IsView() || collection.Capped() ||
@@ -54,7 +54,7 @@ func (p *pass) startBundles(ctx context.Context, tasks []*state.Task) {
 		queue <- task
 	}
 	close(queue)
-	for range min(workers, len(tasks)) {
+	for range min(p.bundlers, len(tasks)) {
 		p.start(func(slot int) error {
 			for len(queue) > 0 && p.pause.Err() == nil {
 				misfit, err := p.runBundle(ctx, slot, &bundle{action: tasks[0].Action}, queue)
@@ -102,7 +102,7 @@ func (p *pass) runBundle(ctx context.Context, slot int, b *bundle, queue <-chan 
 // turn rises once in a bundleTime, for each slot at another moment. A server creates
 // collections one at a time, so some workers should be at that while another inserts.
 func (p *pass) turn(slot int) int {
-	return int((time.Since(p.started) + bundleTime*time.Duration(slot)/workers) / bundleTime)
+	return int((time.Since(p.started) + bundleTime*time.Duration(slot%p.bundlers)/time.Duration(p.bundlers)) / bundleTime)
 }
 
 // add leaves out a collection that has grown since it was described, or that differs from its copy.

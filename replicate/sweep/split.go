@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	rangeBytes      = 4 << 20
-	mostRanges      = 2 * workers
-	samplesPerRange = 8
-	fewestPerRange  = 4
+	// The last range is walked alone, which takes long across a link.
+	rangeBytes, remoteRangeBytes  = 4 << 20, 512 << 10
+	fewestRanges, rangesPerWorker = 16, 4
+	samplesPerRange               = 8
+	fewestPerRange                = 4
 	// $sample reads the whole collection unless it is asked for less than a twentieth.
 	documentsPerSample = 25
 
@@ -26,7 +27,14 @@ const (
 
 // split returns ascending bounds that cut the collection into ranges of about equal size.
 func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]byte, error) {
-	count := min(collection.Size/rangeBytes, mostRanges, collection.Count/fewestPerRange)
+	count, most := collection.Size/rangeBytes, int64(fewestRanges)
+	if p.remote {
+		count = collection.Size / int64(min(rangeBytes, 3*p.stepBytes())) // The last range is walked alone, on one connection.
+	}
+	if workers := int64(cap(p.slots)); workers > state.SchemaWorkers {
+		most = max(most, rangesPerWorker*workers/max(1, p.unfinished.Load()))
+	}
+	count = min(count, most, collection.Count/fewestPerRange)
 	if count < 2 || collection.Capped() {
 		return nil, nil
 	}

@@ -32,7 +32,6 @@ import (
 )
 
 const (
-	workers          = state.Slots
 	describedPerStep = 32
 	// A schema change puts a read off once or twice. More often, it is likely to be the source's settings.
 	usualPutOffs      = 2
@@ -72,9 +71,11 @@ type pass struct {
 	group  *errgroup.Group
 	slots  chan int
 	memory *semaphore.Weighted
-	// walkers is how many large collections or ranges are worked on at once. Fewer take larger steps.
-	walkers int
-	steps   atomic.Int64
+	// remote says that a link lies in the way. bundlers is how many workers take small collections.
+	remote   bool
+	bundlers int
+	// walking counts the workers that are taking steps.
+	walking, steps atomic.Int64
 	// unfinished counts the tasks that are being walked, or that wait for their turn.
 	unfinished atomic.Int64
 
@@ -98,14 +99,9 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 	defer stop()
 	p := &pass{
 		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, started: time.Now(), pause: pause,
-		slots: make(chan int, workers), memory: semaphore.NewWeighted(memoryUnits),
+		memory: semaphore.NewWeighted(memoryUnits),
 	}
-	if p.walkers = workers; !p.source.Info().Distant() {
-		p.walkers = min(workers, p.target.Transactions(ctx))
-	}
-	for slot := range workers {
-		p.slots <- slot
-	}
+	p.hire(ctx)
 	undescribed, goneHandled := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
 	var ready []*state.Task
 	small := map[state.Action][]*state.Task{}
@@ -129,7 +125,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 	})
 	p.group, ctx = errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, stop)
-	for some := range slices.Chunk(slices.Collect(maps.Keys(undescribed)), min(describedPerStep, 1+len(undescribed)/workers)) {
+	for some := range slices.Chunk(slices.Collect(maps.Keys(undescribed)), min(describedPerStep, 1+len(undescribed)/p.bundlers)) {
 		p.start(func(slot int) error { return p.describe(ctx, slot, some) })
 	}
 	p.unfinished.Add(int64(len(ready)))
@@ -243,17 +239,15 @@ func (p *pass) workOn(ctx context.Context, slot int, task *state.Task, collectio
 		task = ranges[0]
 		p.startSoon(ctx, ranges[1:])
 	}
-	// Fewer workers run on large documents: two on the largest, and one if the target has found that too much.
-	share := min(p.share(), max(p.bundleBytes(), int(collection.Size)))
-	weight := p.weigh(max(share, int(collection.Size/max(1, collection.Count)/2)))
-	if p.memory.Acquire(p.pause, weight) != nil {
-		return nil //nolint:nilerr // The pass is over.
+	seat := seat{pass: p, collection: collection}
+	if !seat.take() {
+		return nil
 	}
-	defer p.memory.Release(weight)
+	defer seat.leave()
 	if collection.Capped() && task.Action == state.Clone {
 		return p.cloneCapped(ctx, slot, task, collection)
 	}
-	return p.walk(ctx, slot, task, collection)
+	return p.walk(ctx, slot, task, &seat)
 }
 
 // needsLaterTime is a read of the source that cannot be served at this cluster time,

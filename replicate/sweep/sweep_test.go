@@ -43,7 +43,7 @@ func TestDocumentsWithOneIDAreMatchedByTheirShardKey(t *testing.T) {
 
 func TestASlowStepMakesTheNextOnesFitTheLink(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := &pass{Sweeper: &Sweeper{Pace: pace.New(0, activity.New())}, target: &cluster.Cluster{}, walkers: 3}
+		p := &pass{Sweeper: &Sweeper{Pace: pace.New(0, activity.New())}, target: &cluster.Cluster{}, slots: make(chan int, 3)}
 		first, held := p.stepBytes(), p.weigh(p.share())
 
 		assert.NoError(t, p.timed(first, first, func() error { time.Sleep(10 * p.Pace.Aim()); return nil }))

@@ -3,6 +3,7 @@ package sweep
 import (
 	"bytes"
 	"context"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -32,7 +33,8 @@ func (p *pass) exact(collection *catalog.Collection) bool {
 }
 
 // walk takes a range step by step. A step ends before a document that has been read, where the next begins.
-func (p *pass) walk(ctx context.Context, slot int, task *state.Task, collection *catalog.Collection) error {
+func (p *pass) walk(ctx context.Context, slot int, task *state.Task, seat *seat) error {
+	collection := seat.collection
 	if err := p.probe(ctx, task, collection); err != nil {
 		return err
 	}
@@ -43,6 +45,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *state.Task, collection 
 	if tasting {
 		batch = tastedDocuments
 	}
+	started := time.Now()
 	cursor, err := p.read(ctx, task, collection, batch)
 	if err != nil {
 		return err
@@ -59,19 +62,27 @@ func (p *pass) walk(ctx context.Context, slot int, task *state.Task, collection 
 		if docs = append(docs, reply...); tasting && !cursor.Exhausted() && rawbson.Size(docs) < p.stepBytes()/4 {
 			continue
 		}
+		stepped := 0
 		for count := stepLength(docs, p.stepBytes(), cursor.Exhausted()); count >= 0; count = stepLength(docs, p.stepBytes(), cursor.Exhausted()) {
 			s := step{pass: p, slot: slot, task: task, collection: collection, docs: docs[:count], unsettled: cursor.unsettled()}
 			if count < len(docs) {
 				s.next = boundAt(docs[count])
 			}
-			var over bool
+			over, began := false, time.Now()
 			err := p.timed(rawbson.Size(s.docs), p.stepBytes(), func() (err error) { over, err = s.run(ctx); return err })
-			if err != nil || over || p.Pace.Wait(p.pause, count) != nil || p.pause.Err() != nil {
+			if stepped += rawbson.Size(s.docs); over && err == nil {
+				seat.observe(stepped, started)
+			}
+			if err != nil || p.Pace.Rest(p.pause, count, began) != nil || over {
 				return err
 			}
 			docs = docs[count:]
 		}
-		if idle := min(len(p.slots), p.walkers-int(p.unfinished.Load())); idle > 0 && divisible {
+		if seat.observe(stepped, started); !seat.take() {
+			return nil
+		}
+		started = time.Now()
+		if idle := min(len(p.slots), p.walkers()-int(p.unfinished.Load())); idle > 0 && divisible {
 			bounds, err := p.pieces(ctx, task, collection, idle, perStep)
 			if err != nil {
 				return err

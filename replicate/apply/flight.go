@@ -1,0 +1,137 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/state"
+	"pcsm/replicate/stream"
+)
+
+// Flight is a batch whose lanes are on their way.
+type Flight struct {
+	Batch stream.Batch
+	// From is where the lanes stood before it, and Applied how many of its events they write.
+	From    stream.Position
+	Applied int
+	// Landed ends when every lane has committed or failed, in the flight ahead too.
+	Landed context.Context
+
+	lanes []laneFlight
+	// These are set when it has landed. took leaves out the time in which the flight ahead was still under way.
+	err          error
+	took, travel time.Duration
+}
+
+type laneFlight struct {
+	done chan struct{}
+	err  error
+}
+
+// Lanes is how many share the batch.
+func (f *Flight) Lanes() int { return len(f.lanes) }
+
+// Start sends a batch of events about documents on its way. Lanes that a predecessor left ahead of the others skip what they already have.
+//
+// A flight may be ahead of it. Where the batch can be divided as that one was, each lane
+// then goes on as soon as its own commit is done. Otherwise the batch waits for all of them.
+func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) (*Flight, error) {
+	routes, err := a.route(batch)
+	if err != nil {
+		return nil, err
+	}
+	lanes := &a.State.Checkpoint.Lanes
+	aligned := lanes.Aligned()
+	count, byCollection := a.chooseLanes(ctx, batch, len(routes))
+	if ahead != nil && !(aligned && a.dividesAlike(count, byCollection) && !hasCapped(routes)) {
+		if <-ahead.Landed.Done(); ahead.err != nil {
+			return nil, ahead.err
+		}
+		ahead = nil
+	}
+	if aligned && ahead == nil {
+		lanes.Begin(lanes.Position(), count, byCollection)
+	}
+	started := time.Now()
+	perLane, capped := a.divide(batch, routes)
+	if err := a.applyCapped(ctx, capped); err != nil {
+		return nil, err
+	}
+	landed, land := context.WithCancel(context.Background())
+	f := &Flight{Batch: batch, From: lanes.Position(), Landed: landed, lanes: make([]laneFlight, len(perLane)), travel: a.travel(perLane)}
+	bytes := change.Size(batch.Events)
+	// One lane's failure does not cancel the others, whose commits then count.
+	var commits sync.WaitGroup
+	for n, lane := range perLane {
+		own := &f.lanes[n]
+		if own.done = make(chan struct{}); !aligned && batch.End.Token <= lanes.At[n].Token {
+			close(own.done)
+			continue
+		}
+		commit := lanes.Advance(n, batch)
+		commit.Counts, commit.Differs = state.Counts{EventsRead: int64(lane.read), EventsApplied: int64(lane.applied)}, lane.reordered
+		f.Applied += lane.applied
+		commits.Go(func() {
+			defer close(own.done)
+			if own.err = ahead.awaitLane(n); own.err != nil {
+				return
+			}
+			began := time.Now()
+			if own.err = a.commit(ctx, n, commit, lane); own.err == nil && aligned && !a.Pace.Held() {
+				a.Pace.Lanes.Observe(bytes/len(perLane), began, len(perLane))
+			}
+		})
+	}
+	go func() {
+		defer land()
+		if ahead != nil {
+			<-ahead.Landed.Done()
+			started = time.Now()
+		}
+		a.await(f, &commits, bytes)
+		f.took = time.Since(started)
+	}()
+	return f, nil
+}
+
+// awaitLane returns at once if there is no flight.
+func (f *Flight) awaitLane(n int) error {
+	if f == nil {
+		return nil
+	}
+	<-f.lanes[n].done
+	return f.lanes[n].err
+}
+
+// await lets the sizes learn from the lanes' commits.
+func (a *Applier) await(f *Flight, commits *sync.WaitGroup, bytes int) {
+	started, size := time.Now(), a.sizeOf(f.Batch)
+	step := size.Begin(bytes)
+	commits.Wait()
+	for _, lane := range f.lanes {
+		f.err = cmp.Or(f.err, lane.err)
+	}
+	if step.End(f.err); f.err == nil && size != a.Pace.Transaction {
+		a.Pace.Transaction.Passed(bytes, time.Since(started)) // It bounds this kind of batch too.
+	}
+}
+
+// Finish waits for a flight to land.
+func (a *Applier) Finish(f *Flight) error {
+	if <-f.Landed.Done(); f.err == nil {
+		a.Pace.ObserveEvents(len(f.Batch.Events), f.took, f.travel)
+	}
+	return f.err
+}
+
+func hasCapped(routes map[change.UUID]*Destination) bool {
+	for _, to := range routes {
+		if to != nil && to.capped {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,118 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/description"
+)
+
+const (
+	nearRoundTrip = 2 * time.Millisecond
+	// A link is slow if it takes longer than probeTime for probeBytes, which is under 32 MB/s.
+	probeBytes = 64 << 10
+	probeTime  = 2 * time.Millisecond
+	// A busy machine can make a near link seem distant or slow, but hardly in every probe, or by this much.
+	probes                          = 5
+	certainlyDistant, certainlySlow = 8 * time.Millisecond, 100 * time.Millisecond
+	// setUpRoundTrips are those of a new connection, with TLS and a login.
+	setUpRoundTrips = 6
+	probeTimeout    = 2 * time.Second
+)
+
+// gauge is what probes have shown of a link.
+type gauge struct {
+	started sync.Once
+	done    chan struct{}
+	// transfer is how long one connection takes for probeBytes, beyond a round trip.
+	transfer atomic.Pointer[time.Duration]
+}
+
+// Distant says that round trips take a good part of a transaction's time.
+func (i Info) Distant() bool { return i.RoundTrip > nearRoundTrip }
+
+// Remote says that the link is distant or slow, and so is likelier to be the limit than a processor. Messages are then compressed.
+func (c *Cluster) Remote() bool { return c.wire.compresses.Load() }
+
+// judgeLink goes by the round trip, unless a probe knows better.
+func (c *Cluster) judgeLink() {
+	remote, info := c.Info().Distant(), c.Info()
+	if transfer := c.gauge.transfer.Load(); transfer != nil && info.RoundTrip < certainlyDistant {
+		remote = *transfer+max(0, info.RoundTrip-nearRoundTrip) > probeTime
+	}
+	c.wire.compresses.Store(remote)
+}
+
+// GaugeLink begins to measure the link to an identified cluster, once, in the background.
+func (c *Cluster) GaugeLink() {
+	c.gauge.started.Do(func() {
+		go func() {
+			defer close(c.gauge.done)
+			c.probe()
+			c.judgeLink()
+		}()
+	})
+}
+
+// probe leaves a link that fails it to be judged by its round trip.
+func (c *Cluster) probe() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer time.AfterFunc(probeTimeout+2*c.Info().RoundTrip, cancel).Stop()
+	defer cancel()
+	padding := make([]byte, probeBytes)
+	rand.Read(padding)
+	for n := range probes {
+		started := time.Now()
+		if _, err := c.Run(ctx, "admin", Command("ping", bson.Binary{Data: padding})); err != nil && ctx.Err() == nil {
+			return
+		}
+		transfer := time.Since(started) - c.Info().RoundTrip
+		if n == 0 || transfer < *c.gauge.transfer.Load() {
+			c.gauge.transfer.Store(&transfer)
+		}
+		// The first may have had to open its connection.
+		if far := c.Info().RoundTrip >= certainlyDistant; transfer < probeTime/2 || transfer > certainlySlow+setUpRoundTrips*c.Info().RoundTrip || far && n > 0 {
+			return
+		}
+	}
+}
+
+// Connections guesses how many it takes to fill a Remote link, and is otherwise zero. One that is slow for a single connection is often
+// limited for each, by its window or by a policy, and a shared one does best with few, whose large messages pack well.
+func (c *Cluster) Connections(ctx context.Context) int {
+	const fewest, most, transferPerConnection = 8, 64, 4 * time.Millisecond
+	c.GaugeLink()
+	select {
+	case <-c.gauge.done:
+	case <-ctx.Done():
+	}
+	if !c.Remote() {
+		return 0
+	}
+	connections := fewest
+	for transfer := c.gauge.transfer.Load(); transfer != nil && connections < most && *transfer > time.Duration(connections)*transferPerConnection*3/2; {
+		connections *= 2
+	}
+	return connections
+}
+
+// SecondaryLag is how far the slowest secondary that can be reached is behind the primary, by what their heartbeats say.
+// It is zero behind a mongos, which does not tell.
+func (c *Cluster) SecondaryLag() time.Duration {
+	members := c.wire.Description().Servers
+	primary := slices.IndexFunc(members, func(s description.Server) bool { return s.Kind == description.ServerKindRSPrimary })
+	age := func(s description.Server) time.Duration { return s.LastUpdateTime.Sub(s.LastWriteTime) }
+	var worst time.Duration
+	for _, member := range members {
+		// A passive member may be delayed on purpose.
+		if primary >= 0 && member.Kind == description.ServerKindRSSecondary && !member.Passive {
+			worst = max(worst, age(member)-age(members[primary]))
+		}
+	}
+	return worst
+}

@@ -1,0 +1,92 @@
+package stream
+
+import (
+	"context"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+)
+
+const (
+	// One event is sampled for each 1/samplesPerReply of a reply's bytes, which tells a slice's size to within a quarter or better.
+	samplesPerReply = 256
+	// envelopeBytes is about what an event has besides its eventSize.
+	envelopeBytes = 300
+)
+
+// cut is where a slice ends, with estimates of its size.
+type cut struct {
+	token         change.Token
+	at            bson.Timestamp
+	bytes, events int
+}
+
+// scout reads a sample of the events after from, each by a chance that follows its size, and so finds cuts at little cost to the link.
+// It ends at the present, at an error, and where it finds no cut for a while, as in a large transaction or among excluded events.
+// The source was last heard of at heard.
+func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, cuts chan<- cut) {
+	defer close(cuts)
+	previous, err := from.Time()
+	if err != nil {
+		return
+	}
+	session, err := r.source.Client.StartSession()
+	if err != nil {
+		return
+	}
+	defer session.EndSession(ctx)
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	patience := longestScan + 4*r.source.Info().RoundTrip
+	fruitless := time.AfterFunc(patience, giveUp)
+	defer fruitless.Stop()
+
+	sampleBytes := r.size.Bytes() / samplesPerReply
+	size := bson.M{"$add": bson.A{eventSize, envelopeBytes}}
+	chance := bson.M{"$abs": bson.M{"$mod": bson.A{bson.M{"$toHashedIndexKey": "$_id._data"}, sampleBytes}}}
+	// It starts at a time, because a stream cannot resume after an event that it would not show.
+	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.aggregate(bson.M{"startAtOperationTime": previous}, nil, samplesPerReply,
+		bson.M{"$match": bson.M{"operationType": aboutDocuments, "$expr": bson.M{"$lt": bson.A{chance, size}}}}, bson.M{"$project": bson.M{"size": size}}))
+	if err != nil {
+		return
+	}
+	defer cursor.Close()
+	if time.Since(heard) > ShortestRestore {
+		r.interrupted.Store(true)
+	}
+	cursor.Limit(samplesPerReply)
+	cursor.Await(briefWait)
+	for next := (cut{}); ; {
+		samples, err := cursor.Next(ctx)
+		if err != nil {
+			return
+		}
+		for _, sample := range samples {
+			if next.token = tokenOf(sample); next.token <= from {
+				continue
+			}
+			bytes, _ := sample.Lookup("size").AsInt64OK()
+			next.bytes, next.events = next.bytes+max(sampleBytes, int(bytes)), next.events+max(1, sampleBytes/max(1, int(bytes)))
+			// A server unwinds a transaction from its start for each stream that resumes in it, so none gets two cuts.
+			if next.at, _ = next.token.Time(); next.bytes < r.sliceBytes() || !next.at.After(previous) {
+				continue
+			}
+			fruitless.Stop()
+			select {
+			case cuts <- next:
+			case <-ctx.Done():
+				return
+			}
+			fruitless.Reset(patience)
+			previous, next = next.at, cut{}
+		}
+		scanned, _ := change.TokenOf(cursor.ResumeToken()).Time()
+		if len(samples) < samplesPerReply && (r.source.Info().HasOneOplog() || scanned.T >= cluster.TimeOf(session.ClusterTime()).T) {
+			return
+		}
+	}
+}

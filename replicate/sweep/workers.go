@@ -1,0 +1,80 @@
+package sweep
+
+import (
+	"context"
+	"time"
+
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/state"
+)
+
+const remoteBundlers = 32
+
+// hire sets how many workers the pass has. Across a link, each of them mostly waits.
+func (p *pass) hire(ctx context.Context) {
+	guess := max(p.target.Transactions(ctx), p.source.Connections(ctx))
+	p.remote = p.source.Remote() || p.target.Remote()
+	p.Pace.Walkers.Guess(guess)
+	workers := min(state.Slots, max(state.SchemaWorkers, 2*p.Pace.Walkers.Workers()))
+	if p.bundlers = state.SchemaWorkers; p.remote {
+		workers, p.bundlers = state.Slots, min(remoteBundlers, max(state.SchemaWorkers, p.Pace.MostWalkers()))
+	}
+	p.slots = make(chan int, workers)
+	for slot := range workers {
+		p.slots <- slot
+	}
+}
+
+// walkers is how many large collections or ranges are worked on at once. Fewer take larger steps.
+func (p *pass) walkers() int {
+	if p.previewing {
+		return state.SchemaWorkers
+	}
+	return min(cap(p.slots), p.Pace.Walkers.Workers(), p.Pace.MostWalkers())
+}
+
+// seat is a walker's share of the pass's memory.
+type seat struct {
+	*pass
+	collection *catalog.Collection
+	weight     int64
+	// among is how many walkers the weight allows for.
+	among int
+}
+
+// take waits for room, again if the number of walkers has changed. It is false if the pass is over first.
+func (s *seat) take() bool {
+	walkers := s.walkers()
+	if walkers == s.among {
+		return true
+	}
+	// Fewer workers run on large documents: two on the largest, and one if the target has found that too much.
+	share := min(s.share(), max(s.bundleBytes(), int(s.collection.Size)))
+	weight := max(1, s.weigh(max(share, int(s.collection.Size/max(1, s.collection.Count)/2))))
+	if weight <= s.weight {
+		s.memory.Release(s.weight - weight)
+	} else {
+		if s.leave(); s.memory.Acquire(s.pause, weight) != nil {
+			return false
+		}
+		s.walking.Add(1)
+	}
+	s.weight, s.among = weight, walkers
+	s.target.ExpectTransactions(walkers)
+	return s.take()
+}
+
+func (s *seat) leave() {
+	if s.weight > 0 {
+		s.memory.Release(s.weight)
+		s.walking.Add(-1)
+		s.weight = 0
+	}
+}
+
+// observe lets the number of walkers be judged by a read and its steps.
+func (s *seat) observe(bytes int, started time.Time) {
+	if bytes > 0 && !s.Pace.Held() {
+		s.Pace.Walkers.Observe(bytes, started, int(s.walking.Load()))
+	}
+}
