@@ -20,6 +20,7 @@ type report struct {
 	Role, Next      string
 	Term            int64
 	DocumentsCopied int64
+	DurationSeconds float64
 	Status          invoke.Status
 }
 

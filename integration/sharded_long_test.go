@@ -69,6 +69,7 @@ func (r shardedRoute) runHistories() {
 	r.run("half a move in the stream", func(p *pair) { p.settleAroundHalfAMove(false) })
 	r.run("half a move in the clone", func(p *pair) { p.settleAroundHalfAMove(true) })
 	r.run("wandering keys", func(p *pair) { p.replicateWanderers() })
+	r.run("wide links", followsAcrossWideLinks)
 	r.run("resharding", func(p *pair) { p.replicateSharded(reshardingCases) })
 }
 
@@ -139,4 +140,16 @@ func TestReplicaSetToSharded(t *testing.T) {
 func TestShardElections(t *testing.T) {
 	twoMembers := cluster.Options{Shards: 2, Members: 2}
 	newShardedRoute(t, twoMembers, twoMembers).run("both sides", survivesShardElections)
+}
+
+func followsAcrossWideLinks(p *pair) {
+	p.source.administer("db", `{"shardCollection": "$db.c", "key": {"_id": "hashed"}}`)
+	p.source.insertNumbered("db.c", -20_000, 10_000, 400)
+	far, _, _ := p.across(wideLink)
+	far.catchUp()
+
+	p.killAcrossWideLinks("db.c", 3)
+
+	require.Greater(p.t, p.mostLanes(), int64(8))
+	p.requireCopy()
 }

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -14,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/cluster"
+	"pcsm/integration/proxy"
 )
 
 var soakLength = flag.Int("faults", 1000, "about how many faults the soak has")
@@ -32,24 +34,39 @@ type soak struct {
 	random    *rand.Rand
 	links     links
 	instances [2]instance
+	// wide, in the soak with many lanes, lies before the proxies. Each fault then strikes a backlog.
+	wide *pair
 	// serial makes names unique.
 	serial int
 }
 
 // The seed fixes the order of the faults and their lengths, though not what the processes are doing when they strike.
-func TestSoakOfMixedFaultsLosesNothing(t *testing.T) {
+func TestSoakOfMixedFaultsLosesNothing(t *testing.T) { runSoak(t, *soakLength, false) }
+
+// Its faults take longer, and so are fewer.
+func TestSoakWithManyLanesLosesNothing(t *testing.T) { runSoak(t, *soakLength/10, true) }
+
+func runSoak(t *testing.T, length int, manyLanes bool) {
 	roomy := cluster.Options{Members: 3, OplogMB: 2048}
 	r := newOwnPair(t, roomy, roomy).beginCloneTrial(20_000)
 	s := &soak{trial: r, random: rand.New(rand.NewPCG(r.workload.Seed, 0)), links: r.newLinks()}
+	if manyLanes {
+		uri := func(to *proxy.Proxy) string { return shapedLink(t, to.Address(), wideLink).URI("appName=" + soakApp) }
+		s.wide = r.withURIs(uri(s.links.source), uri(s.links.target))
+		r.catchUp()
+	}
 	s.relaunch(direct, s.newName())
 	s.relaunch(proxied, s.newName())
 	s.awaitWork()
 
-	started, faults := time.Now(), s.shuffledFaults()
+	started, faults := time.Now(), s.shuffledFaults(length)
 	counts, spent := map[string]int{}, map[string]time.Duration{}
 	for n, fault := range faults {
 		t.Logf("%s fault %d: %s", time.Now().Format(time.TimeOnly), n+1, fault.name)
 		struck := time.Now()
+		if manyLanes {
+			s.source.churn("shop.churn", 2000*n, 2000)
+		}
 		s.pause(50 * time.Millisecond)
 		fault.strike(s)
 		s.awaitWork()
@@ -59,15 +76,16 @@ func TestSoakOfMixedFaultsLosesNothing(t *testing.T) {
 
 	s.requireIntact(s.instances[:]...)
 	require.NoError(t, s.workload.CheckBalance(t.Context(), s.target.Client))
+	require.Equal(t, manyLanes, s.mostLanes() > 8)
 	t.Logf("%d faults in %s", len(faults), time.Since(started).Round(time.Second))
 	for _, fault := range soakFaults {
 		t.Logf("%4d in %6s: %s", counts[fault.name], spent[fault.name].Round(time.Second), fault.name)
 	}
 }
 
-func (s *soak) shuffledFaults() (faults []soakFault) {
+func (s *soak) shuffledFaults(length int) (faults []soakFault) {
 	for _, fault := range soakFaults {
-		faults = append(faults, slices.Repeat([]soakFault{fault}, max(1, fault.perThousand**soakLength/1000))...)
+		faults = append(faults, slices.Repeat([]soakFault{fault}, max(1, fault.perThousand*length/1000))...)
 	}
 	s.random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
 	return faults
@@ -82,11 +100,14 @@ func (s *soak) pause(atMost time.Duration) { time.Sleep(time.Duration(s.random.I
 
 // relaunch starts one of the two. The rate limit makes the clone last through the first dozens of faults.
 func (s *soak) relaunch(which int, id string) {
-	p := s.named(soakApp)
+	p, flags := s.named(soakApp), []string{shortestTTL}
 	if which == proxied {
-		p = s.through(s.links, soakApp)
+		p = cmp.Or(s.wide, s.through(s.links, soakApp))
 	}
-	s.instances[which] = p.launch(id, shortestTTL, "--max-rate=1000")
+	if s.wide == nil {
+		flags = append(flags, "--max-rate=1000")
+	}
+	s.instances[which] = p.launch(id, flags...)
 }
 
 // active waits until one of the two has the lease, and says which.

@@ -72,9 +72,11 @@ func (h *Held) Fence(ctx context.Context, count int) error {
 // stampAgainstResistance kills again for as long as the stamp is kept waiting, since a killed
 // session can open a new transaction. The stamp itself has no time limit: a majority may be slow.
 func (h *Held) stampAgainstResistance(ctx context.Context) error {
+	started := time.Now()
 	if err := h.killPredecessors(ctx); err != nil {
 		return err
 	}
+	interval := max(killInterval, 3*time.Since(started)) // A distant stamp takes round trips even when nothing resists it.
 	ctx, cancel := context.WithCancel(ctx)
 	stamped := make(chan error, 1)
 	var stamping sync.WaitGroup
@@ -88,7 +90,7 @@ func (h *Held) stampAgainstResistance(ctx context.Context) error {
 		case <-complaints:
 			h.election.Log.Warn("takeover is waiting for a majority, or for a predecessor's open transaction; "+
 				"that can be ended only if all instances use one database user", "term", h.Term)
-		case <-time.After(killInterval):
+		case <-time.After(min(interval, complaintInterval/2)):
 			if err := h.killPredecessors(ctx); err != nil {
 				return err
 			}

@@ -1,9 +1,11 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
+	"sync"
 	"time"
 
 	"pcsm/replicate/activity"
@@ -33,10 +35,7 @@ func (r *run) check() (demand, error) {
 }
 
 func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
-	if err := c.identifyTarget(ctx); err != nil {
-		return nothing, err
-	}
-	d, err := c.store.Read(ctx)
+	d, err := c.identifyAndRead(ctx)
 	if err == nil && d.Revision == 0 && !r.options.Resident {
 		d, err = r.beginFirst(ctx, c, d)
 	}
@@ -74,6 +73,15 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 		return nothing, err
 	}
 	return workNow, nil
+}
+
+// identifyAndRead asks both at once, to save a distant target's round trips.
+func (c *clusters) identifyAndRead(ctx context.Context) (d state.Replication, err error) {
+	var reading sync.WaitGroup
+	reading.Go(func() { d, err = c.store.Read(ctx) })
+	unfit := c.identifyTarget(ctx)
+	reading.Wait()
+	return d, cmp.Or(unfit, err)
 }
 
 func (r *run) checkIdle(ctx context.Context, c *clusters, d state.Replication) error {

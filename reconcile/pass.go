@@ -102,12 +102,7 @@ func (p *pass) takeOver() (progress state.Progress, err error) {
 	return progress, err
 }
 
-// proveSource goes by the stored checkpoint, which is the holder's own between two batches.
-func (p *pass) proveSource(ctx context.Context) error {
-	progress, err := p.clusters.store.ReadCheckpoint(ctx, p.desired.Plan)
-	if err != nil {
-		return err
-	}
+func (p *pass) proveSource(ctx context.Context, progress state.Progress) error {
 	return p.clusters.checkExisting(ctx, p.desired, progress)
 }
 

@@ -107,7 +107,7 @@ func (c *clusters) start(ctx context.Context, d *state.Replication, progress sta
 		return nil, err
 	}
 	// What is at stake comes first: the way out of the later refusals is --force, which would also consent to its loss.
-	for _, rule := range []func(context.Context) error{s.checkDirection, c.checkPrivileges, s.checkContents, s.checkSelection, s.checkLayout} {
+	for _, rule := range []func(context.Context) error{s.checkDirection, s.checkPrivileges, s.checkContents, s.checkSelection, s.checkLayout} {
 		if err := rule(ctx); err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
@@ -27,8 +28,10 @@ type startRules struct {
 	// wayBack is what was copied from the target to the source, if anything, and inherited says that selected is just that.
 	wayBack   *selection.Selection
 	inherited bool
-	// listedAt is a time of the target before its listing.
+	// listedAt is a time of the target before its listing, if anything may be dropped.
 	listedAt bson.Timestamp
+	// unprivileged is what the check of both users' privileges has returned.
+	unprivileged error
 	// listing is the source's, and present the target's.
 	listing, present []catalog.Listed
 	// dropped is known once the contents are checked.
@@ -45,12 +48,18 @@ func (c *clusters) surveyStart(ctx context.Context, d state.Replication, progres
 	if last, found := state.LastFrom(up.history, c.target.Info().ID); found {
 		s.selected, s.wayBack, s.inherited = selected.Or(last.Selection), &last.Selection, len(selected.Include) == 0
 	}
-	if s.listedAt, err = c.target.LastWrite(ctx); err != nil {
-		return nil, err
+	if options.DropExisting {
+		if s.listedAt, err = c.target.LastWrite(ctx); err != nil {
+			return nil, err
+		}
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { s.listing, err = catalog.List(ctx, c.source, s.selected); return err })
-	group.Go(func() (err error) { s.present, err = catalog.List(ctx, c.target, s.selected); return err })
+	// It is no failure of the group's, which would hide whether the direction is right.
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	asking.Go(func() { s.unprivileged = c.checkPrivileges(ctx) })
+	group, listing := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { s.listing, err = catalog.List(listing, c.source, s.selected); return err })
+	group.Go(func() (err error) { s.present, err = catalog.List(listing, c.target, s.selected); return err })
 	return s, group.Wait()
 }
 
@@ -63,6 +72,8 @@ func (s *startRules) checkDirection(context.Context) error {
 	}
 	return s.clusters.checkDirection(s.before, s.upstream, tolerated)
 }
+
+func (s *startRules) checkPrivileges(context.Context) error { return s.unprivileged }
 
 func (s *startRules) checkSelection(ctx context.Context) error {
 	if s.options.AllowEmpty || s.inherited && len(s.listing) > 0 {

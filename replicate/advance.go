@@ -65,7 +65,7 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		return err
 	}
 	if e.stream.Interrupted() || e.unproven {
-		if err := e.Prove(ctx); err != nil {
+		if err := e.Prove(ctx, e.Progress()); err != nil {
 			return err
 		}
 		e.unproven = false

@@ -69,13 +69,17 @@ func (e *Engine) begin(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
 	}
-	if err := e.addTasks(ctx, collections, state.Clone); err != nil {
+	// The last of them commit with the milestones.
+	earlier, last := collections[:max(0, len(collections)-state.PerCommit)], collections[max(0, len(collections)-state.PerCommit):]
+	if err := e.addTasks(ctx, earlier, state.Clone); err != nil {
 		return err
 	}
 	leftOut := LeftOut(databases)
 	e.State.Checkpoint.Milestones = state.Milestones{Generation: e.plan.Generation, ListedAt: s.after, LeftOut: leftOut}
 	e.Log.Info("beginning the replication", "collections", len(collections), "notCopied", strings.Join(NotCopied(collections, leftOut), "; "))
-	return e.restartAt(ctx, s.before, state.Commit{Catalog: catalog.Edit{Foreign: slices.Collect(maps.Keys(s.target))}})
+	commit := withTasks(last, state.Clone)
+	commit.Catalog.Foreign = slices.Collect(maps.Keys(s.target))
+	return e.restartAt(ctx, s.before, commit)
 }
 
 // succeed ends an earlier replication that no reset has ended.
@@ -128,30 +132,34 @@ func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, er
 // addTasks stores the collections, each with a task. The caller then commits the milestone that says it is done.
 func (e *Engine) addTasks(ctx context.Context, collections []*catalog.Collection, action state.Action) error {
 	for some := range slices.Chunk(collections, state.PerCommit) {
-		var tasks []*state.Task
-		for _, collection := range some {
-			if collection.Phase != catalog.Skipped {
-				tasks = append(tasks, state.NewTask(collection, action))
-			}
-		}
-		err := e.State.Commit(ctx, lease.Control, state.Commit{Catalog: catalog.Edit{Changed: some}, Tasks: state.TaskEdit{Added: tasks}})
-		if err != nil {
+		if err := e.State.Commit(ctx, lease.Control, withTasks(some, action)); err != nil {
 			return fmt.Errorf("plan the %s: %w", action, err)
 		}
 	}
 	return nil
 }
 
+func withTasks(collections []*catalog.Collection, action state.Action) state.Commit {
+	commit := state.Commit{Catalog: catalog.Edit{Changed: collections}}
+	for _, collection := range collections {
+		if collection.Phase != catalog.Skipped {
+			commit.Tasks.Added = append(commit.Tasks.Added, state.NewTask(collection, action))
+		}
+	}
+	return commit
+}
+
 // restartAt adds to a commit the milestones, and a stream that starts after a time.
 func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, commit state.Commit) error {
 	checkpoint := e.State.Checkpoint
+	commit.ClearLastEvent = !checkpoint.Evidence.LastEvent.At.IsZero()
 	checkpoint.Control = state.Control{Milestones: checkpoint.Milestones}
 	if err := checkpoint.Evidence.Renew(ctx, e.Source, after); err != nil {
 		return fmt.Errorf("find the source's last events: %w", err)
 	}
 	start := stream.Batch{End: stream.After(after)}
 	checkpoint.Lanes.Begin(start.End, 1, false)
-	commit.Lane, commit.ClearLastEvent = checkpoint.Lanes.Advance(0, start).Lane, true
+	commit.Lane = checkpoint.Lanes.Advance(0, start).Lane
 	return e.commit(ctx, commit)
 }
 

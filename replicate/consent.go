@@ -16,6 +16,9 @@ import (
 // dropAgreed drops, without saving them, the collections that a start has listed and that nobody has written since.
 // This is the consent's only use: whatever is in the way later is saved first.
 func (e *Engine) dropAgreed(ctx context.Context, present map[change.Namespace]catalog.Listed, mayDrop func(catalog.Listed) bool) error {
+	if !e.plan.DropExisting {
+		return nil
+	}
 	consent, err := e.State.ReadConsent(ctx, e.plan.Generation)
 	if err != nil {
 		return err

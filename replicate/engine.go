@@ -39,7 +39,7 @@ type Job struct {
 	// LongestRead is how long a transaction is read before it is applied in parts.
 	LongestRead time.Duration
 	// Prove fails unless the source still has the checkpoint's history. It last passed at Proven.
-	Prove  func(context.Context) error
+	Prove  func(context.Context, state.Progress) error
 	Proven time.Time
 }
 

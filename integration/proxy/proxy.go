@@ -32,6 +32,9 @@ func Start(server string) (*Proxy, error) {
 	return p, nil
 }
 
+// Address is host:port.
+func (p *Proxy) Address() string { return p.port.Address() }
+
 // URI is a connection string with any further options, each as "name=value".
 func (p *Proxy) URI(extra ...string) string { return directURI(p.port, extra) }
 

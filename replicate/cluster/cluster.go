@@ -27,8 +27,8 @@ const (
 	// With fewer connections, batches could starve the lease's renewal.
 	smallestPool = 160
 	// The driver would open two at a time, and each takes up to five round trips.
-	openedAtOnce     = 32
-	selectionTimeout = 5 * time.Second
+	openedAtFirst, openedAtOnce = 4, 32
+	selectionTimeout            = 5 * time.Second
 	// heartbeatInterval is how old the members' lag may be.
 	heartbeatInterval = 2 * time.Second
 )
@@ -54,7 +54,11 @@ type Cluster struct {
 func Connect(side, uri string) (*Cluster, error) {
 	uri = strings.TrimSpace(uri)
 	opts := options.Client().SetAppName("pcsm").SetServerSelectionTimeout(selectionTimeout).
-		SetMaxConnecting(openedAtOnce).SetMaxPoolSize(smallestPool).SetHeartbeatInterval(heartbeatInterval).ApplyURI(uri)
+		SetMaxConnecting(openedAtOnce).SetMinPoolSize(openedAtFirst).SetMaxPoolSize(smallestPool).
+		SetHeartbeatInterval(heartbeatInterval).ApplyURI(uri)
+	if opts.MaxPoolSize != nil && *opts.MaxPoolSize != 0 {
+		opts.SetMaxPoolSize(max(*opts.MaxPoolSize, smallestPool))
+	}
 	if err := opts.Validate(); err != nil && strings.Contains(err.Error(), "lookup _") {
 		// The driver resolves a mongodb+srv name as it parses, and keeps only the text of a failure.
 		return nil, fmt.Errorf("the DNS lookup of the %s's SRV record failed: %w", side, ErrUnavailable)
@@ -64,9 +68,6 @@ func Connect(side, uri string) (*Cluster, error) {
 	// The URI may not weaken these. A client timeout would become maxTimeMS, which aborts index builds.
 	opts.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority())
 	opts.Timeout = nil
-	if *opts.MaxPoolSize != 0 {
-		opts.SetMaxPoolSize(max(*opts.MaxPoolSize, smallestPool))
-	}
 	c := &Cluster{Side: side, gauge: gauge{done: make(chan struct{})}, writers: semaphore.NewWeighted(writerUnits)}
 	var err error
 	if c.wire, err = newWire(opts); err == nil {

@@ -6,9 +6,11 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 )
 
 // Version is a server's major, minor and patch number.
@@ -84,20 +86,9 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 		Hosts   []string `bson:"hosts"`
 		Msg     string   `bson:"msg"`
 	}
-	var build struct {
-		Version []int `bson:"versionArray"`
-	}
 	reply, err := c.Run(ctx, "admin", Command("hello", 1))
 	if err == nil {
 		err = bson.Unmarshal(reply, &hello)
-	}
-	primary, asked := primaryOf(reply), time.Now()
-	if err == nil {
-		reply, err = c.Run(ctx, "admin", Command("buildInfo", 1))
-	}
-	roundTrip := time.Since(asked)
-	if err == nil {
-		err = bson.Unmarshal(reply, &build)
 	}
 	if err != nil {
 		return Info{}, err
@@ -105,13 +96,18 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 	if !hello.Primary {
 		return Info{}, fmt.Errorf("the %s's connection string leads to a member that is not the primary: %w", c.Side, ErrUnavailable)
 	}
-	info := Info{Name: hello.SetName, Hosts: hello.Hosts, Sharded: hello.Msg == "isdbgrid", Primary: primary}
+	info := Info{Name: hello.SetName, Hosts: hello.Hosts, Sharded: hello.Msg == "isdbgrid", Primary: primaryOf(reply)}
 	info.Standalone = !info.Sharded && info.Name == ""
-	copy(info.Version[:], build.Version)
-	asked = time.Now()
-	uuid, err := c.foundingUUID(ctx)
-	info.RoundTrip = min(roundTrip, time.Since(asked))
-	if err != nil {
+	var (
+		uuid      string
+		answered  sync.Once
+		questions errgroup.Group
+	)
+	asked := time.Now()
+	noteAnswer := func() { answered.Do(func() { info.RoundTrip = time.Since(asked) }) }
+	questions.Go(func() (err error) { defer noteAnswer(); info.Version, err = c.version(ctx); return err })
+	questions.Go(func() (err error) { defer noteAnswer(); uuid, err = c.foundingUUID(ctx); return err })
+	if err := questions.Wait(); err != nil {
 		return Info{}, err
 	}
 	info.ID = info.Name + "/" + uuid
@@ -121,6 +117,18 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 	c.info.Store(&info)
 	c.judgeLink()
 	return info, nil
+}
+
+func (c *Cluster) version(ctx context.Context) (version Version, err error) {
+	var build struct {
+		Version []int `bson:"versionArray"`
+	}
+	reply, err := c.Run(ctx, "admin", Command("buildInfo", 1))
+	if err == nil {
+		err = bson.Unmarshal(reply, &build)
+	}
+	copy(version[:], build.Version)
+	return version, err
 }
 
 // foundingUUID is that of a collection which every cluster makes at birth and replicates.

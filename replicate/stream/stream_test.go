@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -108,5 +109,34 @@ func TestATransactionThatHasNotComeWholeIsCutOnlyOnRequest(t *testing.T) {
 
 		assert.Equal(t, split, ok)
 		assert.Equal(t, split, count == 2, "the last event stays")
+	}
+}
+
+func TestFollowingLeavesAllButABacklogForNext(t *testing.T) {
+	over, cancel := context.WithCancel(t.Context())
+	cancel()
+	limit := Limit{Events: 3, Bytes: 4 * eventBytes}
+	for name, c := range map[string]struct {
+		times       []int
+		failure     error
+		interrupted bool
+		taken       int
+	}{
+		"a backlog":                    {times: []int{1, 2, 3, 4, 5}, taken: 3},
+		"few events":                   {times: []int{1, 2}},
+		"a schema event":               {times: []int{-1, 2, 3, 4, 5}},
+		"a part of a transaction":      {times: []int{1, 1, 1, 1, 1, 1}},
+		"an error":                     {times: []int{1, 2, 3, 4, 5}, failure: errSliceEnd},
+		"a source that must be proven": {times: []int{1, 2, 3, 4, 5}, interrupted: true},
+	} {
+		s := &Stream{reader: &reader{}, pending: eventsAt(c.times...), failure: c.failure}
+		s.reader.interrupted.Store(c.interrupted)
+
+		batch, found := s.Following(over, limit, 2)
+
+		assert.Equal(t, c.taken > 0, found, name)
+		assert.Len(t, batch.Events, c.taken, name)
+		assert.Len(t, s.pending, len(c.times)-c.taken, name)
+		assert.Equal(t, c.interrupted, s.Interrupted(), name)
 	}
 }

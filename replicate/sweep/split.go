@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	// The last range is walked alone, which takes long across a link.
-	rangeBytes, remoteRangeBytes  = 4 << 20, 512 << 10
+	rangeBytes                    = 4 << 20
 	fewestRanges, rangesPerWorker = 16, 4
 	samplesPerRange               = 8
 	fewestPerRange                = 4
