@@ -106,8 +106,14 @@ func TestCompressionFollowsTheURIAndWhatTheServerOffers(t *testing.T) {
 }
 
 // slicesRead counts the slices of a backlog that have been asked for while the profiler was on.
-func (s side) slicesRead() int64 {
-	return s.count("admin.system.profile", `{"command.pipeline": {"$elemMatch": {"$replaceWith": {"$exists": true}}}}`)
+func (s side) slicesRead() int {
+	slices := 0
+	for _, entry := range s.find("admin.system.profile", bson.M{"command.aggregate": 1}) {
+		if strings.Contains(entry.Lookup("command").String(), "$replaceWith") {
+			slices++
+		}
+	}
+	return slices
 }
 
 func TestABacklogOfEveryKindOfEventIsReadInSlices(t *testing.T) {
@@ -127,7 +133,7 @@ func TestABacklogOfEveryKindOfEventIsReadInSlices(t *testing.T) {
 
 	p.withURIs(source, p.pcsm.Target).catchUp()
 
-	assert.Greater(t, p.source.slicesRead(), int64(8))
+	assert.Greater(t, p.source.slicesRead(), 8)
 	p.requireCopyOf("db.c", "db.capped", "db.large")
 	assert.True(t, p.status().Level)
 }

@@ -69,6 +69,12 @@ func linkBenchmarks(n scaler, realistic dataset) (all []benchmark) {
 		}
 		all = append(all, mix, sweeps, short, shortClone)
 	}
+	for _, site := range []benchmark{{name: "members", title: "three members a side", members: 3}, {name: "wide-target", targetLink: wide}} {
+		guest := site.named("guest", "An application's writes during a clone")
+		guest.data, guest.method = realistic, (*stage).guest
+		guest.data.documents = n(400_000)
+		all = append(all, guest)
+	}
 	return all
 }
 

@@ -231,7 +231,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		}
 		silence.Reset(longestScan)
 		most := replyEvents
-		if r.size.Reduced() {
+		if r.size.Reduced() || r.source.Remote() && len(docs) >= wanted {
 			most = min(most, replyGrowth*len(docs))
 		}
 		wanted = cmp.Or(cursor.Fit(docs, r.size.Bytes(), most), wanted)
