@@ -30,16 +30,22 @@ func shapedLink(t *testing.T, address string, shape proxy.Shape) *proxy.Link {
 	return link
 }
 
-// behind returns a link to the primary or to a mongos, and uri by way of that link.
+// entrance is the primary, or a mongos.
+func (s side) entrance() *cluster.Server {
+	if len(s.Routers) > 0 {
+		return s.Routers[0]
+	}
+	return s.primary()
+}
+
+// behind returns a link to the entrance, and a connection string by way of it, with the user of uri.
 func (s side) behind(shape proxy.Shape, uri string) (*proxy.Link, string) {
 	s.t.Helper()
-	if len(s.Routers) == 0 {
-		link := shapedLink(s.t, s.primary().Address(), shape)
-		return link, link.URI("appName=" + appName)
+	link := shapedLink(s.t, s.entrance().Address(), shape)
+	if user, _, found := strings.Cut(uri, "@"); found {
+		return link, user + "@" + link.Address()
 	}
-	link := shapedLink(s.t, s.Routers[0].Address(), shape)
-	user, _, _ := strings.Cut(uri, "@")
-	return link, user + "@" + link.Address()
+	return link, link.URI("appName=" + appName)
 }
 
 // across returns a pair whose pcsm has a link of that shape to each side.
@@ -105,15 +111,12 @@ func TestCompressionFollowsTheURIAndWhatTheServerOffers(t *testing.T) {
 	p.requireCopy()
 }
 
-// slicesRead counts the slices of a backlog that have been asked for while the profiler was on.
-func (s side) slicesRead() int {
-	slices := 0
-	for _, entry := range s.find("admin.system.profile", bson.M{"command.aggregate": 1}) {
-		if strings.Contains(entry.Lookup("command").String(), "$replaceWith") {
-			slices++
-		}
-	}
-	return slices
+// slicesRead counts the slices of a backlog that the server behind a link has been asked for, by a stage that only they have.
+func (s side) slicesRead() int64 {
+	s.t.Helper()
+	status, err := s.entrance().Admin(s.t.Context(), bson.D{{Key: "serverStatus", Value: 1}})
+	require.NoError(s.t, err)
+	return status.Lookup("metrics", "aggStageCounters", "$replaceWith").AsInt64()
 }
 
 func TestABacklogOfEveryKindOfEventIsReadInSlices(t *testing.T) {
@@ -128,12 +131,11 @@ func TestABacklogOfEveryKindOfEventIsReadInSlices(t *testing.T) {
 		p.source.insertNumbered("db.large", round, 1, 1_500_000*round)
 		p.source.do("db", fmt.Sprintf(`{"createIndexes": "large", "indexes": [{"key": {"f%d": 1}, "name": "f%d"}]}`, round, round))
 	}
-	p.source.do("admin", `{"profile": 2}`)
 	_, source := p.source.behind(wideLink, "")
 
 	p.withURIs(source, p.pcsm.Target).catchUp()
 
-	assert.Greater(t, p.source.slicesRead(), 8)
+	assert.Greater(t, p.source.slicesRead(), int64(8))
 	p.requireCopyOf("db.c", "db.capped", "db.large")
 	assert.True(t, p.status().Level)
 }
@@ -151,6 +153,7 @@ func TestASliceThatFailsIsReadAgainByOneStream(t *testing.T) {
 	clear()
 
 	r.waitFor(invoke.ExitDone, run)
+	assert.Positive(t, r.source.slicesRead())
 	r.requireIntact()
 }
 
@@ -169,16 +172,17 @@ func (p *pair) killAcrossWideLinks(namespace string, rounds int) (overlapped boo
 	for round := range rounds {
 		p.source.churn(namespace, 5000*round, 5000)
 	}
+	p.source.insert(namespace, `{"_id": "last"}`)
 	for range rounds {
 		victim := far.launch("victim", shortestTTL, "--log-level=trace")
 		p.await("it has committed a wide batch, or all", func() bool {
 			p.requireRunning(victim)
-			return strings.Contains(victim.Log(), "overlapped=true") || strings.Contains(victim.Log(), "events=0") || strings.Count(victim.Log(), "msg=batch") > 50
+			return strings.Contains(victim.Log(), "overlapped=true") || p.target.count(namespace, `{"_id": "last"}`) > 0
 		})
 		victim.Kill()
 		overlapped = overlapped || strings.Contains(victim.Log(), "overlapped=true")
 	}
-	far.catchUp("--instance-id=victim")
+	far.catchUp("--instance-id=victim", "--log-level=trace")
 	return overlapped
 }
 
@@ -226,4 +230,17 @@ func TestACloneAcrossWideLinksKeepsToTheRateAndStoresItsWidth(t *testing.T) {
 	p.requireCopy()
 	far.run("verify")
 	assert.EqualValues(t, 1, p.target.count(stateDatabase+".health", `{"sizes.walkers.workers": {"$gte": 2}}`))
+}
+
+func TestManySmallCollectionsAcrossALinkKeepToTheRate(t *testing.T) {
+	p := newPair(t)
+	const collections, rate = 64, 500
+	for n := range collections {
+		p.source.insertNumbered(fmt.Sprint("db.c", n), 0, rate/5, 0)
+	}
+	far, _, _ := p.across(proxy.Shape{RoundTrip: 10 * time.Millisecond})
+
+	limited := p.report(far.runOrStall("--json", "--run-for=4s", fmt.Sprint("--max-rate=", rate)))
+
+	assert.LessOrEqual(t, float64(limited.DocumentsCopied), rate*(limited.DurationSeconds+1))
 }

@@ -150,6 +150,7 @@ func followsAcrossWideLinks(p *pair) {
 
 	p.killAcrossWideLinks("db.c", 3)
 
-	require.Greater(p.t, p.mostLanes(), int64(8))
+	require.Greater(p.t, p.mostLanes(), int64(1))
+	require.Positive(p.t, p.source.slicesRead())
 	p.requireCopy()
 }

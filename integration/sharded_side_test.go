@@ -1,12 +1,14 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/integration/cluster"
 	"pcsm/integration/invoke"
@@ -29,12 +31,27 @@ func (s side) administer(database string, commands ...string) {
 		switch name := document(s.t, command)[0].Key; {
 		case name == "updateOne":
 			s.updateOne(database, strings.ReplaceAll(command, "$pad", deltaPadding))
+		case name == "moveChunk":
+			s.moveChunk(strings.ReplaceAll(command, `"$db`, `"`+database))
 		case slices.Contains(routedToAdmin, name):
 			s.do("admin", strings.ReplaceAll(command, `"$db`, `"`+database))
 		default:
 			s.play(database, command)
 		}
 	}
+}
+
+// moveChunk waits its turn: a shard takes part in one move at a time, and the balancer or pcsm may be at another.
+func (s side) moveChunk(command string) {
+	s.t.Helper()
+	const conflictingOperationInProgress = 117
+	var err error
+	pairOf(s.t, s.Cluster, s.Cluster).await("no other chunk is moving", func() bool {
+		err = s.Client.Database("admin").RunCommand(s.t.Context(), document(s.t, command)).Err()
+		refusal, refused := errors.AsType[mongo.ServerError](err)
+		return !refused || !refusal.HasErrorCode(conflictingOperationInProgress)
+	})
+	require.NoError(s.t, err, command)
 }
 
 func (s side) updateOne(database, command string) {

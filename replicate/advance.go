@@ -46,7 +46,7 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	}
 	lanes := &e.State.Checkpoint.Lanes
 	if e.stream == nil {
-		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), e.Pace, e.Activity)
+		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), e.Pace, e.Activity, e.Log)
 		e.unproven = time.Since(e.Proven) > stream.ShortestRestore
 	}
 	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.State.Checkpoint.Unsettled}, bson.Timestamp.Compare))

@@ -9,6 +9,7 @@
 //  3. What cannot join a transaction is idempotent, follows a check of the lease, and is recorded afterwards.
 //     Writes to capped collections are also recorded beforehand, because a successor must redo all of them.
 //  4. The events of one document stay in one lane. How events are divided changes only when the lanes are aligned.
+//     A lane may begin the next batch before the others have committed theirs, but never before it has committed its own.
 //  5. A schema event is a batch of its own, so every earlier event has committed before it. Only a change on which
 //     no write depends may be deferred until an index build has ended.
 //  6. A sweep runs only while the target is consistent at a time T, and reads the source at T. So an event
@@ -23,6 +24,8 @@
 //   - A copy is the target's collection for one of the source's.
 //   - A slot is a fenced document with a session of its own, and so one transaction at a time.
 //   - A batch is consecutive events of the stream. A lane is the share of it that one slot commits.
+//   - A flight is a batch whose lanes are on their way.
+//   - A slice is a span of a backlog that a stream of its own reads. The scout is the stream that finds where slices end.
 //   - Lanes are aligned when all stand at one position. An epoch lasts from one such moment to the next.
 //   - The target is consistent when it has exactly the events up to one cluster time. The status calls that level.
 //   - A barrier is a schema event that waits for an index build, with the stream behind it.

@@ -64,6 +64,9 @@ type Engine struct {
 	views    viewSearch
 	// committed is when this Engine last committed a batch, or zero.
 	committed time.Time
+	// lastBatchTook is of the last with several lanes, or zero.
+	lastBatchTook time.Duration
+	draining      bool
 }
 
 // Open loads the replication, or begins it. The holder must have fenced. The Engine's background work ends with ctx.
@@ -119,7 +122,7 @@ func (e *Engine) Progress() state.Progress {
 // WaitingFor says that the caller is waiting for the stream to pass goal.
 func (e *Engine) WaitingFor(goal bson.Timestamp) { e.goal = clock.Latest(e.goal, goal) }
 
-// Step does one batch of the stream, then one slice of sweeping if that is due.
+// Step does one batch of the stream, then one turn of sweeping if that is due.
 // When stop ends, it starts nothing more. When ctx does, it abandons what is in flight.
 func (e *Engine) Step(ctx, stop context.Context) error {
 	return e.diagnose(ctx, e.step(ctx, stop))
@@ -160,6 +163,8 @@ func (e *Engine) step(ctx, stop context.Context) error {
 // Drain goes on until the target is consistent and this Engine has committed a batch, or until stop ends.
 func (e *Engine) Drain(ctx, stop context.Context) error {
 	checkpoint := e.State.Checkpoint
+	e.draining = true
+	defer func() { e.draining = false }()
 	canGoOn := func() bool { return !checkpoint.Milestones.Sealed && e.barrier == nil && stop.Err() == nil }
 	for canGoOn() && (!checkpoint.Consistent() || e.committed.IsZero()) {
 		if err := e.advance(ctx, stop); err != nil {

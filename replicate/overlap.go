@@ -11,8 +11,12 @@ import (
 	"pcsm/replicate/stream"
 )
 
-// overlapTime is how long batches follow one another before the lanes are aligned again, and the Engine can do something else.
-const overlapTime = 3 * time.Second
+const (
+	// overlapTime is how long batches follow one another before the lanes are aligned again, and the Engine can do something else.
+	overlapTime = 3 * time.Second
+	// At the end of a run, two batches of longestOverlapped still fit in the drain.
+	longestOverlapped = 900 * time.Millisecond
+)
 
 // apply commits a batch about documents. Where commits take long, it has the next batch of a backlog on its way meanwhile.
 // Nothing is in flight when it returns.
@@ -32,30 +36,39 @@ func (e *Engine) apply(ctx, stop context.Context, batch stream.Batch) error {
 		if err != nil {
 			return err
 		}
-		following := false
-		if stop.Err() == nil && time.Since(started) < overlapTime && e.overlaps(flight) {
-			e.Target.ExpectTransactions(flight.Lanes())
-			_ = e.Pace.Wait(stop, flight.Applied) // It fails only when it is time to stop.
-			batch, following = e.stream.Following(flight.Landed, e.applier.Limit(), apply.SmallBatch)
-			ahead = flight
+		if time.Since(started) > overlapTime || !e.overlaps(flight) {
+			return e.finishLast(ctx, stop, flight, flight.Applied)
 		}
-		if following {
-			continue
+		e.Target.ExpectTransactions(flight.Lanes())
+		_ = e.Pace.Wait(stop, flight.Applied) // It fails only when it is time to stop.
+		var found bool
+		if batch, found = e.stream.Following(stop, flight.Landed, e.applier.Limit(), apply.SmallBatch); !found {
+			return e.finishLast(ctx, stop, flight, 0)
 		}
-		if err := e.finish(ctx, flight, nil); err != nil || ahead == flight {
-			return err
-		}
-		_ = e.Pace.Rest(stop, flight.Applied, started)
-		return nil
+		ahead = flight
 	}
 }
 
-// overlaps says that a flight leaves the link or the target idle while it commits, and that no time is waited for which it has reached.
+// overlaps says that the next batch should not wait for a flight's commits.
 func (e *Engine) overlaps(flight *apply.Flight) bool {
 	target := e.Target.Info()
 	slowCommits := e.Target.Remote() || target.Sharded || len(target.Hosts) > 1
-	reached := func(at bson.Timestamp) bool { return flight.Batch.End.Covers(at) && !flight.From.Covers(at) }
-	return slowCommits && flight.Lanes() > 1 && !e.Pace.Brake.On() && !reached(e.goal) && !reached(e.fresh)
+	fitsInDrain := e.lastBatchTook > 0 && e.lastBatchTook < longestOverlapped
+	// Whoever waits for a time should not wait for another batch too.
+	reaches := func(at bson.Timestamp) bool { return flight.Batch.End.Covers(at) && !flight.From.Covers(at) }
+	return slowCommits && fitsInDrain && flight.Lanes() > 1 && !e.draining && !e.Pace.Brake.On() && !reaches(e.goal) && !reaches(e.fresh)
+}
+
+// finishLast also rests, and pays for the events that are not paid for yet.
+func (e *Engine) finishLast(ctx, stop context.Context, flight *apply.Flight, unpaid int) error {
+	if err := e.finish(ctx, flight, nil); err != nil {
+		return err
+	}
+	if flight.Applied > 0 && !e.draining {
+		e.Pace.Rest(stop, flight.Took)
+	}
+	_ = e.Pace.Wait(stop, unpaid) // It fails only when it is time to stop.
+	return nil
 }
 
 // finish waits for a flight, if there is one. After a failure, it also waits for the one behind.
@@ -70,6 +83,9 @@ func (e *Engine) finish(ctx context.Context, flight, behind *apply.Flight) error
 		return e.awaitDeparture(ctx, flight.Batch, err)
 	}
 	e.Log.Log(ctx, activity.Trace, "batch", "events", len(flight.Batch.Events), "lanes", flight.Lanes(), "through", flight.Batch.End, "overlapped", behind != nil)
+	if flight.Lanes() > 1 {
+		e.lastBatchTook = flight.Took
+	}
 	e.noteCommitted(flight.Batch, flight.From, flight.Applied)
 	return nil
 }

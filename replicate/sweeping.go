@@ -15,9 +15,9 @@ import (
 
 const (
 	// The stream stands still this long at a time for a sweep: longer while nobody can be using the target.
-	cloneSlice = 10 * time.Second
-	sweepSlice = time.Second
-	retrySlice = 50 * time.Millisecond
+	cloneTurn  = 10 * time.Second
+	sweepTurn  = time.Second
+	retryPause = 50 * time.Millisecond
 	// longestPutOff is how long a sweep may get nowhere because the source refuses its reads.
 	longestPutOff = 30 * time.Second
 )
@@ -27,7 +27,7 @@ var ErrReadRefused = errors.New("no progress for " + longestPutOff.String())
 
 var awaitingSweep = activity.Wait{What: "a step of the clone, verify or repair; if it is too large for a run, the next is smaller"}
 
-// sweep does one slice at the stream's position.
+// sweep takes one turn at the stream's position.
 func (e *Engine) sweep(ctx, stop context.Context) error {
 	e.Activity.Await(awaitingSweep)
 	if err := e.beginSweeps(ctx); err != nil {
@@ -43,19 +43,19 @@ func (e *Engine) sweep(ctx, stop context.Context) error {
 		return err
 	}
 	if e.State.Checkpoint.Milestones.Sealed && idle {
-		clock.Sleep(stop, retrySlice)
+		clock.Sleep(stop, retryPause)
 		return nil
 	}
 	return e.tendBuilds(ctx)
 }
 
 func (e *Engine) runSweeper(ctx, stop context.Context) error {
-	checkpoint, started, slice := e.State.Checkpoint, time.Now(), sweepSlice
+	checkpoint, started, turn := e.State.Checkpoint, time.Now(), sweepTurn
 	if !checkpoint.Milestones.CloneCompleted {
-		slice = cloneSlice
+		turn = cloneTurn
 	}
 	pause, cancel := context.WithCancel(stop)
-	defer time.AfterFunc(slice, cancel).Stop()
+	defer time.AfterFunc(turn, cancel).Stop()
 	defer cancel()
 	e.sweeper.Final = checkpoint.Milestones.Sealed
 	outcome, err := e.sweeper.Run(ctx, pause, checkpoint.Lanes.Position().Through)
@@ -72,7 +72,7 @@ func (e *Engine) runSweeper(ctx, stop context.Context) error {
 			return fmt.Errorf("%w: %w", ErrReadRefused, outcome.PutOff)
 		}
 	}
-	clock.Sleep(stop, retrySlice)
+	clock.Sleep(stop, retryPause)
 	return nil
 }
 

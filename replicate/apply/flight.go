@@ -19,11 +19,12 @@ type Flight struct {
 	Applied int
 	// Landed ends when every lane has committed or failed, in the flight ahead too.
 	Landed context.Context
+	// Took is set by then. It leaves out the time in which the flight ahead was still under way.
+	Took time.Duration
 
-	lanes []laneFlight
-	// These are set when it has landed. took leaves out the time in which the flight ahead was still under way.
-	err          error
-	took, travel time.Duration
+	lanes  []laneFlight
+	travel time.Duration
+	err    error
 }
 
 type laneFlight struct {
@@ -67,7 +68,8 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 	var commits sync.WaitGroup
 	for n, lane := range perLane {
 		own := &f.lanes[n]
-		if own.done = make(chan struct{}); !aligned && batch.End.Token <= lanes.At[n].Token {
+		own.done = make(chan struct{})
+		if !aligned && batch.End.Token <= lanes.At[n].Token {
 			close(own.done)
 			continue
 		}
@@ -87,12 +89,7 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 	}
 	go func() {
 		defer land()
-		if ahead != nil {
-			<-ahead.Landed.Done()
-			started = time.Now()
-		}
-		a.await(f, &commits, bytes)
-		f.took = time.Since(started)
+		a.await(f, ahead, &commits, started)
 	}()
 	return f, nil
 }
@@ -106,23 +103,31 @@ func (f *Flight) awaitLane(n int) error {
 	return f.lanes[n].err
 }
 
-// await lets the sizes learn from the lanes' commits.
-func (a *Applier) await(f *Flight, commits *sync.WaitGroup, bytes int) {
-	started, size := time.Now(), a.sizeOf(f.Batch)
+// await lets the sizes learn from the lanes' commits, from when the flight ahead has landed.
+func (a *Applier) await(f, ahead *Flight, commits *sync.WaitGroup, started time.Time) {
+	if ahead != nil {
+		<-ahead.Landed.Done()
+		if started, f.err = time.Now(), ahead.err; f.err != nil {
+			commits.Wait()
+			return // That failure has been learnt from already.
+		}
+	}
+	size, bytes := a.sizeOf(f.Batch), change.Size(f.Batch.Events)
 	step := size.Begin(bytes)
 	commits.Wait()
 	for _, lane := range f.lanes {
 		f.err = cmp.Or(f.err, lane.err)
 	}
+	f.Took = time.Since(started)
 	if step.End(f.err); f.err == nil && size != a.Pace.Transaction {
-		a.Pace.Transaction.Passed(bytes, time.Since(started)) // It bounds this kind of batch too.
+		a.Pace.Transaction.Passed(bytes, f.Took) // It bounds this kind of batch too.
 	}
 }
 
 // Finish waits for a flight to land.
 func (a *Applier) Finish(f *Flight) error {
 	if <-f.Landed.Done(); f.err == nil {
-		a.Pace.ObserveEvents(len(f.Batch.Events), f.took, f.travel)
+		a.Pace.ObserveEvents(len(f.Batch.Events), f.Took, f.travel)
 	}
 	return f.err
 }

@@ -19,8 +19,8 @@ const (
 
 const (
 	// A lane with less than both would be all commit.
-	eventsPerLane = 100
-	bytesPerLane  = 128 << 10
+	eventsPerLane = 250
+	bytesPerLane  = 256 << 10
 	// lanesByCollection share a batch that has too many commands for one.
 	lanesByCollection = 32
 )
@@ -55,7 +55,8 @@ func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collectio
 // dividesAlike says that the lanes of this epoch will do for a batch that would have so many of its own.
 func (a *Applier) dividesAlike(count int, byCollection bool) bool {
 	lanes := &a.State.Checkpoint.Lanes
-	return count > 1 && byCollection == lanes.ByCollection && 2*count < 3*len(lanes.At) && len(lanes.At) <= a.Pace.Lanes.Workers()
+	tooFew, tooMany := count >= len(lanes.At)*3/2, len(lanes.At) > a.Pace.Lanes.Workers()
+	return count > 1 && byCollection == lanes.ByCollection && !tooFew && !tooMany
 }
 
 func exceeds(events []change.Event, mostCommands int) bool {
@@ -83,8 +84,13 @@ func scattered(events []change.Event, lanes int) bool {
 
 // travel is how long the busiest lane waits for round trips that a larger batch would not add to.
 func (a *Applier) travel(perLane []work) time.Duration {
-	if a.commandsPerLane() == 0 || !a.State.Checkpoint.Lanes.ByCollection {
+	const ofAnyTransaction = 3 // The slot, a write and the commit.
+	target := a.Target.Info()
+	if !target.Distant() {
 		return 0
+	}
+	if gathers(target) || !a.State.Checkpoint.Lanes.ByCollection {
+		return ofAnyTransaction * target.RoundTrip
 	}
 	most := 0
 	for _, lane := range perLane {
@@ -95,5 +101,5 @@ func (a *Applier) travel(perLane []work) time.Duration {
 			}
 		}
 	}
-	return time.Duration(most) * a.Target.Info().RoundTrip
+	return time.Duration(most) * target.RoundTrip
 }

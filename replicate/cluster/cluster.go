@@ -27,8 +27,8 @@ const (
 	// With fewer connections, batches could starve the lease's renewal.
 	smallestPool = 160
 	// The driver would open two at a time, and each takes up to five round trips.
-	openedAtFirst, openedAtOnce = 4, 32
-	selectionTimeout            = 5 * time.Second
+	openedAtOnce     = 32
+	selectionTimeout = 5 * time.Second
 	// heartbeatInterval is how old the members' lag may be.
 	heartbeatInterval = 2 * time.Second
 )
@@ -54,7 +54,7 @@ type Cluster struct {
 func Connect(side, uri string) (*Cluster, error) {
 	uri = strings.TrimSpace(uri)
 	opts := options.Client().SetAppName("pcsm").SetServerSelectionTimeout(selectionTimeout).
-		SetMaxConnecting(openedAtOnce).SetMinPoolSize(openedAtFirst).SetMaxPoolSize(smallestPool).
+		SetMaxConnecting(openedAtOnce).SetMaxPoolSize(smallestPool).
 		SetHeartbeatInterval(heartbeatInterval).ApplyURI(uri)
 	if opts.MaxPoolSize != nil && *opts.MaxPoolSize != 0 {
 		opts.SetMaxPoolSize(max(*opts.MaxPoolSize, smallestPool))

@@ -104,7 +104,7 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 		questions errgroup.Group
 	)
 	asked := time.Now()
-	noteAnswer := func() { answered.Do(func() { info.RoundTrip = time.Since(asked) }) }
+	noteAnswer := func() { answered.Do(func() { info.RoundTrip = min(time.Since(asked), c.heartbeatRoundTrip()) }) }
 	questions.Go(func() (err error) { defer noteAnswer(); info.Version, err = c.version(ctx); return err })
 	questions.Go(func() (err error) { defer noteAnswer(); uuid, err = c.foundingUUID(ctx); return err })
 	if err := questions.Wait(); err != nil {

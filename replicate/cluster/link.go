@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"crypto/rand"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,7 +18,7 @@ const (
 	// A link is slow if it takes longer than probeTime for probeBytes, which is under 32 MB/s.
 	probeBytes = 64 << 10
 	probeTime  = 2 * time.Millisecond
-	// A busy machine can make a near link seem distant or slow, but hardly in every probe, or by this much.
+	// A busy machine can make a near link seem distant or slow, but hardly in every probe, or by this much. So these end the probing early.
 	probes                          = 5
 	certainlyDistant, certainlySlow = 8 * time.Millisecond, 100 * time.Millisecond
 	// setUpRoundTrips are those of a new connection, with TLS and a login.
@@ -29,8 +30,8 @@ const (
 type gauge struct {
 	started sync.Once
 	done    chan struct{}
-	// transfer is how long one connection takes for probeBytes, beyond a round trip.
-	transfer atomic.Pointer[time.Duration]
+	// quickest is how long the quickest probe took, with its round trip.
+	quickest atomic.Pointer[time.Duration]
 }
 
 // Distant says that round trips take a good part of a transaction's time.
@@ -39,13 +40,24 @@ func (i Info) Distant() bool { return i.RoundTrip > nearRoundTrip }
 // Remote says that the link is distant or slow, and so is likelier to be the limit than a processor. Messages are then compressed.
 func (c *Cluster) Remote() bool { return c.wire.compresses.Load() }
 
-// judgeLink goes by the round trip, unless a probe knows better.
+// judgeLink goes by the round trip, until a probe knows better.
 func (c *Cluster) judgeLink() {
-	remote, info := c.Info().Distant(), c.Info()
-	if transfer := c.gauge.transfer.Load(); transfer != nil && info.RoundTrip < certainlyDistant {
-		remote = *transfer+max(0, info.RoundTrip-nearRoundTrip) > probeTime
+	remote := c.Info().Distant()
+	if took := c.gauge.quickest.Load(); took != nil {
+		remote = *took > min(c.Info().RoundTrip, nearRoundTrip)+probeTime
 	}
 	c.wire.compresses.Store(remote)
+}
+
+// heartbeatRoundTrip is the driver's own measure, of the servers that take writes.
+func (c *Cluster) heartbeatRoundTrip() time.Duration {
+	quickest := time.Duration(math.MaxInt64)
+	for _, server := range c.wire.Description().Servers {
+		if server.AverageRTTSet && (server.Kind == description.ServerKindRSPrimary || server.Kind == description.ServerKindMongos) {
+			quickest = min(quickest, server.AverageRTT)
+		}
+	}
+	return quickest
 }
 
 // GaugeLink begins to measure the link to an identified cluster, once, in the background.
@@ -71,12 +83,12 @@ func (c *Cluster) probe() {
 		if _, err := c.Run(ctx, "admin", Command("ping", bson.Binary{Data: padding})); err != nil && ctx.Err() == nil {
 			return
 		}
-		transfer := time.Since(started) - c.Info().RoundTrip
-		if n == 0 || transfer < *c.gauge.transfer.Load() {
-			c.gauge.transfer.Store(&transfer)
+		took, roundTrip := time.Since(started), c.Info().RoundTrip
+		if n == 0 || took < *c.gauge.quickest.Load() {
+			c.gauge.quickest.Store(&took)
 		}
 		// The first may have had to open its connection.
-		if far := c.Info().RoundTrip >= certainlyDistant; transfer < probeTime/2 || transfer > certainlySlow+setUpRoundTrips*c.Info().RoundTrip || far && n > 0 {
+		if took <= probeTime || took > certainlySlow+setUpRoundTrips*roundTrip || roundTrip >= certainlyDistant && n > 0 {
 			return
 		}
 	}
@@ -85,7 +97,7 @@ func (c *Cluster) probe() {
 // Connections guesses how many it takes to fill a Remote link, and is otherwise zero. One that is slow for a single connection is often
 // limited for each, by its window or by a policy, and a shared one does best with few, whose large messages pack well.
 func (c *Cluster) Connections(ctx context.Context) int {
-	const fewest, most, transferPerConnection = 8, 64, 4 * time.Millisecond
+	const fewest, most, transferPerConnection = 8, 64, 6 * time.Millisecond
 	c.GaugeLink()
 	select {
 	case <-c.gauge.done:
@@ -95,8 +107,11 @@ func (c *Cluster) Connections(ctx context.Context) int {
 		return 0
 	}
 	connections := fewest
-	for transfer := c.gauge.transfer.Load(); transfer != nil && connections < most && *transfer > time.Duration(connections)*transferPerConnection*3/2; {
-		connections *= 2
+	if took := c.gauge.quickest.Load(); took != nil {
+		wanted := int((*took - c.Info().RoundTrip) / transferPerConnection)
+		for connections < min(most, wanted) {
+			connections *= 2
+		}
 	}
 	return connections
 }

@@ -2,7 +2,6 @@
 package pace
 
 import (
-	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -104,7 +103,7 @@ func (p *Pace) Events() int { return min(p.events, p.limiter.Burst()) }
 
 // Documents bounds a step of a sweep. Each is paid for afterwards, so those under way must not add up to more than unpaidSteps.
 func (p *Pace) Documents() int {
-	if p.limiter.Limit() == rate.Inf {
+	if !p.Limited() {
 		return mostEvents
 	}
 	return max(1, p.limiter.Burst()*unpaidSteps/max(unpaidSteps, p.Walkers.Workers()))
@@ -127,14 +126,16 @@ func (p *Pace) ObserveEvents(events int, took, travel time.Duration) {
 	}
 }
 
-// Rest follows a step of count documents. It returns early, with an error, if ctx ends.
-func (p *Pace) Rest(ctx context.Context, count int, started time.Time) error {
-	if rest := p.Brake.restAfter(time.Since(started)); count > 0 && rest > 0 {
+// Rest follows a step, for as long as the brake asks, or until ctx ends.
+func (p *Pace) Rest(ctx context.Context, took time.Duration) {
+	if rest := p.Brake.restAfter(took); rest > 0 {
 		clock.Sleep(ctx, rest)
 		p.activity.OnTime()
 	}
-	return cmp.Or(p.Wait(ctx, count), ctx.Err())
 }
+
+// Limited says that the user has set a rate.
+func (p *Pace) Limited() bool { return p.limiter.Limit() != rate.Inf }
 
 // Held says that the user's rate or the brake bounds the work, so that its throughput says nothing of the servers or the link.
 func (p *Pace) Held() bool { return p.limiter.Tokens() < 0 || p.Brake.On() }

@@ -10,7 +10,7 @@ import (
 // Lanes says how far each lane has applied the stream.
 //
 // An epoch begins with all lanes at Base and lasts until they stand together
-// again, which is normally one batch later. How events are divided may change only
+// again: one batch later, or a few seconds where batches overlap. How events are divided may change only
 // between epochs. A lane whose slot shows an older epoch is still at Base.
 type Lanes struct {
 	Epoch int64

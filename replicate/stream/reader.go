@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"strings"
 	"sync/atomic"
@@ -28,6 +29,8 @@ const (
 	// replyGrowth bounds the next reply by the last on a slow link, where a few large events among small ones could take a whole run.
 	replyGrowth  = 4
 	repliesAhead = 2
+	// backlogSeconds is further behind than a stream that keeps up seems, by a clock of whole seconds.
+	backlogSeconds = 2
 
 	largestExcluded = 8 << 20
 
@@ -72,10 +75,11 @@ type reader struct {
 	// size bounds the replies, and activity hears of them.
 	size     *pace.Size
 	activity *activity.Monitor
-	// width is how many slices of a backlog are read at once, or nil for none. They are not tried again until the stream has passed unsliced.
-	width    *pace.Width
-	unsliced bson.Timestamp
-	goal     atomic.Pointer[goal]
+	// width is how many slices of a backlog are read at once, or nil for none. None are tried before nextSlicing.
+	width       *pace.Width
+	nextSlicing time.Time
+	log         *slog.Logger
+	goal        atomic.Pointer[goal]
 	// heard is when the server last answered. interrupted says that a cursor was opened after a longer silence than ShortestRestore.
 	heard       time.Time
 	interrupted atomic.Bool
@@ -181,7 +185,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 	}
 	r.lastNote = time.Now()
 	opened := r.complete
-	for ; ; step, asked = r.size.Begin(r.size.Bytes()), time.Now() {
+	for isFirst := true; ; isFirst, step, asked = false, r.size.Begin(r.size.Bytes()), time.Now() {
 		docs, err := cursor.Next(ctx)
 		if err == nil {
 			step.Resize(rawbson.Size(docs))
@@ -206,7 +210,9 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		if next.end, err = r.endOf(token, len(docs) == 0); err != nil {
 			return err
 		}
-		heldUp := len(docs) >= wanted && len(r.replies) == 0 && r.isSlow(docs, time.Since(asked))
+		// A mongos does not fill its replies, even in a backlog.
+		more := len(docs) >= wanted || len(docs) > 0 && next.sourceTime > r.lastEvent.T+backlogSeconds
+		heldUp := more && !isFirst && len(r.replies) == 0 && r.isSlow(docs, time.Since(asked))
 		if err := r.deliver(ctx, next, token); err != nil {
 			return err
 		}
@@ -231,7 +237,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		}
 		silence.Reset(longestScan)
 		most := replyEvents
-		if r.size.Reduced() || r.source.Remote() && len(docs) >= wanted {
+		if r.size.Reduced() || r.source.Remote() && more {
 			most = min(most, replyGrowth*len(docs))
 		}
 		wanted = cmp.Or(cursor.Fit(docs, r.size.Bytes(), most), wanted)

@@ -25,24 +25,24 @@ type cut struct {
 	bytes, events int
 }
 
+func (r *reader) patience() time.Duration { return longestScan + 4*r.source.Info().RoundTrip }
+
 // scout reads a sample of the events after from, each by a chance that follows its size, and so finds cuts at little cost to the link.
 // It ends at the present, at an error, and where it finds no cut for a while, as in a large transaction or among excluded events.
 // The source was last heard of at heard.
-func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, cuts chan<- cut) {
-	defer close(cuts)
+func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, cuts chan<- cut) error {
 	previous, err := from.Time()
 	if err != nil {
-		return
+		return err
 	}
 	session, err := r.source.Client.StartSession()
 	if err != nil {
-		return
+		return err
 	}
 	defer session.EndSession(ctx)
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	patience := longestScan + 4*r.source.Info().RoundTrip
-	fruitless := time.AfterFunc(patience, giveUp)
+	fruitless := time.AfterFunc(r.patience(), giveUp)
 	defer fruitless.Stop()
 
 	sampleBytes := r.size.Bytes() / samplesPerReply
@@ -52,7 +52,7 @@ func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, 
 	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.aggregate(bson.M{"startAtOperationTime": previous}, nil, samplesPerReply,
 		bson.M{"$match": bson.M{"operationType": aboutDocuments, "$expr": bson.M{"$lt": bson.A{chance, size}}}}, bson.M{"$project": bson.M{"size": size}}))
 	if err != nil {
-		return
+		return err
 	}
 	defer cursor.Close()
 	if time.Since(heard) > ShortestRestore {
@@ -63,30 +63,33 @@ func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, 
 	for next := (cut{}); ; {
 		samples, err := cursor.Next(ctx)
 		if err != nil {
-			return
+			return err
 		}
 		for _, sample := range samples {
-			if next.token = tokenOf(sample); next.token <= from {
+			token := tokenOf(sample)
+			if token <= from {
 				continue
+			}
+			// A cut waits for a later sample: a stream that resumed after the source's last event could not show that its time is over.
+			// And a server unwinds a transaction from its start for each stream that resumes in it, so none gets two cuts.
+			if next.bytes >= r.sliceBytes() && next.at.After(previous) {
+				fruitless.Stop()
+				select {
+				case cuts <- next:
+				case <-ctx.Done():
+					return ctx.Err()
+				}
+				fruitless.Reset(r.patience())
+				previous, next = next.at, cut{}
 			}
 			bytes, _ := sample.Lookup("size").AsInt64OK()
 			next.bytes, next.events = next.bytes+max(sampleBytes, int(bytes)), next.events+max(1, sampleBytes/max(1, int(bytes)))
-			// A server unwinds a transaction from its start for each stream that resumes in it, so none gets two cuts.
-			if next.at, _ = next.token.Time(); next.bytes < r.sliceBytes() || !next.at.After(previous) {
-				continue
-			}
-			fruitless.Stop()
-			select {
-			case cuts <- next:
-			case <-ctx.Done():
-				return
-			}
-			fruitless.Reset(patience)
-			previous, next = next.at, cut{}
+			next.token = token
+			next.at, _ = token.Time()
 		}
 		scanned, _ := change.TokenOf(cursor.ResumeToken()).Time()
 		if len(samples) < samplesPerReply && (r.source.Info().HasOneOplog() || scanned.T >= cluster.TimeOf(session.ClusterTime()).T) {
-			return
+			return nil
 		}
 	}
 }

@@ -3,16 +3,12 @@ package stream
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/replicate/change"
-	"pcsm/replicate/cluster"
 	"pcsm/replicate/pace"
 	"pcsm/replicate/rawbson"
 )
@@ -24,31 +20,18 @@ const (
 	// Slices cost the source more than twice the work, so one stream must be this slow for them.
 	slowReply          = 100 * time.Millisecond
 	slowBytesPerSecond = 20 << 20
+	// After an attempt that has brought nothing, or has failed, one stream reads on for this long.
+	slicingPause = 10 * time.Second
 
 	cutsAhead = 16
+	// Slices that begin together end together, and late. So a few begin, and each that ends makes room for more.
+	firstSlices, slicesPerEnded = 4, 3
 )
 
-var errSliceEnd = errors.New("a slice of the stream lacks its last event")
-
-// slice is the events after one token, up to and with another.
-type slice struct {
-	from    change.Token
-	cut     cut
-	started time.Time
-	parts   chan part
-}
-
-// part is one reply's share of a slice.
-type part struct {
-	docs       []bson.Raw
-	last       bool
-	sourceTime uint32
-	received   time.Time
-	err        error
-}
+var errSliceSilent = errors.New("the source is slow to get past excluded events")
 
 func (r *reader) isSlow(docs []bson.Raw, took time.Duration) bool {
-	return r.width != nil && r.source.Remote() && !r.unfiltered && r.lastEvent.T > r.unsliced.T &&
+	return r.width != nil && r.source.Remote() && !r.unfiltered && time.Now().After(r.nextSlicing) &&
 		took > slowReply && float64(rawbson.Size(docs)) < slowBytesPerSecond*took.Seconds()
 }
 
@@ -58,118 +41,123 @@ func (r *reader) sliceBytes() int { return 4 * r.size.Bytes() / max(8, r.width.W
 // readSlices delivers as much of a backlog as the scout finds, and then returns errReopen. It returns nil if that was nothing.
 // What has failed a slice is left for the one stream to meet, and to explain.
 func (r *reader) readSlices(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
+	reading, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r.width.Guess(r.source.Connections(ctx) / 2)
-	from, first, cuts := r.delivered, r.delivered, make(chan cut, cutsAhead)
-	go r.scout(ctx, from, r.heard, cuts)
-	var window []*slice
-	for bytes := 0; cuts != nil || len(window) > 0; {
-		var more <-chan cut
-		var parts <-chan part
-		if len(window) < r.width.Workers() && bytes < pace.MostBytes {
-			more = cuts
+	from, heard, cuts := r.delivered, r.heard, make(chan cut, cutsAhead)
+	go func() {
+		defer close(cuts)
+		err := r.scout(reading, from, heard, cuts)
+		if err != nil && !errors.Is(err, context.Canceled) {
+			r.interrupted.Store(true)
 		}
-		if len(window) > 0 {
-			parts = window[0].parts
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case next, found := <-more:
-			if !found {
-				cuts = nil
-				continue
-			}
-			s := &slice{from: from, cut: next, started: time.Now(), parts: make(chan part, 1)}
-			window, from, bytes = append(window, s), next.token, bytes+next.bytes
-			go r.readSlice(ctx, s)
-		case p := <-parts:
-			if p.err != nil {
-				r.interrupted.Store(true)
-				r.unsliced = bson.Timestamp{T: math.MaxUint32}
-				return errReopen
-			}
-			if err := r.deliverPart(ctx, p); err != nil {
-				return err
-			}
-			if s := window[0]; p.last {
-				r.width.Observe(s.cut.bytes, s.started, len(window))
-				window, bytes = slices.Delete(window, 0, 1), bytes-s.cut.bytes
-			}
-		}
+		r.log.Debug("the scout has ended", "error", err)
+	}()
+	err := (&window{reader: r, last: from, cuts: cuts, room: firstSlices}).run(reading)
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
-	if r.unsliced = r.lastEvent; r.delivered == first {
+	if err != nil || r.delivered == from {
+		r.nextSlicing = time.Now().Add(slicingPause)
+	}
+	if _, fatal := errors.AsType[undelivered](err); fatal {
+		return err
+	} else if err != nil {
+		r.log.Info("one stream reads on, in place of several", "reason", err)
+		r.interrupted.Store(true)
+	} else if r.delivered == from {
 		return nil
 	}
 	return errReopen
 }
 
-func (r *reader) deliverPart(ctx context.Context, p part) error {
-	events, err := r.parse(p.docs)
-	if err != nil {
-		return err
-	}
-	r.heard = p.received
-	return r.deliver(ctx, reply{events: events, sourceTime: p.sourceTime, received: p.received}, tokenOf(p.docs[len(p.docs)-1]))
+// undelivered is an error about events that have been read, which reading them again would not mend.
+type undelivered struct{ error }
+
+func (u undelivered) Unwrap() error { return u.error }
+
+// window is the slices that are under way, in their order.
+type window struct {
+	*reader
+	cuts <-chan cut
+	// last is where the last slice ends.
+	last        change.Token
+	slices      []*slice
+	bytes, room int
+	// ready is what has come in order, and is yet to be delivered.
+	ready part
 }
 
-// tokenOf keeps nothing of the event in memory.
-func tokenOf(event bson.Raw) change.Token {
-	id, _ := event.Lookup("_id").DocumentOK()
-	return change.Token(strings.Clone(string(change.TokenOf(id))))
-}
-
-func (r *reader) readSlice(ctx context.Context, s *slice) {
-	send := func(p part) {
+func (w *window) run(ctx context.Context) error {
+	for w.cuts != nil || len(w.slices) > 0 {
+		var (
+			cuts    <-chan cut
+			parts   <-chan part
+			silence <-chan time.Time
+		)
+		if len(w.slices) < min(w.room, w.width.Workers()) && w.bytes < pace.MostBytes {
+			cuts = w.cuts
+		}
+		if len(w.slices) > 0 {
+			parts = w.slices[0].parts
+		}
+		if w.filtering() {
+			silence = time.After(3 * w.patience())
+		}
 		select {
-		case s.parts <- p:
 		case <-ctx.Done():
+			return ctx.Err()
+		case <-silence:
+			return errSliceSilent
+		case next, found := <-cuts:
+			if found {
+				w.begin(ctx, next)
+			} else {
+				w.cuts = nil
+			}
+		case p := <-parts:
+			if err := w.accept(ctx, p); err != nil {
+				return err
+			}
 		}
 	}
-	if err := r.fetchSlice(ctx, s, send); err != nil {
-		send(part{err: err})
-	}
+	return nil
 }
 
-func (r *reader) fetchSlice(ctx context.Context, s *slice, send func(part)) error {
-	session, err := r.source.Client.StartSession()
+func (w *window) begin(ctx context.Context, end cut) {
+	s := &slice{from: w.last, cut: end, started: time.Now(), parts: make(chan part, 1)}
+	w.slices, w.last, w.bytes = append(w.slices, s), end.token, w.bytes+end.bytes
+	go w.readSlice(ctx, s)
+}
+
+// accept joins the parts that have come already, so that a backlog makes large batches.
+func (w *window) accept(ctx context.Context, p part) error {
+	if p.err != nil {
+		return p.err
+	}
+	// On a sharded source, a slice's last event vouches only for its own shard.
+	if p.received.Sub(w.heard) > ShortestRestore {
+		w.interrupted.Store(true)
+	}
+	if p.received.After(w.heard) {
+		w.heard = p.received
+	}
+	p.docs = append(w.ready.docs, p.docs...)
+	w.ready = p
+	if s := w.slices[0]; p.last {
+		w.width.Observe(s.cut.bytes, s.started, len(w.slices))
+		w.slices, w.bytes, w.room = slices.Delete(w.slices, 0, 1), w.bytes-s.cut.bytes, w.room+slicesPerEnded-1
+	}
+	if len(w.slices) > 0 && len(w.slices[0].parts) > 0 && rawbson.Size(p.docs) < w.size.Bytes()-w.sliceBytes() {
+		return nil
+	}
+	w.ready = part{}
+	events, err := w.parse(p.docs)
+	if err == nil {
+		err = w.deliver(ctx, reply{events: events, sourceTime: p.sourceTime, received: p.received}, tokenOf(p.docs[len(p.docs)-1]))
+	}
 	if err != nil {
-		return err
+		return undelivered{err}
 	}
-	defer session.EndSession(ctx)
-	// The count is an estimate, so a little more is asked for. What lies past the end comes as bare tokens, and
-	// passes the selection's filter, or the server could scan any number of excluded events to fill its reply.
-	count := 1 + s.cut.events*9/8*min(s.cut.bytes, r.size.Bytes())/s.cut.bytes
-	pastEnd := bson.M{"$gt": bson.A{"$_id._data", s.cut.token.Data()}}
-	command := r.aggregate(bson.M{"resumeAfter": s.from.Document()}, []bson.M{{"clusterTime": bson.M{"$gte": s.cut.at}}}, count,
-		bson.M{"$replaceWith": bson.M{"$cond": bson.A{pastEnd, bson.M{"_id": "$_id"}, "$$ROOT"}}})
-	step := r.size.Begin(r.size.Bytes())
-	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", command)
-	if step.End(err); err != nil {
-		return err
-	}
-	defer cursor.Close()
-	for cursor.Limit(count); ; cursor.Limit(1 + count/3) {
-		docs, err := cursor.Next(ctx)
-		if err != nil {
-			return err
-		}
-		r.activity.Alive()
-		end, found := slices.BinarySearchFunc(docs, s.cut.token, func(doc bson.Raw, last change.Token) int {
-			return strings.Compare(string(tokenOf(doc)), string(last))
-		})
-		switch scanned := change.TokenOf(cursor.ResumeToken()); {
-		case found:
-			docs = docs[:end+1]
-		case end < len(docs) || scanned > s.cut.token || cursor.Exhausted():
-			return errSliceEnd
-		}
-		if len(docs) > 0 {
-			send(part{docs: docs, last: found, sourceTime: cluster.TimeOf(session.ClusterTime()).T, received: time.Now()})
-		}
-		if found {
-			return nil
-		}
-	}
+	return nil
 }

@@ -4,6 +4,7 @@ package stream
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -73,8 +74,8 @@ type Stream struct {
 }
 
 // Open starts to read after from. It returns at once; errors come from Next.
-func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, steps *pace.Pace, monitor *activity.Monitor) *Stream {
-	return open(ctx, &reader{source: source, selection: selected, complete: from, size: steps.Reply, width: &steps.Readers, activity: monitor})
+func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, steps *pace.Pace, monitor *activity.Monitor, log *slog.Logger) *Stream {
+	return open(ctx, &reader{source: source, selection: selected, complete: from, size: steps.Reply, width: &steps.Readers, activity: monitor, log: log})
 }
 
 func open(ctx context.Context, r *reader) *Stream {
@@ -114,11 +115,11 @@ func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
 	}
 }
 
-// Following is Next for a backlog. It returns only whole transactions of more than fewest events
-// in all, from a source that needs no proof. Anything else, an error too, is left for Next.
-func (s *Stream) Following(ctx context.Context, limit Limit, fewest int) (Batch, bool) {
+// Following is Next for a backlog. It returns only a batch that has more than fewest events, ends between transactions,
+// and needs no proof of the source. Anything else, an error too, is left for Next. It waits until ctx ends, and returns none after stop has.
+func (s *Stream) Following(stop, ctx context.Context, limit Limit, fewest int) (Batch, bool) {
 	for {
-		if s.takeReady(limit); s.failure != nil || s.reader.interrupted.Load() {
+		if s.takeReady(limit); s.failure != nil || s.reader.interrupted.Load() || stop.Err() != nil {
 			return Batch{}, false
 		}
 		count, ok := cutPoint(s.pending, s.latest.end != nil, limit)

@@ -132,7 +132,7 @@ func TestFollowingLeavesAllButABacklogForNext(t *testing.T) {
 		s := &Stream{reader: &reader{}, pending: eventsAt(c.times...), failure: c.failure}
 		s.reader.interrupted.Store(c.interrupted)
 
-		batch, found := s.Following(over, limit, 2)
+		batch, found := s.Following(t.Context(), over, limit, 2)
 
 		assert.Equal(t, c.taken > 0, found, name)
 		assert.Len(t, batch.Events, c.taken, name)

@@ -61,8 +61,8 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *state.Task, coll
 		if err := p.commit(ctx, slot, commit); err != nil {
 			return err
 		}
-		if finished || p.Pace.Rest(p.pause, len(docs), started) != nil {
-			return nil //nolint:nilerr // The pass is over.
+		if finished || !p.goOnAfter(len(docs), started) {
+			return nil
 		}
 	}
 }

@@ -57,7 +57,9 @@ func (p *pass) startBundles(ctx context.Context, tasks []*state.Task) {
 	for range min(p.bundlers, len(tasks)) {
 		p.start(func(slot int) error {
 			for len(queue) > 0 && p.pause.Err() == nil {
+				started := time.Now()
 				misfit, err := p.runBundle(ctx, slot, &bundle{action: tasks[0].Action}, queue)
+				p.Pace.Rest(p.pause, time.Since(started))
 				if err == nil && misfit != nil {
 					err = p.work(ctx, slot, misfit)
 				}

@@ -102,6 +102,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 		memory: semaphore.NewWeighted(memoryUnits),
 	}
 	p.hire(ctx)
+	defer p.target.ExpectTransactions(0)
 	undescribed, goneHandled := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
 	var ready []*state.Task
 	small := map[state.Action][]*state.Task{}

@@ -73,7 +73,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *state.Task, seat *seat)
 			if stepped += rawbson.Size(s.docs); over && err == nil {
 				seat.observe(stepped, started)
 			}
-			if err != nil || p.Pace.Rest(p.pause, count, began) != nil || over {
+			if err != nil || !p.goOnAfter(count, began) || over {
 				return err
 			}
 			docs = docs[count:]

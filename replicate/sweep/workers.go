@@ -44,24 +44,31 @@ type seat struct {
 
 // take waits for room, again if the number of walkers has changed. It is false if the pass is over first.
 func (s *seat) take() bool {
-	walkers := s.walkers()
-	if walkers == s.among {
-		return true
-	}
-	// Fewer workers run on large documents: two on the largest, and one if the target has found that too much.
-	share := min(s.share(), max(s.bundleBytes(), int(s.collection.Size)))
-	weight := max(1, s.weigh(max(share, int(s.collection.Size/max(1, s.collection.Count)/2))))
-	if weight <= s.weight {
-		s.memory.Release(s.weight - weight)
-	} else {
-		if s.leave(); s.memory.Acquire(s.pause, weight) != nil {
-			return false
+	for walkers := s.walkers(); walkers != s.among; walkers = s.walkers() {
+		weight := s.fairWeight(walkers)
+		if weight <= s.weight {
+			s.memory.Release(s.weight - weight)
+		} else {
+			s.leave()
+			if s.memory.Acquire(s.pause, weight) != nil {
+				return false
+			}
+			s.walking.Add(1)
 		}
-		s.walking.Add(1)
+		s.weight, s.among = weight, walkers
+		s.target.ExpectTransactions(walkers)
 	}
-	s.weight, s.among = weight, walkers
-	s.target.ExpectTransactions(walkers)
-	return s.take()
+	return true
+}
+
+// fairWeight lets more workers run on small collections, unless their unpaid steps would pass the user's rate.
+// Fewer run on large documents: two on the largest, and one if the target has found that too much.
+func (s *seat) fairWeight(walkers int) int64 {
+	share := s.Pace.Sweep.Bytes() / walkers
+	if !s.Pace.Limited() {
+		share = min(share, max(s.bundleBytes(), int(s.collection.Size)))
+	}
+	return max(1, s.weigh(max(share, int(s.collection.Size/max(1, s.collection.Count)/2))))
 }
 
 func (s *seat) leave() {
@@ -77,4 +84,10 @@ func (s *seat) observe(bytes int, started time.Time) {
 	if bytes > 0 && !s.Pace.Held() {
 		s.Pace.Walkers.Observe(bytes, started, int(s.walking.Load()))
 	}
+}
+
+// goOnAfter rests after a step and pays for its documents. It says whether the pass is still on.
+func (p *pass) goOnAfter(documents int, started time.Time) bool {
+	p.Pace.Rest(p.pause, time.Since(started))
+	return p.Pace.Wait(p.pause, documents) == nil && p.pause.Err() == nil
 }
