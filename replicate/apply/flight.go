@@ -47,7 +47,7 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 	lanes := &a.State.Checkpoint.Lanes
 	aligned := lanes.Aligned()
 	count, byCollection := a.chooseLanes(ctx, batch, len(routes))
-	if ahead != nil && !(aligned && a.dividesAlike(count, byCollection) && !hasCapped(routes)) {
+	if ahead != nil && (!aligned || !a.dividesAlike(count, byCollection) || hasCapped(routes)) {
 		if <-ahead.Landed.Done(); ahead.err != nil {
 			return nil, ahead.err
 		}

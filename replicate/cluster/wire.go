@@ -14,7 +14,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/description"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/mnet"
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/session"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/wiremessage"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/xoptions"
@@ -35,7 +34,7 @@ func newWire(opts *options.ClientOptions) (*wire, error) {
 	if !w.chosen {
 		opts.SetCompressors([]string{"zstd", "snappy"})
 	}
-	config, err := topology.NewConfig(opts, new(session.ClusterClock))
+	config, err := topology.NewConfig(opts, nil)
 	if err == nil {
 		w.Topology, err = topology.New(config)
 	}
