@@ -44,7 +44,7 @@ func (s *stage) replicators() []contender {
 // race compares pcsm with the peer at its best, or else with the tighter of the servers' limits.
 func (s *stage) race(ctx context.Context) ([]*row, error) {
 	contenders := s.replicators()
-	if !s.againstPeer() {
+	if !s.againstPeer() && s.withLimits {
 		contenders = append(contenders, s.limits()...)
 	}
 	return s.contest(ctx, contenders...)

@@ -8,10 +8,8 @@ import (
 
 const (
 	fewestWriters = 2
-	// A smaller write keeps neither a core nor a link busy.
-	smallestLargeWrite, smallestRemoteWrite = 8 << 10, 32 << 10
-	// writerUnits stands for all the writers that there is room for, as their number changes.
-	writerUnits = 1 << 20
+	// A smaller write does not keep a core busy.
+	smallestLargeWrite = 8 << 10
 )
 
 // Transactions is how many large ones are likely to keep the cluster busy, before that has been measured.
@@ -23,27 +21,20 @@ func (c *Cluster) Transactions(ctx context.Context) int {
 	return cmp.Or(c.countCores(ctx), unknownCores) + 1 // One commits while the others write.
 }
 
-// ExpectTransactions says how many will follow one another side by side, or with zero that none will.
-func (c *Cluster) ExpectTransactions(count int) { c.expected.Store(int64(count)) }
-
-// AcquireWriter waits until there is room for a write.
+// AcquireWriter waits until there is room for a write. More than a near server has cores only cost it context switches.
 func (c *Cluster) AcquireWriter(ctx context.Context, bytes int) (release func(), err error) {
-	writers := 0
-	switch {
-	case c.Remote() && bytes >= smallestRemoteWrite:
-		// Were all to send at once, they would all commit at once too, and leave a shared link idle.
-		writers = int(c.expected.Load()) * 3 / 4
-	case !c.Remote() && bytes >= smallestLargeWrite && c.Info().RunsCommandsItself():
-		writers = c.countCores(ctx) // More only cost the server context switches.
+	if c.Remote() {
+		return c.awaitTurn(ctx, bytes)
 	}
-	if writers == 0 {
+	if bytes < smallestLargeWrite || c.countCores(ctx) == 0 || !c.Info().RunsCommandsItself() {
 		return func() {}, nil
 	}
-	weight := int64(writerUnits / writers)
-	if err := c.writers.Acquire(ctx, weight); err != nil {
-		return nil, err
+	select {
+	case c.writers <- struct{}{}:
+		return func() { <-c.writers }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	return func() { c.writers.Release(weight) }, nil
 }
 
 // countCores is zero if the cluster does not tell. A mongos tells only its own.
@@ -57,8 +48,8 @@ func (c *Cluster) countCores(ctx context.Context) int {
 		allowed, _ := reply.Lookup("system", "numCoresAvailableToProcess").AsInt64OK()
 		installed, _ := reply.Lookup("system", "numCores").AsInt64OK()
 		if cores := cmp.Or(max(allowed, 0), installed); cores > 0 {
-			c.cores = max(fewestWriters, int(cores))
+			c.writers = make(chan struct{}, max(fewestWriters, cores))
 		}
 	})
-	return c.cores
+	return cap(c.writers)
 }

@@ -17,7 +17,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -44,9 +43,8 @@ type Cluster struct {
 	wire         *wire
 	gauge        gauge
 	counted      sync.Once
-	cores        int
-	expected     atomic.Int64
-	writers      *semaphore.Weighted
+	writers      chan struct{}
+	spacing      spacing
 }
 
 // Connect checks uri and returns a client that dials in the background.
@@ -68,7 +66,7 @@ func Connect(side, uri string) (*Cluster, error) {
 	// The URI may not weaken these. A client timeout would become maxTimeMS, which aborts index builds.
 	opts.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority())
 	opts.Timeout = nil
-	c := &Cluster{Side: side, gauge: gauge{done: make(chan struct{})}, writers: semaphore.NewWeighted(writerUnits)}
+	c := &Cluster{Side: side, gauge: gauge{done: make(chan struct{})}}
 	var err error
 	if c.wire, err = newWire(opts); err == nil {
 		c.Client, err = mongo.Connect(opts)

@@ -94,10 +94,18 @@ func (c *Cluster) probe() {
 	}
 }
 
+// probeTransfer is how long one connection takes for probeBytes beyond a round trip, or zero if that is not known.
+func (c *Cluster) probeTransfer() time.Duration {
+	if took := c.gauge.quickest.Load(); took != nil {
+		return max(0, *took-c.Info().RoundTrip)
+	}
+	return 0
+}
+
 // Connections guesses how many it takes to fill a Remote link, and is otherwise zero. One that is slow for a single connection is often
 // limited for each, by its window or by a policy, and a shared one does best with few, whose large messages pack well.
 func (c *Cluster) Connections(ctx context.Context) int {
-	const fewest, most, transferPerConnection = 8, 64, 6 * time.Millisecond
+	const fewest, most, transferPerConnection = 8, 32, 6 * time.Millisecond
 	c.GaugeLink()
 	select {
 	case <-c.gauge.done:
@@ -107,11 +115,8 @@ func (c *Cluster) Connections(ctx context.Context) int {
 		return 0
 	}
 	connections := fewest
-	if took := c.gauge.quickest.Load(); took != nil {
-		wanted := int((*took - c.Info().RoundTrip) / transferPerConnection)
-		for connections < min(most, wanted) {
-			connections *= 2
-		}
+	for connections < min(most, int(c.probeTransfer()/transferPerConnection)) {
+		connections *= 2
 	}
 	return connections
 }

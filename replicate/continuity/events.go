@@ -2,6 +2,7 @@ package continuity
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,9 +14,9 @@ import (
 )
 
 const (
-	eventsPerReply = 1000
+	eventsPerReply = 256
 	// firstSpan is how many oplog entries back the search for a last event begins. Later spans are whole seconds.
-	firstSpan  = 256
+	firstSpan  = 16
 	spanGrowth = 8
 	replyWait  = 5 * time.Millisecond
 )
@@ -33,8 +34,8 @@ func rolledPast(err error) bool {
 	return cluster.HasCode(err, cluster.ChangeStreamHistoryLost, incompleteTransactionHistory)
 }
 
-// lastEvent returns a shard's last event from floor to through, or zero. It searches
-// backwards in growing spans, and so reads little of a busy oplog and asks an idle one few times.
+// lastEvent returns a shard's last event from floor to through, or zero. It searches backwards in growing spans until one has
+// events, and then bisects. So it asks an idle oplog few times, and reads little of a busy one, where one entry can be hundreds of events.
 func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor, through bson.Timestamp) (found Sample, err error) {
 	from, seconds := bson.Timestamp{T: through.T, I: through.I - min(through.I, firstSpan)}, int64(1)
 	for !floor.After(through) {
@@ -43,7 +44,7 @@ func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor
 		read := 0
 		complete, err := visitEvents(ctx, source, Marker{Shard: shard, From: from, To: through}, eventsPerReply, func(event Sample) bool {
 			last, read = event, read+1
-			return read < eventsPerReply || event.At.T == through.T
+			return read < eventsPerReply
 		}, lastingKinds)
 		switch {
 		case err != nil:
@@ -53,11 +54,24 @@ func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor
 		case complete:
 			return last, nil
 		default:
-			found, floor, seconds = last, clock.JustAfter(last.At), 1
+			found, floor = last, clock.JustAfter(last.At)
 		}
-		from = bson.Timestamp{T: uint32(max(0, int64(through.T)+1-seconds))}
+		if from = (bson.Timestamp{T: uint32(max(0, int64(through.T)+1-seconds))}); !found.At.IsZero() {
+			from = between(floor, through)
+		}
 	}
 	return found, nil
+}
+
+// between returns a time about halfway through the entries from low to high.
+func between(low, high bson.Timestamp) bson.Timestamp {
+	switch {
+	case low.T < high.T:
+		return bson.Timestamp{T: high.T - (high.T-low.T)/2}
+	case high.I == math.MaxUint32: // Nothing tells how many entries the second has.
+		return bson.Timestamp{T: low.T, I: uint32(min(math.MaxUint32, spanGrowth*(int64(low.I)+firstSpan)))}
+	}
+	return bson.Timestamp{T: low.T, I: low.I + (max(low.I, high.I)-low.I)/2}
 }
 
 // visitEvents gives a shard's events within a span, until visit returns false. It says whether it
@@ -74,7 +88,7 @@ func visitEvents(ctx context.Context, source *cluster.Cluster, span Marker, batc
 	if err != nil {
 		return false, err
 	}
-	defer cursor.Close()
+	defer func() { go cursor.Close() }() // A search does not wait for that round trip.
 	cursor.Await(replyWait)
 	cursor.Limit(batchSize)
 	for {
