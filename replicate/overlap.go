@@ -13,7 +13,7 @@ import (
 
 const (
 	// overlapTime is how long batches follow one another before the lanes are aligned again, and the Engine can do something else.
-	overlapTime = 3 * time.Second
+	overlapTime = 5 * time.Second
 	// At the end of a run, two batches of longestOverlapped still fit in the drain.
 	longestOverlapped = 900 * time.Millisecond
 )

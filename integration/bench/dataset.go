@@ -41,7 +41,7 @@ type dataset struct {
 	options bson.D
 	// shards above zero makes both sides sharded clusters, and hashes _id over them.
 	shards int
-	// samples, if there are any, give each document a random account and theater in place of prose.
+	// samples, if there are any, give each document a random account and theater, and some values of its own, in place of prose.
 	samples *samples.Set
 }
 
@@ -109,6 +109,7 @@ func (d dataset) document(n, version int) bsoncore.Document {
 	const firstDate, fieldBytes = 1_700_000_000_000, 130
 	if d.samples != nil {
 		return d.key(n).AppendDateTime("created", firstDate+int64(n)*10).AppendInt64("version", int64(version)).
+			AppendValue("session", uuidID(n)).AppendInt64("amount", int64(scramble(3*n)>>8)).
 			AppendDocument("account", pick(d.samples.Accounts, n+version)).AppendDocument("theater", pick(d.samples.Theaters, -n-1)).Build()
 	}
 	document := d.key(n).
@@ -138,6 +139,18 @@ func realisticDataset(folder string) (dataset, error) {
 	set, err := samples.Generate(1)
 	if folder != "" {
 		set, err = samples.Read(folder)
+	}
+	for _, documents := range [][]bson.Raw{set.Accounts, set.Theaters} {
+		for n, sample := range documents {
+			fields, _ := bsoncore.Document(sample).Elements()
+			embedded := bsoncore.NewDocumentBuilder()
+			for _, field := range fields {
+				if field.Key() != "_id" {
+					embedded.AppendValue(field.Key(), field.Value())
+				}
+			}
+			documents[n] = bson.Raw(embedded.Build())
+		}
 	}
 	return dataset{id: objectID, samples: &set}, err
 }

@@ -23,7 +23,7 @@ func siteBenchmarks(n scaler, realistic dataset) (all []benchmark) {
 		shards, cloned, inserted int
 		cloneGoal, insertGoal    float64
 	}{
-		{benchmark{name: "narrow-target", targetLink: narrow}, 0, 300_000, 300_000, 0, 2},
+		{benchmark{name: "narrow-target", targetLink: narrow}, 0, 500_000, 300_000, 0, 2},
 		{benchmark{name: "narrow-source", sourceLink: narrow}, 0, 300_000, 200_000, 2, 2},
 		{benchmark{name: "wide-target", targetLink: wide}, 0, 600_000, 300_000, 2, 2},
 		{benchmark{name: "wide-source", sourceLink: wide}, 0, 200_000, 60_000, 4, 4},

@@ -16,8 +16,8 @@ const (
 	// A limited link carries packetBytes at a time, so that its connections take turns.
 	packetBytes, unlimitedPacketBytes = 8 << 10, 64 << 10
 	packetsUnderWay                   = 1024
-	// burstTime makes up for a sleep that ends late.
-	burstTime = 10 * time.Millisecond
+	// queueTime is how much may wait for the link, as in a router. It also keeps the link busy while this process is not scheduled.
+	queueTime = 30 * time.Millisecond
 )
 
 // Shape is what a link does to its traffic. A rate is in bytes a second in each direction, or zero for no limit.
@@ -69,7 +69,7 @@ func limiter(bytesPerSecond int) *rate.Limiter {
 	if bytesPerSecond == 0 {
 		return rate.NewLimiter(rate.Inf, 0)
 	}
-	return rate.NewLimiter(rate.Limit(bytesPerSecond), max(packetBytes, int(float64(bytesPerSecond)*burstTime.Seconds())))
+	return rate.NewLimiter(rate.Limit(bytesPerSecond), packetBytes)
 }
 
 // Address is host:port.
@@ -97,9 +97,9 @@ func (l *Link) serve(ctx context.Context, client net.Conn, address string, up, d
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	l.pumps.Go(func() {
 		defer hangUp()
-		l.pump(ctx, client, server, up, &l.Sent)
+		l.pump(client, server, up, &l.Sent)
 	})
-	l.pump(ctx, server, client, down, &l.Received)
+	l.pump(server, client, down, &l.Received)
 }
 
 type packet struct {
@@ -108,7 +108,7 @@ type packet struct {
 }
 
 // pump carries one direction of a connection until its sender has closed it.
-func (l *Link) pump(ctx context.Context, from, to net.Conn, shared *rate.Limiter, carried *atomic.Int64) {
+func (l *Link) pump(from, to net.Conn, shared *rate.Limiter, carried *atomic.Int64) {
 	packets := make(chan packet, packetsUnderWay)
 	l.pumps.Go(func() {
 		defer close(packets)
@@ -118,11 +118,14 @@ func (l *Link) pump(ctx context.Context, from, to net.Conn, shared *rate.Limiter
 		}
 		for {
 			n, err := from.Read(buffer)
-			if err != nil || own.WaitN(ctx, n) != nil || shared.WaitN(ctx, n) != nil {
+			if err != nil {
 				return
 			}
+			now := time.Now()
+			queued := max(own.ReserveN(now, n).DelayFrom(now), shared.ReserveN(now, n).DelayFrom(now))
 			carried.Add(int64(n))
-			packets <- packet{append([]byte(nil), buffer[:n]...), time.Now().Add(l.shape.RoundTrip / 2)}
+			packets <- packet{append([]byte(nil), buffer[:n]...), now.Add(queued + l.shape.RoundTrip/2)}
+			time.Sleep(queued - queueTime)
 		}
 	})
 	for p := range packets {

@@ -26,7 +26,7 @@ func (c *Cluster) AcquireWriter(ctx context.Context, bytes int) (release func(),
 	if c.Remote() {
 		return c.awaitTurn(ctx, bytes)
 	}
-	if bytes < smallestLargeWrite || c.countCores(ctx) == 0 || !c.Info().RunsCommandsItself() {
+	if bytes < smallestLargeWrite || c.countCores(ctx) == 0 {
 		return func() {}, nil
 	}
 	select {
@@ -37,18 +37,23 @@ func (c *Cluster) AcquireWriter(ctx context.Context, bytes int) (release func(),
 	}
 }
 
-// countCores is zero if the cluster does not tell. A mongos tells only its own.
+// countCores is zero if the cluster does not tell.
 func (c *Cluster) countCores(ctx context.Context) int {
 	c.counted.Do(func() {
-		// The caller's transaction has no place for this command.
+		// The caller's transaction has no place for these commands.
 		outside, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		defer context.AfterFunc(ctx, cancel)()
 		reply, _ := c.Run(outside, "admin", Command("hostInfo", 1)) // It takes a monitoring role, which is optional.
 		allowed, _ := reply.Lookup("system", "numCoresAvailableToProcess").AsInt64OK()
 		installed, _ := reply.Lookup("system", "numCores").AsInt64OK()
+		// A mongos tells only its own cores. They stand in for those of the shards, which have one each at least.
+		var shards int64
+		if c.Info().Sharded {
+			shards, _ = c.Client.Database("config").Collection("shards").EstimatedDocumentCount(outside)
+		}
 		if cores := cmp.Or(max(allowed, 0), installed); cores > 0 {
-			c.writers = make(chan struct{}, max(fewestWriters, cores))
+			c.writers = make(chan struct{}, max(fewestWriters, cores, shards))
 		}
 	})
 	return cap(c.writers)

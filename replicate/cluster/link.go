@@ -105,7 +105,7 @@ func (c *Cluster) probeTransfer() time.Duration {
 // Connections guesses how many it takes to fill a Remote link, and is otherwise zero. One that is slow for a single connection is often
 // limited for each, by its window or by a policy, and a shared one does best with few, whose large messages pack well.
 func (c *Cluster) Connections(ctx context.Context) int {
-	const fewest, most, transferPerConnection = 8, 32, 6 * time.Millisecond
+	const fewest, most, transferPerConnection = 6, 32, 6 * time.Millisecond
 	c.GaugeLink()
 	select {
 	case <-c.gauge.done:
@@ -114,11 +114,7 @@ func (c *Cluster) Connections(ctx context.Context) int {
 	if !c.Remote() {
 		return 0
 	}
-	connections := fewest
-	for connections < min(most, int(c.probeTransfer()/transferPerConnection)) {
-		connections *= 2
-	}
-	return connections
+	return max(fewest, min(most, int(c.probeTransfer()/transferPerConnection)))
 }
 
 // SecondaryLag is how far the slowest secondary that can be reached is behind the primary, by what their heartbeats say.

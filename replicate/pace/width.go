@@ -8,14 +8,14 @@ import (
 const (
 	// Widest is the most steps of one kind that are under way at once.
 	Widest    = 64
-	narrowest = 2
+	narrowest = 3
 
-	// A round lasts until each worker has ended a step, and at least this long.
-	shortestRound = 300 * time.Millisecond
+	// A round lasts until each worker has ended a step, and at least this long. The steps before it warm a new width up.
+	shortestRound = 500 * time.Millisecond
 	// Twice the workers must bring this much more throughput. Half are enough if they lose less than tolerableLoss.
-	worthwhileGain, tolerableLoss = 1.15, 0.95
+	worthwhileGain, tolerableLoss = 1.25, 0.95
 	// After a trial that has failed, the next waits twice as long as it did.
-	shortestRest, longestRest = time.Second, time.Minute
+	shortestRest, longestRest = 2 * time.Second, time.Minute
 )
 
 // Width is how many steps of one kind run at once. It tries twice and half as many, and keeps
@@ -36,8 +36,8 @@ type Width struct {
 
 // round adds up the steps that began under one width.
 type round struct {
-	started      time.Time
-	steps, bytes int
+	started               time.Time
+	warmUps, steps, bytes int
 	// busy is each step's time, divided by the workers that it shared that time with.
 	busy time.Duration
 }
@@ -49,10 +49,16 @@ func (w *Width) Guess(workers int) {
 	if w.settled == 0 {
 		w.settled = max(narrowest, min(Widest, workers))
 		w.begin(w.settled)
+		w.rest, w.nextTrial = shortestRest, time.Now().Add(shortestRest)
 	}
 }
 
-func (w *Width) begin(workers int) { w.current, w.round = workers, round{started: time.Now()} }
+func (w *Width) begin(workers int) {
+	w.round = round{started: time.Now()}
+	if workers != w.current {
+		w.current, w.round.warmUps = workers, workers
+	}
+}
 
 // Workers is how many should run now.
 func (w *Width) Workers() int {
@@ -67,6 +73,10 @@ func (w *Width) Observe(bytes int, started time.Time, underWay int) {
 	defer w.mutex.Unlock()
 	r := &w.round
 	if started.Before(r.started) || 4*underWay < 3*w.current || 3*underWay > 4*w.current {
+		return
+	}
+	if r.warmUps > 0 {
+		r.warmUps--
 		return
 	}
 	r.steps, r.bytes, r.busy = r.steps+1, r.bytes+bytes, r.busy+time.Since(started)/time.Duration(underWay)
@@ -93,16 +103,17 @@ func (w *Width) judge(throughput float64) int {
 	}
 	trial := min(Widest, 2*w.settled)
 	if w.narrowing {
-		trial = max(narrowest, w.settled/2)
+		trial = w.settled / 2
 	}
-	if trial == w.settled {
+	if trial == w.settled || trial < narrowest {
 		w.turn()
+		return w.settled
 	}
 	return trial
 }
 
 func (w *Width) turn() {
-	w.rest = max(shortestRest, min(longestRest, 2*w.rest))
+	w.rest = min(longestRest, 2*w.rest)
 	w.narrowing, w.nextTrial = !w.narrowing, time.Now().Add(w.rest)
 }
 
@@ -129,5 +140,5 @@ func (w *Width) restore(stored StoredWidth) {
 	w.Guess(stored.Workers)
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	w.inherited, w.narrowing, w.rest, w.nextTrial = stored, stored.Narrowing, 2*shortestRest, time.Now().Add(2*shortestRest)
+	w.inherited, w.narrowing = stored, stored.Narrowing
 }

@@ -26,7 +26,7 @@ func work(w *Width, lasting time.Duration, throughput func(workers int) int) int
 
 func TestTheWidthSettlesWhereMoreWorkersBringNothing(t *testing.T) {
 	const perWorker = 1 << 20
-	for _, c := range []struct{ guess, useful, settled int }{{2, 1000, Widest}, {4, 16, 16}, {64, 16, 16}, {32, 1, narrowest}, {3, 10, 12}} {
+	for _, c := range []struct{ guess, useful, settled int }{{4, 1000, Widest}, {4, 16, 16}, {64, 16, 16}, {24, 1, narrowest}, {3, 10, 12}} {
 		synctest.Test(t, func(t *testing.T) {
 			var w Width
 			w.Guess(c.guess)

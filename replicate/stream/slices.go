@@ -43,7 +43,7 @@ func (r *reader) sliceBytes() int { return 4 * r.size.Bytes() / max(8, r.width.W
 func (r *reader) readSlices(ctx context.Context) error {
 	reading, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r.width.Guess(r.source.Connections(ctx) / 2)
+	r.width.Guess(max(firstSlices, r.source.Connections(ctx)/2))
 	from, heard, cuts := r.delivered, r.heard, make(chan cut, cutsAhead)
 	go func() {
 		defer close(cuts)
