@@ -23,12 +23,12 @@ func siteBenchmarks(n scaler, realistic dataset) (all []benchmark) {
 		shards, cloned, inserted int
 		cloneGoal, insertGoal    float64
 	}{
-		{benchmark{name: "narrow-target", targetLink: narrow}, 0, 500_000, 300_000, 0, 2},
-		{benchmark{name: "narrow-source", sourceLink: narrow}, 0, 300_000, 200_000, 2, 2},
-		{benchmark{name: "wide-target", targetLink: wide}, 0, 600_000, 300_000, 2, 2},
-		{benchmark{name: "wide-source", sourceLink: wide}, 0, 200_000, 60_000, 4, 4},
+		{benchmark{name: "narrow-target", targetLink: narrow}, 0, 500_000, 250_000, 0, 2},
+		{benchmark{name: "narrow-source", sourceLink: narrow}, 0, 300_000, 150_000, 2, 2},
+		{benchmark{name: "wide-target", targetLink: wide}, 0, 400_000, 200_000, 2, 2},
+		{benchmark{name: "wide-source", sourceLink: wide}, 0, 120_000, 40_000, 4, 4},
 		{benchmark{name: "members", title: "three members a side", members: 3}, 0, 300_000, 150_000, 1.3, 3},
-		{benchmark{name: "shards", title: "two shards a side"}, 2, 300_000, 100_000, 1.4, 3},
+		{benchmark{name: "shards", title: "two shards a side"}, 2, 300_000, 60_000, 1.4, 3},
 		{benchmark{name: "loopback", title: "one member a side"}, 0, 1_000_000, 300_000, 1.5, 3.2},
 	} {
 		site.data, site.data.shards = realistic, site.shards

@@ -54,6 +54,9 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 		ahead = nil
 	}
 	if aligned && ahead == nil {
+		if err := a.State.EnsureSlots(ctx, count); err != nil {
+			return nil, err
+		}
 		lanes.Begin(lanes.Position(), count, byCollection)
 	}
 	started := time.Now()

@@ -43,8 +43,22 @@ type Writer struct {
 	slots int
 }
 
-// Hold returns the writer for one term of the lease.
-func (s Store) Hold(held *lease.Held) *Writer { return &Writer{Store: s, Held: held, slots: Slots} }
+// Hold returns the writer for one term of the lease. Each slot costs a fence a write, and to add some later costs round trips.
+func (s Store) Hold(held *lease.Held) *Writer {
+	if s.target.Info().Distant() {
+		return &Writer{Store: s, Held: held, slots: Slots}
+	}
+	return &Writer{Store: s, Held: held, slots: SchemaWorkers}
+}
+
+// EnsureSlots fences again if there are fewer than count. No commit may be under way.
+func (w *Writer) EnsureSlots(ctx context.Context, count int) error {
+	if count <= w.slots {
+		return nil
+	}
+	w.slots = max(count, Slots)
+	return w.Held.Fence(ctx, w.slots)
+}
 
 // Fence settles all earlier transactions, and returns the desired state. It migrates the state of an earlier release.
 func (w *Writer) Fence(ctx context.Context) (Replication, error) {
@@ -68,12 +82,11 @@ func (w *Writer) Load(ctx context.Context, known *catalog.Catalog) error {
 	group.Go(func() (err error) { w.Checkpoint, err = w.loadCheckpoint(loading); return err })
 	group.Go(func() (err error) { w.Tasks, err = w.loadTasks(loading); return err })
 	group.Go(func() error { return w.LoadCatalog(loading, known) })
-	if err := group.Wait(); err != nil || len(w.Checkpoint.Lanes.At) <= w.slots {
+	if err := group.Wait(); err != nil {
 		return err
 	}
-	// A predecessor had more lanes, and its last batch must be finished as it was divided.
-	w.slots = len(w.Checkpoint.Lanes.At)
-	return w.Held.Fence(ctx, w.slots)
+	// A predecessor may have had more lanes, and its last batch must be finished as it was divided.
+	return w.EnsureSlots(ctx, len(w.Checkpoint.Lanes.At))
 }
 
 // Prepare creates the collections that commits write, which a transaction cannot always do.

@@ -101,7 +101,9 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, started: time.Now(), pause: pause,
 		memory: semaphore.NewWeighted(memoryUnits),
 	}
-	p.hire(ctx)
+	if err := p.hire(ctx); err != nil {
+		return Outcome{}, err
+	}
 	defer p.target.ExpectTransactions(0)
 	undescribed, goneHandled := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
 	var ready []*state.Task

@@ -11,7 +11,7 @@ import (
 const remoteBundlers = 32
 
 // hire sets how many workers the pass has. Across a link, each of them mostly waits.
-func (p *pass) hire(ctx context.Context) {
+func (p *pass) hire(ctx context.Context) error {
 	guess := max(p.target.Transactions(ctx), p.source.Connections(ctx))
 	p.remote = p.source.Remote() || p.target.Remote()
 	p.Pace.Walkers.Guess(guess)
@@ -23,6 +23,7 @@ func (p *pass) hire(ctx context.Context) {
 	for slot := range workers {
 		p.slots <- slot
 	}
+	return p.State.EnsureSlots(ctx, workers)
 }
 
 // walkers is how many large collections or ranges are worked on at once. Fewer take larger steps.
