@@ -2,7 +2,12 @@
 
 package integration
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
 
 func TestShortRunsGetPastMoreExcludedWritesThanOneCanScan(t *testing.T) {
 	p := newPair(t)
@@ -11,10 +16,14 @@ func TestShortRunsGetPastMoreExcludedWritesThanOneCanScan(t *testing.T) {
 	p.source.insertNumbered("db.noise", 0, 1_200_000, 0)
 	p.source.insert("db.kept", `{"_id": "after"}`)
 
-	p.await("a short run reaches the selected write", func() bool {
-		p.shortRun("--run-for=2s")
-		return p.target.count("db.kept", `{}`) == 2
-	})
+	// How many runs it takes depends on the machine.
+	var reached bson.Timestamp
+	for stuck := 0; p.target.count("db.kept", `{}`) < 2; stuck++ {
+		require.Less(t, stuck, 10, "short runs do not move the checkpoint")
+		if at := p.shortRun("--run-for=2s").Status.LastReplicatedOpTime.TS.Timestamp; at.After(reached) {
+			reached, stuck = at, 0
+		}
+	}
 	p.catchUp()
 	p.requireCopyOf("db.kept")
 }

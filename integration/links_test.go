@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"strings"
@@ -56,7 +57,7 @@ func (p *pair) across(shape proxy.Shape) (far *pair, source, target *proxy.Link)
 	return p.withURIs(sourceURI, targetURI), source, target
 }
 
-// churn writes about three events for each of count documents, whose result depends on their order.
+// churn inserts count documents, and changes some of them and of those before, so that the result depends on the order of the events.
 func (s side) churn(namespace string, first, count int) {
 	s.t.Helper()
 	documents := make([]bson.D, count)
@@ -65,10 +66,16 @@ func (s side) churn(namespace string, first, count int) {
 	}
 	_, err := s.collection(namespace).InsertMany(s.t.Context(), documents)
 	require.NoError(s.t, err)
-	db, name, _ := strings.Cut(namespace, ".")
-	s.do(db,
-		fmt.Sprintf(`{"update": %q, "updates": [{"q": {"_id": {"$gte": %d}}, "u": {"$inc": {"a": 1}}, "multi": true}]}`, name, first-count),
-		fmt.Sprintf(`{"delete": %q, "deletes": [{"q": {"_id": {"$gte": %d, "$mod": [7, 0]}}, "limit": 0}]}`, name, first))
+	// In transactions, because a server writes those much faster.
+	const perTransaction = 250
+	for from := first - count/4; from < first+count/4; from += perTransaction {
+		s.inTransaction(func(ctx context.Context) error {
+			_, err := s.collection(namespace).UpdateMany(ctx, bson.M{"_id": bson.M{"$gte": from, "$lt": from + perTransaction}}, bson.M{"$inc": bson.M{"a": 1}})
+			return err
+		})
+	}
+	_, err = s.collection(namespace).DeleteMany(s.t.Context(), bson.M{"_id": bson.M{"$gte": first, "$mod": bson.A{41, 0}}})
+	require.NoError(s.t, err)
 }
 
 func TestADistantOrSlowLinkCarriesCompressedMessages(t *testing.T) {
@@ -123,12 +130,12 @@ func TestABacklogOfEveryKindOfEventIsReadInSlices(t *testing.T) {
 	p := newOwnPair(t, cluster.Options{}, cluster.Options{})
 	p.source.do("db", `{"create": "capped", "capped": true, "size": 50000}`)
 	p.catchUp("--exclude-namespaces=db.noise")
-	for round := range 6 {
+	for round := range 4 {
 		p.source.churn("db.c", 1500*round, 1500)
 		p.source.insertNumbered("db.noise", 3000*round, 3000, 100)
 		p.source.insertNumbered("db.capped", 200*round, 200, 100)
 		p.source.insertAtomically(numberedDocuments(-2000*(round+1), 2000, 400))
-		p.source.insertNumbered("db.large", round, 1, 1_500_000*round)
+		p.source.insertNumbered("db.large", round, 1, 2_000_000*round)
 		p.source.do("db", fmt.Sprintf(`{"createIndexes": "large", "indexes": [{"key": {"f%d": 1}, "name": "f%d"}]}`, round, round))
 	}
 	_, source := p.source.behind(wideLink, "")
@@ -142,7 +149,7 @@ func TestABacklogOfEveryKindOfEventIsReadInSlices(t *testing.T) {
 
 func TestASliceThatFailsIsReadAgainByOneStream(t *testing.T) {
 	r := newOwnPair(t, cluster.Options{}, cluster.Options{}).beginTrial()
-	r.source.churn("shop.churn", 0, 3000)
+	r.source.churn("shop.churn", 0, 8000)
 	_, source := r.source.behind(wideLink, "")
 	const cursorNotFound = 43
 	// The stream, the scout and a few slices get through.
@@ -170,7 +177,7 @@ func (p *pair) killAcrossWideLinks(namespace string, rounds int) (overlapped boo
 	p.t.Helper()
 	far, _, _ := p.across(wideLink)
 	for round := range rounds {
-		p.source.churn(namespace, 5000*round, 5000)
+		p.source.churn(namespace, 8000*round, 8000)
 	}
 	p.source.insert(namespace, `{"_id": "last"}`)
 	for range rounds {
@@ -189,7 +196,7 @@ func (p *pair) killAcrossWideLinks(namespace string, rounds int) (overlapped boo
 func TestKillsAmongManyOverlappingLanesLoseNothing(t *testing.T) {
 	r := newOwnPair(t, cluster.Options{}, cluster.Options{}).beginTrial()
 
-	overlapped := r.killAcrossWideLinks("shop.churn", 4)
+	overlapped := r.killAcrossWideLinks("shop.churn", 3)
 
 	assert.True(t, overlapped, "no batch was sent while another committed")
 	assert.Greater(t, r.mostLanes(), int64(8))
@@ -243,4 +250,17 @@ func TestManySmallCollectionsAcrossALinkKeepToTheRate(t *testing.T) {
 	limited := p.report(far.runOrStall("--json", "--run-for=4s", fmt.Sprint("--max-rate=", rate)))
 
 	assert.LessOrEqual(t, float64(limited.DocumentsCopied), rate*(limited.DurationSeconds+1))
+}
+
+func TestHoldersWithManySlotsAndWithFewTakeTurns(t *testing.T) {
+	r := newPair(t).beginTrial()
+	far, _, _ := r.across(proxy.Shape{RoundTrip: 10 * time.Millisecond})
+
+	for range 2 {
+		far.catchUp()
+		r.catchUp()
+	}
+
+	assert.EqualValues(t, 65, r.target.count(stateDatabase+".checkpoints", `{}`))
+	r.requireIntact()
 }

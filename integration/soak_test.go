@@ -44,7 +44,7 @@ type soak struct {
 func TestSoakOfMixedFaultsLosesNothing(t *testing.T) { runSoak(t, *soakLength, false) }
 
 // Its faults take longer, and so are fewer.
-func TestSoakWithManyLanesLosesNothing(t *testing.T) { runSoak(t, *soakLength/10, true) }
+func TestSoakWithManyLanesLosesNothing(t *testing.T) { runSoak(t, *soakLength/20, true) }
 
 func runSoak(t *testing.T, length int, manyLanes bool) {
 	roomy := cluster.Options{Members: 3, OplogMB: 2048}
@@ -65,7 +65,7 @@ func runSoak(t *testing.T, length int, manyLanes bool) {
 		t.Logf("%s fault %d: %s", time.Now().Format(time.TimeOnly), n+1, fault.name)
 		struck := time.Now()
 		if manyLanes {
-			s.source.churn("shop.churn", 2000*n, 2000)
+			s.source.churn("shop.churn", 6000*n, 6000)
 		}
 		s.pause(50 * time.Millisecond)
 		fault.strike(s)

@@ -139,7 +139,8 @@ func (s side) eventsUpTo(after bson.Timestamp, marker bson.D) (count int64) {
 }
 
 // termsOfCommits lists, in the oplog's order and without repeats, the terms that wrote to the checkpoints.
-// A fence stamps its term and its sessions there, and each later entry names the session that wrote it.
+// A fence stamps its term and its sessions there, or takes the session from a slot that it does not use.
+// Each later entry names the session that wrote it.
 func (s side) termsOfCommits() (terms []int64) {
 	s.t.Helper()
 	const checkpoints = stateDatabase + ".checkpoints"
@@ -153,7 +154,8 @@ func (s side) termsOfCommits() (terms []int64) {
 			"writer":  "$lsid.id",
 			"slot":    bson.M{"$ifNull": bson.A{"$o2._id", "$o._id"}},
 			"term":    bson.M{"$ifNull": bson.A{"$o.diff.u.term", "$o.term"}},
-			"stamped": bson.M{"$ifNull": bson.A{"$o.diff.u.session.id", "$o.session.id"}},
+			"stamped": bson.M{"$ifNull": bson.A{"$o.diff.u.session.id", "$o.diff.i.session.id", "$o.session.id"}},
+			"retired": bson.M{"$eq": bson.A{"$o.diff.d.session", false}},
 		}},
 	})
 	require.NoError(s.t, err)
@@ -161,11 +163,12 @@ func (s side) termsOfCommits() (terms []int64) {
 		Writer, Stamped bson.Binary
 		Slot            string
 		Term            int64
+		Retired         bool
 	}
 	require.NoError(s.t, cursor.All(ctx, &entries))
 	termOfSlot, termOfSession := map[string]int64{}, map[string]int64{}
 	for _, entry := range entries {
-		if entry.Stamped.IsZero() {
+		if entry.Stamped.IsZero() && !entry.Retired {
 			require.NotZero(s.t, termOfSession[string(entry.Writer.Data)], "a commit by a session that no fence recorded")
 			terms = append(terms, termOfSession[string(entry.Writer.Data)])
 			continue
@@ -174,7 +177,9 @@ func (s side) termsOfCommits() (terms []int64) {
 			require.Greater(s.t, entry.Term, termOfSlot[entry.Slot], "the term stamped on %s", entry.Slot)
 			termOfSlot[entry.Slot] = entry.Term
 		}
-		termOfSession[string(entry.Stamped.Data)] = termOfSlot[entry.Slot]
+		if !entry.Retired {
+			termOfSession[string(entry.Stamped.Data)] = termOfSlot[entry.Slot]
+		}
 	}
 	return slices.Compact(terms)
 }
