@@ -52,7 +52,9 @@ var soakFaults = []soakFault{
 		const cursorNotFound = 43
 		s.failOnce(s.source, bson.M{"errorCode": cursorNotFound}, "getMore")
 	}},
+}
 
+var soakElections = []soakFault{
 	{"step-down of the target's primary", 11, func(s *soak) { s.elect(s.target, s.links.target, s.stepDownPrimary) }},
 	{"step-down of the source's primary", 11, func(s *soak) { s.elect(s.source, s.links.source, s.stepDownPrimary) }},
 	{"kill -9 of the target's primary", 3, func(s *soak) { s.elect(s.target, s.links.target, s.killPrimary) }},

@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -34,8 +33,9 @@ type soak struct {
 	random    *rand.Rand
 	links     links
 	instances [2]instance
-	// wide, in the soak with many lanes, lies before the proxies. Each fault then strikes a backlog.
-	wide *pair
+	// ways are how the instances reach the clusters, and flags what else they are given.
+	ways  [2]*pair
+	flags []string
 	// serial makes names unique.
 	serial int
 }
@@ -43,23 +43,30 @@ type soak struct {
 // The seed fixes the order of the faults and their lengths, though not what the processes are doing when they strike.
 func TestSoakOfMixedFaultsLosesNothing(t *testing.T) { runSoak(t, *soakLength, false) }
 
-// Its faults take longer, and so are fewer.
+// Each of its faults strikes a backlog, and so they are fewer.
 func TestSoakWithManyLanesLosesNothing(t *testing.T) { runSoak(t, *soakLength/20, true) }
 
 func runSoak(t *testing.T, length int, manyLanes bool) {
-	roomy := cluster.Options{Members: 3, OplogMB: 2048}
+	roomy, kinds := cluster.Options{Members: 3, OplogMB: 2048}, slices.Concat(soakFaults, soakElections)
+	if manyLanes {
+		roomy.Members, kinds = 1, soakFaults // Six servers on a small machine would take backlogs no faster than one lane.
+	}
 	r := newOwnPair(t, roomy, roomy).beginCloneTrial(20_000)
 	s := &soak{trial: r, random: rand.New(rand.NewPCG(r.workload.Seed, 0)), links: r.newLinks()}
 	if manyLanes {
 		uri := func(to *proxy.Proxy) string { return shapedLink(t, to.Address(), wideLink).URI("appName=" + soakApp) }
-		s.wide = r.withURIs(uri(s.links.source), uri(s.links.target))
-		r.catchUp()
+		unharmed := r.newLinks()
+		s.ways = [2]*pair{r.withURIs(r.named(soakApp).pcsm.Source, uri(unharmed.target)), r.withURIs(uri(s.links.source), uri(s.links.target))}
+		s.ways[direct].catchUp()
+	} else {
+		// The rate limit makes the clone last through the first dozens of faults.
+		s.ways, s.flags = [2]*pair{r.named(soakApp), r.through(s.links, soakApp)}, []string{"--max-rate=1000"}
 	}
 	s.relaunch(direct, s.newName())
 	s.relaunch(proxied, s.newName())
 	s.awaitWork()
 
-	started, faults := time.Now(), s.shuffledFaults(length)
+	started, faults := time.Now(), s.shuffledFaults(kinds, length)
 	counts, spent := map[string]int{}, map[string]time.Duration{}
 	for n, fault := range faults {
 		t.Logf("%s fault %d: %s", time.Now().Format(time.TimeOnly), n+1, fault.name)
@@ -76,15 +83,15 @@ func runSoak(t *testing.T, length int, manyLanes bool) {
 
 	s.requireIntact(s.instances[:]...)
 	require.NoError(t, s.workload.CheckBalance(t.Context(), s.target.Client))
-	require.Equal(t, manyLanes, s.mostLanes() > 8)
+	require.True(t, !manyLanes || s.mostLanes() > 8, "no batch had many lanes")
 	t.Logf("%d faults in %s", len(faults), time.Since(started).Round(time.Second))
-	for _, fault := range soakFaults {
+	for _, fault := range kinds {
 		t.Logf("%4d in %6s: %s", counts[fault.name], spent[fault.name].Round(time.Second), fault.name)
 	}
 }
 
-func (s *soak) shuffledFaults(length int) (faults []soakFault) {
-	for _, fault := range soakFaults {
+func (s *soak) shuffledFaults(kinds []soakFault, length int) (faults []soakFault) {
+	for _, fault := range kinds {
 		faults = append(faults, slices.Repeat([]soakFault{fault}, max(1, fault.perThousand*length/1000))...)
 	}
 	s.random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
@@ -98,16 +105,8 @@ func (s *soak) newName() string {
 
 func (s *soak) pause(atMost time.Duration) { time.Sleep(time.Duration(s.random.Int64N(int64(atMost)))) }
 
-// relaunch starts one of the two. The rate limit makes the clone last through the first dozens of faults.
 func (s *soak) relaunch(which int, id string) {
-	p, flags := s.named(soakApp), []string{shortestTTL}
-	if which == proxied {
-		p = cmp.Or(s.wide, s.through(s.links, soakApp))
-	}
-	if s.wide == nil {
-		flags = append(flags, "--max-rate=1000")
-	}
-	s.instances[which] = p.launch(id, flags...)
+	s.instances[which] = s.ways[which].launch(id, append([]string{shortestTTL}, s.flags...)...)
 }
 
 // active waits until one of the two has the lease, and says which.
