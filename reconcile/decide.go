@@ -70,6 +70,8 @@ type observation struct {
 	joined bool
 	// sinceHealthy is how long the servers have not done what was asked of them.
 	sinceHealthy, sinceNewClients time.Duration
+	// noMembers says that a client knows no member of its replica set any more, which only a new client can mend.
+	noMembers bool
 
 	// These are of the term, while there is one.
 	termEnded, deposed, reached bool
@@ -121,7 +123,7 @@ func afterError(o observation, err error) action {
 	case o.stopped || !transient(err) || o.sinceHealthy >= o.outage(o.joined):
 		return action{step: exit, err: err}
 	}
-	return action{step: check, err: err, retry: true, newClients: min(o.sinceHealthy, o.sinceNewClients) > newClientsAfter}
+	return action{step: check, err: err, retry: true, newClients: o.noMembers || min(o.sinceHealthy, o.sinceNewClients) > newClientsAfter}
 }
 
 func afterWork(o observation) action {
@@ -151,7 +153,7 @@ func afterWork(o observation) action {
 		return retry // The step is smaller now.
 	case o.failures.permanent >= permanentAfter:
 		return action{step: recordFailure, err: err}
-	case transient(err) && o.sinceCommit > o.silence():
+	case transient(err) && (o.sinceCommit > o.silence() || o.noMembers):
 		// An instance that cannot work gives the lease to one that can.
 		return action{step: release, yield: true, err: fmt.Errorf("gave up the lease: %w", err)}
 	}

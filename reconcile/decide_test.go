@@ -107,6 +107,7 @@ func TestWhatFollowsAPass(t *testing.T) {
 		"deposed":               {observation{err: lease.ErrDeposed, deposed: true}, action{step: release}},
 		"a transient error":     {observation{err: errAway}, action{step: work, err: errAway, retry: true}},
 		"no commit for a TTL":   {observation{err: errAway, sinceCommit: 11 * time.Second}, action{step: release, yield: true, err: errAway}},
+		"no member is known":    {observation{err: errAway, noMembers: true}, action{step: release, yield: true, err: errAway}},
 		"too large for a cache": {observation{err: errCache, sinceCommit: time.Minute}, action{step: work, err: errCache, retry: true}},
 		"always too large":      {observation{err: errCache, activity: stuck}, action{step: release, final: true, err: errCache}},
 		"a second odd error":    {observation{err: errPermanent, failures: failures{permanent: 2}}, action{step: work, err: errPermanent, retry: true}},

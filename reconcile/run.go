@@ -128,6 +128,9 @@ func (r *run) observe(o observation) observation {
 		o.sinceStop = time.Since(*at)
 	}
 	o.sinceHealthy, o.sinceNewClients, o.deposed = time.Since(r.lastHealthy), time.Since(r.connected), r.result.Deposed
+	if c := r.clusters(); o.err != nil {
+		o.noMembers = c.target.KnowsNoMember() || c.source != nil && c.source.KnowsNoMember()
+	}
 	if t := r.term; t != nil {
 		o.termEnded, o.sinceCommit, o.failures = t.ending.Err() != nil, t.held.Idle(), t.failures
 		o.deposed = errors.Is(o.err, lease.ErrDeposed) || errors.Is(context.Cause(t.ending), lease.ErrDeposed)

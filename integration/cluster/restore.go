@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -58,6 +59,7 @@ func (c *Cluster) InitiateAgain(ctx context.Context, set *ReplicaSet) error {
 	if err := server.Client.Database("local").Drop(ctx); err != nil {
 		return err
 	}
+	time.Sleep(time.Second) // In a real restore, every client has time to see the standalone.
 	if err := restartWith(asMember); err != nil {
 		return err
 	}

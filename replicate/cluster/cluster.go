@@ -103,6 +103,9 @@ func (c *Cluster) Close() {
 	_ = c.Client.Disconnect(ctx) // Nothing depends on a tidy goodbye.
 }
 
+// KnowsNoMember says that the driver has dropped every member for good, as it does one that it finds running as a standalone.
+func (c *Cluster) KnowsNoMember() bool { return len(c.wire.Description().Servers) == 0 }
+
 // State returns pcsm's own database.
 func (c *Cluster) State() *mongo.Database { return c.Client.Database(StateDatabase) }
 
