@@ -133,6 +133,7 @@ func TestReplicaSetToSharded(t *testing.T) {
 	r := newShardedRoute(t, cluster.Options{}, cluster.Options{Shards: 3})
 	r.run("shard key", shardsOnTheWay)
 	r.run("spread", spreadsTheClone)
+	r.run("unrecorded rename", finalizesAfterAnUnrecordedRename)
 	r.run("key's index", keepsAnIndexForAGivenKey)
 	r.run("unique index", refusesAKeyThatAUniqueIndexDoesNotBeginWith)
 }
@@ -153,4 +154,18 @@ func followsAcrossWideLinks(p *pair) {
 	require.Greater(p.t, p.mostLanes(), int64(1))
 	require.Positive(p.t, p.source.slicesRead())
 	p.requireCopy()
+}
+
+func finalizesAfterAnUnrecordedRename(p *pair) {
+	const rename = `{"renameCollection": "db.new", "to": "db.c", "dropTarget": true}`
+	p.source.insert("db.c", `{"_id": "old"}`)
+	p.source.insert("db.new", `{"_id": "new"}`)
+	p.catchUp()
+	p.source.do("admin", rename)
+	p.source.insert("db.c", `{"_id": "after"}`)
+	p.target.do("admin", rename) // As by a holder that was killed before its commit.
+
+	p.run("finalize")
+
+	p.requireFinalCopy()
 }

@@ -135,9 +135,14 @@ func (e *Engine) AdoptMovedCollections(ctx context.Context) (bool, error) {
 	for _, listed := range present {
 		uuids[listed.Namespace] = listed.UUID
 	}
+	// Another copy under the name is no move, but a rename that a killed holder did not get to record.
+	known := map[change.UUID]bool{catalog.NoUUID: true}
+	for _, collection := range e.schema.All() {
+		known[collection.Target] = known[collection.Target] || collection.OnTarget()
+	}
 	var moved []*catalog.Collection
 	for _, collection := range e.schema.All() {
-		if uuid := uuids[collection.TargetName().Namespace]; collection.OnTarget() && uuid != catalog.NoUUID && uuid != collection.Target {
+		if uuid := uuids[collection.TargetName().Namespace]; collection.OnTarget() && !known[uuid] {
 			e.Log.Warn("the target's collection has a new UUID, so it is compared again", "namespace", collection.String())
 			collection.Target, collection.Description = uuid, catalog.Outdated
 			moved = append(moved, collection)
