@@ -126,11 +126,15 @@ func TestIdleWalkersTakeOverPartsOfARange(t *testing.T) {
 	const documents, rate = 3000, "--max-rate=3000"
 	kinds := `[{"$toDouble": "$n"}, {"$concat": ["a", {"$toString": "$n"}]}, {"$concat": ["B", {"$toString": "$n"}]}, {"n": "$n"}, {"$toDate": {"$toLong": "$n"}}]`
 	fill := fmt.Sprintf(`{"aggregate": 1, "cursor": {}, "pipeline": [{"$documents": [{"n": {"$range": [2, %d]}}]}, {"$unwind": "$n"},
-		{"$set": {"_id": {"$arrayElemAt": [%s, {"$mod": ["$n", 5]}]}}}, {"$merge": "c"}]}`, documents, kinds)
+		{"$set": {"_id": {"$arrayElemAt": [%s, {"$mod": ["$n", 5]}]}}}, {"$merge": "filling"}]}`, documents, kinds)
 	for name, create := range map[string]string{"plain": `{"create": "c"}`, "caseless": createCaseless, "clustered": createClustered} {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t)
 			p.source.play("shop", create, insertIDs(`{"$minKey": 1}`, `{"$maxKey": 1}`), fill)
+			// 8.3 refuses a $merge into a collection of another collation.
+			_, err := p.source.collection("shop.c").InsertMany(t.Context(), p.source.find("shop.filling", bson.M{}))
+			require.NoError(t, err)
+			p.source.do("shop", `{"drop": "filling"}`)
 			since := p.target.now()
 
 			p.catchUp(rate)

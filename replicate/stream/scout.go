@@ -25,7 +25,8 @@ type cut struct {
 	bytes, events int
 }
 
-func (r *reader) patience() time.Duration { return longestScan + 4*r.source.Info().RoundTrip }
+// patience is how long a cut, or a filtered slice, may take.
+func (r *reader) patience() time.Duration { return 3*longestScan + 4*r.source.Info().RoundTrip }
 
 // scout reads a sample of the events after from, each by a chance that follows its size, and so finds cuts at little cost to the link.
 // It ends at the present, at an error, and where it finds no cut for a while, as in a large transaction or among excluded events.

@@ -102,7 +102,7 @@ func (w *window) run(ctx context.Context) error {
 			parts = w.slices[0].parts
 		}
 		if w.filtering() {
-			silence = time.After(3 * w.patience())
+			silence = time.After(w.patience())
 		}
 		select {
 		case <-ctx.Done():
