@@ -10,7 +10,7 @@ GO_TEST = go test -count=1 -parallel=4
 MATRIX ?= 6.0:6.0 7.0:7.0 8.3:8.3 6.0:8.0 7.0:8.3
 
 # The cases of sharded replication that CI runs. test-long has all of them.
-SHARDED_CORE = TestShardedToSharded/^(keys|schema|half_a_move_in_the_stream|wandering_keys|zones|another_key|balancer|repair|wide_links|frozen_holder)$$|TestShardedToReplicaSet/^(keys|balancer)$$|TestReplicaSetToSharded/^(shard_key|unrecorded_rename)$$
+SHARDED_CORE = TestShardedToSharded/^(keys|schema|half_a_move_in_the_stream|wandering_keys|zones|another_key|balancer|repair|frozen_holder)$$|TestShardedToReplicaSet/^(keys|balancer)$$|TestReplicaSetToSharded/^(shard_key|unrecorded_rename)$$
 
 GOLANGCI_LINT_VERSION = v2.16.0
 
