@@ -61,7 +61,7 @@ func Denied(err error) bool { return HasCode(err, Unauthorized, AuthenticationFa
 func TooLargeForCache(err error) bool {
 	const transactionTooLarge, temporarilyUnavailable, transactionTooLargeForCache = 257, 365, 388
 	return HasCode(err, transactionTooLarge, temporarilyUnavailable, transactionTooLargeForCache) ||
-		err != nil && strings.Contains(err.Error(), "rolled back for eviction")
+		err != nil && strings.Contains(err.Error(), "oldest pinned transaction ID") // 8.3 has only this of the earlier wording.
 }
 
 // Transient says that the same work may succeed later without anyone's help.

@@ -48,6 +48,16 @@ func (p *pass) timed(bytes, full int, run func() error) error {
 	return err
 }
 
+// runTimed also counts what a repair displaces, which can be far more than the source's documents.
+func (s *step) runTimed(ctx context.Context) (over bool, err error) {
+	all, full := s.Pace.Sweep.Bytes(), max(1, s.stepBytes())
+	timing := s.Pace.Sweep.Begin(rawbson.Size(s.docs) * all / full)
+	over, err = s.run(ctx)
+	timing.Resize((rawbson.Size(s.docs) + s.displacedBytes) * all / full)
+	timing.End(err)
+	return over, err
+}
+
 // next reads a reply that has been sized at full bytes. Only a slow one teaches anything: it takes a write to show that steps can grow.
 func (p *pass) next(ctx context.Context, cursor *cluster.Cursor, full int) (docs []bson.Raw, err error) {
 	step := p.Pace.Sweep.Begin(p.Pace.Sweep.Bytes())

@@ -16,6 +16,15 @@ import (
 	"pcsm/replicate/state"
 )
 
+// displacementWeight is higher for a document that the source lacks: no size of the step allows for its record and its index keys.
+func displacementWeight(doc, onTarget bson.Raw) int {
+	const recordAndKeys = 512
+	if doc == nil {
+		return 2 * (len(onTarget) + recordAndKeys)
+	}
+	return len(onTarget)
+}
+
 // step compares some consecutive documents of the source with the same span of the target.
 type step struct {
 	*pass
@@ -35,7 +44,7 @@ type step struct {
 	earlier *laterEvents
 	// insert and remove would make the target equal.
 	insert, remove []bson.Raw
-	// displaced are the documents that a repair removes, and displacedBytes their size.
+	// displaced are the documents that a repair removes, and displacedBytes about what that takes of the target's cache.
 	displaced      []bson.Raw
 	displacedBytes int
 	// overflow is where the step gave up among too many documents of the target.
@@ -130,7 +139,7 @@ func (s *step) compare(ctx context.Context) error {
 
 // isFull says that the step should end before a document of the target.
 func (s *step) isFull(onTarget bson.Raw) bool {
-	if s.displacedBytes > 2*s.share() {
+	if s.displacedBytes > s.share() {
 		// No bound lies between two documents with one _id.
 		return !rawbson.IDOf(onTarget).Equal(rawbson.IDOf(s.displaced[len(s.displaced)-1]))
 	}
@@ -164,7 +173,7 @@ func (s *step) found(ctx context.Context, kind string, doc, onTarget bson.Raw) e
 		s.remove = append(s.remove, apply.Locate(onTarget, s.collection.TargetShardKey))
 		// A capped collection is saved whole, when it is cloned again.
 		if s.task.Action == state.Repair && !s.collection.Capped() {
-			s.displaced, s.displacedBytes = append(s.displaced, bytes.Clone(onTarget)), s.displacedBytes+len(onTarget)
+			s.displaced, s.displacedBytes = append(s.displaced, bytes.Clone(onTarget)), s.displacedBytes+displacementWeight(doc, onTarget)
 		}
 	}
 	if excused, err := s.changedSince(ctx, id); err != nil || excused {

@@ -68,8 +68,8 @@ func (p *pass) walk(ctx context.Context, slot int, task *state.Task, seat *seat)
 			if count < len(docs) {
 				s.next = boundAt(docs[count])
 			}
-			over, began := false, time.Now()
-			err := p.timed(rawbson.Size(s.docs), p.stepBytes(), func() (err error) { over, err = s.run(ctx); return err })
+			began := time.Now()
+			over, err := s.runTimed(ctx)
 			if stepped += rawbson.Size(s.docs); over && err == nil {
 				seat.observe(stepped, started)
 			}
