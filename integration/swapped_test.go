@@ -28,7 +28,8 @@ func (p *pair) requireNoCommandWrites(more ...[]string) {
 	for _, args := range append(more, [][]string{
 		{"once"}, {"once", "--run-for=1s"}, {"once", "--until-caught-up"}, {"check"}, {"status"}, {"history"}, {"pause"}, {"resume"}, {"stepdown"},
 		{"finalize"}, {"finalize", "--without-source"}, {"finalize", "--without-source", "--force"}, {"verify"}, {"repair", "--drop-existing", "--force"},
-		{"reset"}, {"reset", "--force"}, {"reset", "lease"}, {"reset", "members"}, {"reset", "recovery"}, {"start"},
+		{"reset"}, {"reset", "--force"}, {"reset", "lease"}, {"reset", "members"}, {"reset", "recovery"},
+		{"cutover"}, {"unblock"}, {"amend", "--copy-users"},
 	}...) {
 		requireNoWrite := p.watchForWrites()
 		result := p.wait(p.start(args...))
@@ -42,7 +43,7 @@ func TestSwappedURIsWriteNothing(t *testing.T) {
 	p.source.insert("db.c", `{"_id": 1}`)
 	p.catchUp()
 	p.source.insert("db.c", `{"_id": "only in production"}`)
-	swapped, destructive := p.swapped(), [][]string{{"start", "--drop-existing"}, {"--port=0", "--drop-existing"}, {"--port=0", "--reset-state"}}
+	swapped, destructive := p.swapped(), [][]string{{"start"}, {"start", "--keep-existing"}, {"start", "--drop-existing"}, {"--port=0", "--drop-existing"}, {"--port=0", "--reset-state"}}
 
 	swapped.refuses([]string{"swapped", "finalize"}, "reset")
 	swapped.refuses([]string{"swapped", "finalize"}, "start", "--drop-existing", "--force")
@@ -65,7 +66,7 @@ func TestSwappedURIsWriteNothingToTheMiddleOfAChain(t *testing.T) {
 	upstream.catchUp()
 	downstream.catchUp()
 
-	downstream.swapped().requireNoCommandWrites()
+	downstream.swapped().requireNoCommandWrites([]string{"start"})
 }
 
 func TestTheFirstRunDoesNotBeginTowardsTheLargerCluster(t *testing.T) {
@@ -182,15 +183,11 @@ func TestTheWayBackDropsWhatApplicationsHaveDroppedSinceTheCutover(t *testing.T)
 	back.requireVerifiedCopy()
 }
 
-func TestWhatTheWayBackLeavesOfADroppedCollectionIsADifference(t *testing.T) {
+func TestTheWayBackWithoutACloneDropsThatToo(t *testing.T) {
 	p := newReversiblePair(t)
 	p.cutOver()
 	p.target.do("shop", `{"drop": "orders"}`)
 	p.target.insert("shop.new", `{"_id": 1}`)
-	back := p.swapped()
 
-	back.run("start")
-	back.catchUp()
-
-	assert.Equal(t, []string{"shop.orders catalog"}, differencesOf(back.sweep(invoke.ExitNeedsPerson, "verify")))
+	p.turned().goBack(0)
 }

@@ -75,11 +75,14 @@ func (h *Held) Check(ctx context.Context) error {
 		}
 	}
 	// The answer may have waited in a buffer while this process was frozen.
-	if time.Since(*h.confirmed.Load()) >= h.election.TTL {
+	if h.MayHaveExpired() {
 		return ErrDeadline
 	}
 	return nil
 }
+
+// MayHaveExpired goes by this process's clock alone. While it is false, the lease can only have been seized.
+func (h *Held) MayHaveExpired() bool { return time.Since(*h.confirmed.Load()) >= h.election.TTL }
 
 // Observe reads the lease, and ends the context if it has passed to another.
 func (h *Held) Observe(ctx context.Context) (State, error) {

@@ -36,6 +36,9 @@ func (r *run) check() (demand, error) {
 
 func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	d, err := c.identifyAndRead(ctx)
+	if err == nil && d.TargetBlock != nil {
+		err = c.target.BypassWriteBlock(ctx)
+	}
 	if err == nil && d.Revision == 0 && !r.options.Resident {
 		d, err = r.beginFirst(ctx, c, d)
 	}
@@ -95,7 +98,7 @@ func (r *run) checkIdle(ctx context.Context, c *clusters, d state.Replication) e
 	if err != nil {
 		return err
 	}
-	return c.checkDirection(d, up, promotedCopy)
+	return cmp.Or(c.checkDirection(d, up, promotedCopy), c.checkVersions(up.copiedFrom(c.target)))
 }
 
 // beginFirst begins the replication on a target that has never had state.
@@ -108,7 +111,7 @@ func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication) 
 		if d.Revision > 0 {
 			return state.ErrUnchanged
 		}
-		_, err := c.start(ctx, d, progress, rand.Text(), r.in.selection, StartOptions{unasked: true})
+		_, err := r.in.start(ctx, c, d, progress, rand.Text(), r.in.selection, StartOptions{unasked: true})
 		return err
 	})
 	// Another invocation may have begun it, and the documents that stood in the way may be its work.
@@ -122,7 +125,7 @@ func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication) 
 // assess says what the desired state asks for. It notes a goal that is reached.
 func (r *run) assess(d state.Replication, progress state.Progress) (demand, error) {
 	if d.State != Idle {
-		if err := checkSelection(d, r.in.selection); err != nil && !r.options.Resident {
+		if err := r.in.checkSettings(d); err != nil && !r.options.Resident {
 			return nothing, err
 		}
 	}

@@ -16,7 +16,10 @@ func (in *Instance) change(ctx context.Context, edit func(context.Context, *clus
 			if err != nil {
 				return err
 			}
-			return edit(ctx, c, d, progress)
+			if err := edit(ctx, c, d, progress); err != nil {
+				return err
+			}
+			return c.passBlock(ctx, *d)
 		})
 	})
 }

@@ -74,6 +74,12 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 	if err == nil {
 		err = c.checkPair(ctx)
 	}
+	if err == nil {
+		var up upstream
+		if up, err = c.readUpstream(ctx); err == nil {
+			err = c.checkVersions(up.copiedFrom(c.target))
+		}
+	}
 	source, target := c.source.Info(), c.target.Info()
 	if !f.rule("versions", fmt.Sprintf("from %s (MongoDB %s) to %s (%s)", source.Name, source.Version, target.Name, target.Version), err) {
 		return
@@ -95,11 +101,15 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 		return
 	}
 	var listing []catalog.Listed
+	plan := d.Plan
+	if d.State == Finalized {
+		c.checkOldSource(ctx, f)
+	}
 	if d.State == Idle || d.State == Finalized {
-		listing, err = in.checkNew(ctx, c, f, d, progress)
+		listing, plan, err = in.checkNew(ctx, c, f, d, progress)
 	} else if listing, err = catalog.List(ctx, c.source, d.Plan.Selection); err == nil {
 		f.rule("source", "the source is the one in the checkpoint, with all of its history", c.checkExisting(ctx, d, progress))
-		f.rule("selection", selects(listing), checkSelection(d, in.selection))
+		f.rule("selection", selects(listing), in.checkSettings(d))
 	}
 	var databases []string
 	if err == nil {
@@ -111,11 +121,12 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 	c.checkOplog(ctx, f, progress)
 	c.checkSnapshots(ctx, f)
 	f.advise("sharding", preflight.Sharding(ctx, c.source, c.target, c.layout, listing)...)
+	c.checkEnd(ctx, f, plan, progress, listing)
 	collections := make([]*catalog.Collection, len(listing))
 	for n, listed := range listing {
 		collections[n] = listed.Collection(bson.Timestamp{})
 	}
-	f.warn("not copied", strings.Join(replicate.NotCopied(collections, replicate.LeftOut(databases)), "; "), "set these up on the target yourself")
+	f.warn("not copied", strings.Join(replicate.NotCopied(plan, collections, replicate.LeftOut(databases)), "; "), "set these up on the target yourself")
 }
 
 func selects(listing []catalog.Listed) string {
@@ -123,21 +134,28 @@ func selects(listing []catalog.Listed) string {
 }
 
 // checkNew goes by the rules of the first invocation on a target that has never had state, and otherwise by those of a start.
-func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d state.Replication, progress state.Progress) ([]catalog.Listed, error) {
-	s, err := c.surveyStart(ctx, d, progress, in.selection, StartOptions{unasked: d.Revision == 0})
+func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d state.Replication, progress state.Progress) ([]catalog.Listed, state.Plan, error) {
+	s, err := in.surveyStart(ctx, c, d, progress, in.selection, StartOptions{unasked: d.Revision == 0})
 	if err != nil {
-		return nil, err
+		return nil, state.Plan{}, err
 	}
+	plan := state.Plan{Selection: s.selected, CopyUsers: s.copyUsers}
 	// Advice on the target's contents would be about the wrong cluster.
 	if !f.rule("direction", "nothing shows that source and target are swapped", c.checkDirection(d, s.upstream, promotedCopy)) {
-		return s.listing, nil
+		return s.listing, plan, nil
 	}
 	f.rule("selection", selects(s.listing), s.checkSelection(ctx))
 	if c.source.Info().Sharded || c.target.Info().Sharded || len(in.layout.Keys)+len(in.layout.Zones) > 0 {
 		f.rule("sharding", "every zone and shard key can be placed", s.checkLayout(ctx))
 	}
-	f.rule("target contents", "no documents would be overwritten", s.checkContents(ctx))
-	return s.listing, nil
+	f.rule("target contents", "no documents would be lost", s.checkContents(ctx))
+	if s.copyUsers {
+		f.rule("users", "they can be copied", s.checkUsers(ctx))
+	}
+	if s.blocked || in.config.ProtectTarget {
+		f.rule("write block", "pcsm can write to the blocked target", s.checkBlock(ctx))
+	}
+	return s.listing, plan, nil
 }
 
 func (c *clusters) checkOplog(ctx context.Context, f *findings, progress state.Progress) {

@@ -9,14 +9,14 @@ import (
 	"pcsm/replicate/state"
 )
 
-// CheckSelection refuses a Config whose namespaces are not those of the target's replication.
+// CheckSelection refuses a Config whose stored settings are not those of the target's replication.
 func (in *Instance) CheckSelection(ctx context.Context) error {
 	return in.command(ctx, func(ctx context.Context, c *clusters) error {
 		d, err := c.store.Read(ctx)
 		if err != nil || d.State == Idle {
 			return err
 		}
-		return checkSelection(d, in.selection)
+		return in.checkSettings(d)
 	})
 }
 

@@ -23,6 +23,8 @@ type upstream struct {
 	state.Replication
 	// history ends with its present replication, if that has begun.
 	history []state.Past
+	// checkpoint is nil unless that is finalized.
+	checkpoint *state.Checkpoint
 }
 
 func (c *clusters) readUpstream(ctx context.Context) (upstream, error) {
@@ -32,7 +34,7 @@ func (c *clusters) readUpstream(ctx context.Context) (upstream, error) {
 	if err == nil && d.State == Finalized {
 		var progress state.Progress
 		progress, err = store.ReadCheckpoint(ctx, d.Plan)
-		up.history = progress.Ended(d.SourceID)
+		up.history, up.checkpoint = progress.Ended(d.SourceID), progress.Checkpoint
 	}
 	if state.Unreadable(err) || cluster.Denied(err) {
 		return upstream{Replication: state.Replication{State: Idle}}, nil
@@ -41,6 +43,11 @@ func (c *clusters) readUpstream(ctx context.Context) (upstream, error) {
 }
 
 func (u upstream) unfinalized() bool { return u.State != Idle && u.State != Finalized }
+
+func (u upstream) copiedFrom(side *cluster.Cluster) bool {
+	_, found := state.LastFrom(u.history, side.Info().ID)
+	return found
+}
 
 // suspends says that some of the source's collections lack their unique and TTL behaviour.
 func (u upstream) suspends(listing []catalog.Listed) bool {
@@ -75,7 +82,7 @@ func relationOf(d state.Replication, up upstream, sourceID, targetID string) rel
 var swapped = map[relation]Verdict{
 	promotedCopy: {
 		Cause: "the source was copied from this target, and finalized",
-		Fix:   "swap them back; the way back to this target begins with `pcsm start`, which first says what it would replace",
+		Fix:   "swap them back; the way back to this target begins with `pcsm start`",
 	},
 	abandonedCopy: {
 		Cause: "the source is a copy of this target that was reset and never finalized",

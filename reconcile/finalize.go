@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/state"
@@ -26,7 +28,7 @@ const (
 	// foresight bounds the first comparison of the catalogs. The holder makes a whole one once it has caught up.
 	foresight = 2 * time.Second
 
-	orForce = "--force finalizes the target as it is"
+	orForce = "`pcsm finalize --force` takes the target as it is"
 )
 
 // Finalize asks for the replication to end. On a finalized target, it tries again any index that could not be restored.
@@ -44,6 +46,8 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 			return nil
 		case d.State == Finalizing && (milestones.Sealed || !options.Force && !options.WithoutSource):
 			return state.ErrUnchanged
+		case d.State == Finalizing && d.Closing() && !options.WithoutSource:
+			return refuse("cannot finalize: a cutover is in its outage, or was cut short there", "run `pcsm once`, which undoes one that was")
 		case d.State == Finalized:
 			if err := c.checkNotSwapped(ctx, *d, briefLook); err != nil {
 				return err
@@ -59,7 +63,9 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 		case options.WithoutSource:
 			err = c.checkPromotion(ctx, *d, progress, options.Force)
 		default:
-			err = c.checkCutover(ctx, *d, progress, &request)
+			if err = c.checkFinalize(ctx, *d, progress, &request); err == nil {
+				in.warnOfUsers(ctx, c, d.Plan, progress)
+			}
 		}
 		if err != nil {
 			return err
@@ -67,14 +73,17 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 		if options.WithoutSource && !progress.Repaired() {
 			d.Plan.Repair = state.Request{}
 		}
+		if d.State == Finalized {
+			request.Cutover = d.Cutover()
+		}
 		request.StartedAt, err = c.store.Now(ctx)
 		d.AskToFinalize(request)
 		return err
 	})
 }
 
-// checkCutover sets the request's goal, and refuses what the holder would call the finalize off for.
-func (c *clusters) checkCutover(ctx context.Context, d state.Replication, progress state.Progress, request *state.FinalizeRequest) error {
+// checkFinalize sets the request's goal, and refuses what the holder would call the finalize off for.
+func (c *clusters) checkFinalize(ctx context.Context, d state.Replication, progress state.Progress, request *state.FinalizeRequest) error {
 	err := c.checkExisting(ctx, d, progress)
 	// This precedes the goal, which must lie after the source's own finalize.
 	if err == nil && !request.Force {
@@ -100,15 +109,15 @@ func (c *clusters) checkCutover(ctx context.Context, d state.Replication, progre
 	}
 	<-quiet
 	// Writers can make the catalogs differ for a moment.
-	return cmp.Or(c.checkUnwritten(ctx, d, *request), objection)
+	return cmp.Or(c.checkUnwritten(ctx, d, request.Goal), objection)
 }
 
-func (c *clusters) checkUnwritten(ctx context.Context, d state.Replication, request state.FinalizeRequest) error {
-	written, err := replicate.FirstWrite(ctx, c.source, c.target, d.Plan.Selection, request.Goal)
+func (c *clusters) checkUnwritten(ctx context.Context, d state.Replication, since bson.Timestamp) error {
+	written, err := replicate.FirstWrite(ctx, c.source, c.target, d.Plan.Selection, since)
 	if written != "" {
 		return refuse(
 			"cannot finalize: "+written+" is still being written on the source",
-			"stop the writers; with --force, what they write from now on never reaches the target",
+			"stop the writers; with `pcsm finalize --force`, what they write from now on never reaches the target",
 		)
 	}
 	if err != nil && !transient(err) {
@@ -119,7 +128,7 @@ func (c *clusters) checkUnwritten(ctx context.Context, d state.Replication, requ
 
 var errSourceIsCopy = refuse(
 	"cannot finalize: the source is itself an unfinalized copy, so it has no unique or TTL behaviour to pass on",
-	"finalize the replication into the source first; with --force, the target stays without",
+	"finalize the replication into the source first; with `pcsm finalize --force`, the target stays without",
 )
 
 func (c *clusters) checkSourceFinalized(ctx context.Context, d state.Replication) error {
@@ -154,7 +163,7 @@ func checkNoObjection(found replicate.Objections) error {
 	case len(found.Building) > 0:
 		return refuse(
 			"cannot finalize: the source is still building an index on "+some(found.Building),
-			"wait until it is built; with --force, the target stays without it",
+			"wait until it is built; with `pcsm finalize --force`, the target stays without it",
 		)
 	}
 	return nil

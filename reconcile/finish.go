@@ -12,6 +12,7 @@ import (
 // finish leaves the run's traces, reads the status, and says how the run went.
 func (r *run) finish(err error) (Result, error) {
 	r.cancel()
+	execErr := r.finishCutover()
 	c, result := r.clusters(), r.result
 	ctx, cancel := context.WithTimeout(context.Background(), c.cleanUpTimeout())
 	defer cancel()
@@ -41,10 +42,10 @@ func (r *run) finish(err error) (Result, error) {
 		err = r.judgeGoal(result.Status)
 	}
 	result.Duration = time.Since(r.started)
-	if r.membership.joined() || heldUp {
+	if err = errors.Join(execErr, err); r.membership.joined() || heldUp {
 		r.leave(ctx, result, err)
 	}
-	return result, judge(err)
+	return result, judge(errors.Join(err, r.checkNoLateWrites(result.Status)))
 }
 
 func (r *run) leave(ctx context.Context, result Result, err error) {

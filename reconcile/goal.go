@@ -16,6 +16,9 @@ import (
 
 // checkOutcome returns why the request that the run is waiting for was given up, by whichever holder.
 func (r *run) checkOutcome(d state.Replication) error {
+	if r.options.Cutover != nil && !r.cutover.isAsked(d) {
+		return nil
+	}
 	kind := map[Goal]state.RequestKind{VerifyDone: state.ToVerify, FinalizeDone: state.ToFinalize}[r.options.Goal]
 	if outcome, undone := d.Outcomes[kind]; undone {
 		return cluster.Quoting(outcome.Failure.Quoted(), refuse(outcome.Failure.Error, ""))

@@ -35,6 +35,8 @@ type Config struct {
 	Include, Exclude []string
 	// Zones and ShardKeys are the values of the flags of those names.
 	Zones, ShardKeys []string
+	// CopyUsers and ProtectTarget are stored at the start, as the namespaces are.
+	CopyUsers, ProtectTarget bool
 	// MaxRate is in documents a second. Zero is no limit.
 	MaxRate int
 	// Port is where this instance serves HTTP, for others to see.

@@ -28,6 +28,8 @@ type Options struct {
 	Goal Goal
 	// Resident keeps the lease even with nothing to do, and never begins a replication by itself.
 	Resident bool
+	// Cutover, with the goal FinalizeDone, takes the lease over and asks for a cutover that only this invocation may carry out.
+	Cutover *CutoverOptions
 }
 
 // waits says that the run renews its lease, or waits for one.

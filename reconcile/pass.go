@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate"
@@ -28,6 +29,8 @@ type pass struct {
 	supervisor *supervisor
 	// upstreamEnded is a time by which a source that was a copy had been finalized.
 	upstreamEnded bson.Timestamp
+	// blocking is the session in which this pass blocks the source, if it does.
+	blocking *mongo.Session
 }
 
 // runPass says what is demanded next: workNow means another pass.
@@ -67,6 +70,14 @@ func (p *pass) work() (demand, error) {
 		return workNow, err
 	}
 	r.activity.Await(awaitingTarget)
+	if r.wantsToAsk(p.desired) {
+		return workNow, p.askToCutOver()
+	}
+	if !progress.Begun() {
+		if err := p.clusters.protect(p.ctx, p.desired); err != nil {
+			return workNow, err
+		}
+	}
 	r.pace.SetLatency(r.limits().roundTrip, p.term.held.Latency())
 	go r.publishHealth(p.ctx, p.term.held, p.desired.Plan.Generation)
 	p.engine, err = replicate.Open(p.ctx, replicate.Job{
@@ -133,10 +144,16 @@ func (p *pass) replicate() (demand, error) {
 
 // stepUntil works until enough says so or the pass must end, and leaves the target consistent if it can.
 func (p *pass) stepUntil(enough func(state.Progress) bool) error {
+	if err := p.engine.FollowUsers(p.ctx); err != nil {
+		return err
+	}
 	for reported := time.Now(); !enough(p.engine.Progress()) && p.pause.Err() == nil; {
 		err := p.engine.Step(p.ctx, p.pause)
 		if err == nil && (time.Since(reported) > reportEvery || p.moving() && p.run.health.hasPublished()) {
 			reported, err = time.Now(), p.report()
+		}
+		if err == nil {
+			err = p.engine.FollowUsers(p.ctx)
 		}
 		if errors.Is(err, replicate.ErrLate) {
 			return cmp.Or(p.report(), err)

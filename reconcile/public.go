@@ -18,6 +18,9 @@ func (s Status) Public() Status {
 		s.WaitingFor.Error = withhold(s.WaitingFor.Error, s.WaitingFor.publicError)
 	}
 	s.Verification, s.Repair = s.Verification.public(), s.Repair.public()
+	if s.Users != nil {
+		s.Users = &Users{Copied: s.Users.Copied}
+	}
 	if s.Finalization != nil {
 		s.Finalization = new(*s.Finalization)
 		indexes := slices.Clone(s.Finalization.UnsuccessfulIndexes)

@@ -56,7 +56,12 @@ func (c *clusters) checkPair(ctx context.Context) error {
 	if source.SameAs(target) {
 		return refuse("the source and the target are the same cluster, "+source.Name, "")
 	}
-	if !target.Version.Series().AtLeast(source.Version.Series()) {
+	return nil
+}
+
+// checkVersions lets data go to an older series only back where it came from.
+func (c *clusters) checkVersions(wayBack bool) error {
+	if source, target := c.source.Info(), c.target.Info(); !wayBack && !target.Version.Series().AtLeast(source.Version.Series()) {
 		return refuse(fmt.Sprintf("the target (MongoDB %s) is older than the source (%s)", target.Version, source.Version), "upgrade the target")
 	}
 	return nil
@@ -64,18 +69,32 @@ func (c *clusters) checkPair(ctx context.Context) error {
 
 func (c *clusters) checkPrivileges(ctx context.Context) error {
 	for _, side := range []*cluster.Cluster{c.source, c.target} {
-		missing, err := side.MissingPrivileges(ctx)
-		if err != nil {
+		if err := checkActions(ctx, side, "", cluster.Roles(side.Side), side.Info().NeededActions(side.Side)...); err != nil {
 			return err
-		}
-		if len(missing) > 0 {
-			return refuse(
-				fmt.Sprintf("the %s's user lacks the privileges %s", side.Side, strings.Join(missing, ", ")),
-				"grant it "+cluster.Roles(side.Side),
-			)
 		}
 	}
 	return nil
+}
+
+// checkActions refuses a user who lacks some that a purpose takes, and names the roles that have them.
+func checkActions(ctx context.Context, side *cluster.Cluster, purpose, roles string, actions ...string) error {
+	login, err := side.Login(ctx)
+	if missing := login.Lacks(actions...); len(missing) > 0 {
+		return refuse(fmt.Sprintf("the %s's user lacks the privileges %s%s", side.Side, strings.Join(missing, ", "), purpose), "grant it "+roles)
+	}
+	return err
+}
+
+// checkSettings refuses an Instance that asks for other things than the replication began with.
+func (in *Instance) checkSettings(d state.Replication) error {
+	for flag, unmet := range map[string]bool{
+		"--copy-users": in.config.CopyUsers && !d.Plan.CopyUsers, "--protect-target": in.config.ProtectTarget && !d.Plan.ProtectTarget,
+	} {
+		if unmet && d.State != Finalized {
+			return refuse("this replication began without "+flag, "leave it out, or run `pcsm amend "+flag+"`")
+		}
+	}
+	return checkSelection(d, in.selection)
 }
 
 func checkSelection(d state.Replication, given selection.Selection) error {
@@ -132,7 +151,7 @@ func (c *clusters) checkSameSource(ctx context.Context, d state.Replication) err
 			"check --source and --target; if that cluster is gone, "+promote+", and `pcsm reset` ends the replication without that",
 		)
 	}
-	return nil
+	return c.checkVersions(d.Plan.WayBack != nil)
 }
 
 const promote = "`pcsm finalize --without-source` promotes the target with all that it has"

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate"
+	"pcsm/replicate/cluster"
 	"pcsm/replicate/displaced"
 	"pcsm/replicate/state"
 )
@@ -66,10 +68,26 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	if d.State != Idle {
 		describeReplication(&status, d, progress, summary)
 	}
+	status.WriteBlock = cmp.Or(describeBlock("source", d.SourceBlock), describeBlock("target", d.TargetBlock))
+	if d.State == Finalized || d.Cutover() != nil && !d.Cutover().OpenedAt.IsZero() {
+		// It may have become the source of another cutover.
+		blocked, err := c.target.BlocksWrites(ctx)
+		if err != nil {
+			return Status{}, err
+		}
+		status.CanWrite = blocked != cluster.Yes
+	}
 	if status.WaitingFor = waitingFor(d, progress, health.Waiting, summary); status.WaitingFor != nil && status.Info == replicating {
 		status.Info = "Stalled"
 	}
 	return status, nil
+}
+
+func describeBlock(side string, block *state.WriteBlock) *WriteBlock {
+	if block == nil {
+		return nil
+	}
+	return &WriteBlock{Cluster: side, Name: block.ClusterName, Since: block.Since}
 }
 
 func (c *clusters) describeGroup(ctx context.Context, status *Status) error {
@@ -108,7 +126,7 @@ func describeReplication(status *Status, d state.Replication, progress state.Pro
 	status.Level = progress.Consistent() && (!d.SourceSharded || stored.Quiet)
 	status.EventsRead, status.EventsApplied = stored.Counts.EventsRead, stored.Counts.EventsApplied
 	status.IncludeNamespaces, status.ExcludeNamespaces = d.Plan.Selection.Include, d.Plan.Selection.Exclude
-	status.NotCopied, status.LastSuccess = replicate.NotCopied(summary.Notable, stored.Milestones.LeftOut), stored.LastSuccess
+	status.NotCopied, status.LastSuccess = replicate.NotCopied(d.Plan, summary.Notable, stored.Milestones.LeftOut), stored.LastSuccess
 	status.InitialSync = &InitialSync{
 		Completed: stored.Milestones.SyncCompleted, CloneCompleted: stored.Milestones.CloneCompleted,
 		EstimatedCloneSizeBytes: summary.Size, ClonedSizeBytes: stored.Counts.CopiedBytes, ClonedDocuments: stored.Counts.CopiedDocuments,
@@ -132,12 +150,18 @@ func describeReplication(status *Status, d state.Replication, progress state.Pro
 	if saved := stored.Counts.SavedDocuments - d.Plan.Repair.SavedBefore; saved > 0 && status.Repair != nil {
 		status.Repair.Saved, status.Repair.SavedIn = saved, displaced.Namespace
 	}
+	if d.Plan.CopyUsers {
+		status.Users = new(Users(stored.Users))
+	}
 	if d.Finalize == nil {
 		return
 	}
 	status.Finalization = &Finalization{
 		Completed: !d.Finalize.CompletedAt.IsZero(), StartedAt: d.Finalize.StartedAt, CompletedAt: d.Finalize.CompletedAt,
 		Incomplete: stored.Milestones.Incomplete,
+	}
+	if cutover := d.Cutover(); cutover != nil {
+		status.Finalization.Cutover = &Cutover{OpenedAt: cutover.OpenedAt, OutageSeconds: cutover.Outage.Seconds(), Exec: string(cutover.Exec)}
 	}
 	for _, collection := range summary.Notable {
 		for _, fault := range collection.Unrestored {
@@ -195,6 +219,10 @@ const replicating = "Replicating Changes"
 func info(d state.Replication, progress state.Progress) string {
 	milestones := progress.Checkpoint.Milestones
 	switch {
+	case d.State == Finalizing && d.Cutover() != nil && !milestones.Sealed && !progress.Verified():
+		return "Cutover: Verifying"
+	case d.State == Finalizing && d.Cutover() != nil && !milestones.Sealed:
+		return "Cutover: Catching Up"
 	case d.State != Running:
 		return map[State]string{Idle: "Idle", Paused: "Paused", Finalizing: "Finalizing", Finalized: "Finalized", Failed: "Failed"}[d.State]
 	case !progress.Repaired():

@@ -36,7 +36,10 @@ func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) err
 		if err != nil && !errors.Is(err, state.ErrForeign) && (!force || !state.Unreadable(err)) {
 			return err
 		}
-		return c.checkNotSwapped(ctx, d, longLook)
+		if err := c.checkNotSwapped(ctx, d, longLook); err != nil {
+			return err
+		}
+		return c.passBlock(ctx, d)
 	})
 	if err != nil {
 		return err
@@ -106,7 +109,7 @@ func (in *Instance) ResetAnyState(ctx context.Context) error {
 
 // forget goes idle first, so that a reset cut short leaves nothing running. The next reset or start finishes it.
 func (in *Instance) forget(ctx context.Context, c *clusters, writer *state.Writer, force bool) error {
-	earlier, err := c.goIdle(ctx)
+	earlier, err := in.goIdle(ctx, c, force)
 	if state.Unreadable(err) {
 		// What another program or a later release has suspended is not known. Its state goes first, so that no later reset misreads it.
 		if err := writer.Forget(ctx, nil); err != nil {
@@ -131,16 +134,20 @@ func (in *Instance) forget(ctx context.Context, c *clusters, writer *state.Write
 	return writer.Forget(ctx, earlier)
 }
 
-// goIdle returns the replications that the target has had, which is all that the desired state keeps.
-func (c *clusters) goIdle(ctx context.Context) (earlier []state.Past, err error) {
+// goIdle returns the replications that the target has had, which with any write blocks is all that the desired state keeps.
+func (in *Instance) goIdle(ctx context.Context, c *clusters, force bool) (earlier []state.Past, err error) {
 	err = c.amendAsStored(ctx, func(d *state.Replication) error {
+		left, err := in.releaseBlocks(ctx, c, *d, force)
+		if err != nil {
+			return err
+		}
 		progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
 		if earlier = d.Plan.Earlier; err == nil {
 			earlier = progress.Ended(d.SourceID)
 		} else if !state.Unreadable(err) {
 			return err
 		}
-		*d = state.Replication{State: Idle, Plan: state.Plan{Earlier: earlier}}
+		*d = state.Replication{State: Idle, Plan: state.Plan{Earlier: earlier}, SourceBlock: left.SourceBlock, TargetBlock: left.TargetBlock}
 		return nil
 	})
 	return earlier, err

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -45,6 +46,7 @@ type run struct {
 	pace            *pace.Pace
 	health          health
 	membership      membership
+	cutover         ownCutover
 	applied, copied atomic.Int64
 	result          Result
 
@@ -172,6 +174,8 @@ func (r *run) acquire() error {
 	held, err := r.clusters().election.Acquire(ctx)
 	if err == nil {
 		r.beginTerm(held)
+	} else if errors.Is(err, lease.ErrHeld) && r.wantsToAsk(r.desired) {
+		return cmp.Or(r.askForLease(ctx), err)
 	}
 	return err
 }

@@ -4,23 +4,30 @@ import (
 	"cmp"
 	"errors"
 
+	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
 )
+
+var errWithdrawn = cluster.Unavailable("the request to finalize has been replaced")
 
 // finalize catches up, ends the stream, and restores what was suspended.
 func (p *pass) finalize() error {
 	request := *p.desired.Finalize
 	if !p.engine.Progress().Checkpoint.Milestones.Sealed {
-		if !request.WithoutSource {
-			if ready, err := p.catchUp(request); err != nil || !ready {
-				return err
-			}
+		seal := p.seal
+		if request.Cutover != nil {
+			seal = p.cutOver
 		}
-		if err := p.engine.Seal(p.ctx, request.Drift); err != nil {
+		if sealed, err := seal(request); err != nil || !sealed {
 			return err
 		}
 	}
 	p.supervisor.inLongCommand.Store(true)
+	if request.Cutover != nil {
+		if opened, err := p.open(); err != nil || !opened {
+			return err
+		}
+	}
 	restored, err := p.engine.Restore(p.ctx, p.pause, request.ID, !request.WithoutSource)
 	if err != nil || !restored {
 		return err
@@ -28,28 +35,79 @@ func (p *pass) finalize() error {
 	if err := p.report(); err != nil {
 		return err
 	}
+	if err := p.unblockTarget(); err != nil {
+		return err
+	}
 	completedAt, err := p.clusters.store.Now(p.ctx)
 	if err != nil {
 		return err
 	}
-	return p.term.amend(p.ctx, func(d *state.Replication) error {
-		if d.Finalize == nil || d.Finalize.ID != request.ID {
-			return state.ErrUnchanged
-		}
-		d.State, d.Finalize.CompletedAt = Finalized, completedAt
+	return p.endRequest(func(d *state.Replication) {
+		d.State, d.Finalize.CompletedAt, d.TargetBlock = Finalized, completedAt, nil
 		if !p.engine.Progress().Verified() {
 			d.Plan.Verify = state.Request{} // Its ranges were planned against a stream that has ended.
 		}
+	})
+}
+
+// seal says whether it has ended the stream.
+func (p *pass) seal(request state.FinalizeRequest) (bool, error) {
+	if !request.WithoutSource {
+		if ready, err := p.catchUp(request); err != nil || !ready {
+			return false, err
+		}
+	}
+	return true, p.engine.Seal(p.ctx, request.Drift)
+}
+
+func (p *pass) unblockTarget() error {
+	if p.desired.TargetBlock == nil {
+		return nil
+	}
+	if err := p.term.held.Check(p.ctx); err != nil {
+		return err
+	}
+	return p.clusters.target.UnblockWrites(p.ctx)
+}
+
+// noteInRequest edits the desired state while it has this pass's request. The pass goes on by the result.
+func (p *pass) noteInRequest(edit func(*state.Replication)) error {
+	p.supervisor.loaded.Add(1) // Anyone else's change makes the revision higher still.
+	var after state.Replication
+	err := p.term.amend(p.ctx, func(d *state.Replication) error {
+		if d.Finalize == nil || d.Finalize.ID != p.desired.Finalize.ID {
+			return errWithdrawn
+		}
+		edit(d)
+		after = *d
 		return nil
 	})
+	if err == nil {
+		p.desired = after
+	}
+	return err
+}
+
+// endRequest is the last edit of a pass. A request that has been replaced needs none.
+func (p *pass) endRequest(edit func(*state.Replication)) error {
+	if err := p.noteInRequest(edit); !errors.Is(err, errWithdrawn) {
+		return err
+	}
+	return nil
+}
+
+// adoptMoved follows what a sharded target has done by itself.
+func (p *pass) adoptMoved() (err error) {
+	if !p.clusters.target.Info().KeepsUUIDs() {
+		_, err = p.engine.AdoptMovedCollections(p.ctx)
+	}
+	return err
 }
 
 // catchUp says whether the target has all that the source has. If writers have come back or the two differ, it calls the finalize off.
 func (p *pass) catchUp(request state.FinalizeRequest) (bool, error) {
-	if !p.clusters.target.Info().KeepsUUIDs() {
-		if _, err := p.engine.AdoptMovedCollections(p.ctx); err != nil {
-			return false, err
-		}
+	if err := p.adoptMoved(); err != nil {
+		return false, err
 	}
 	p.engine.WaitingFor(request.Goal)
 	caughtUp := func(progress state.Progress) bool { return progress.CaughtUp(request.Goal) }
@@ -59,22 +117,16 @@ func (p *pass) catchUp(request state.FinalizeRequest) (bool, error) {
 	if request.Force {
 		return true, nil
 	}
-	vouched, objection := p.vouch(request)
+	vouched, objection := p.vouch(request, true)
 	if !errors.Is(objection, ErrNeedsPerson) {
 		return vouched && objection == nil, objection
 	}
-	return false, p.term.amend(p.ctx, func(d *state.Replication) error {
-		if d.Finalize == nil || d.Finalize.ID != request.ID {
-			return state.ErrUnchanged
-		}
-		d.CallOffFinalize(objection)
-		return nil
-	})
+	return false, p.endRequest(func(d *state.Replication) { d.CallOffFinalize(objection) })
 }
 
-// vouch says whether it has seen all that it must, and returns any objection to the caught-up target.
-func (p *pass) vouch(request state.FinalizeRequest) (bool, error) {
-	found, done, err := p.engine.CompareCatalogs(p.ctx, p.pause, request.ID)
+// vouch says whether it has seen all that it must, and returns any objection to the caught-up target, or to a source that should be quiet.
+func (p *pass) vouch(request state.FinalizeRequest, quiet bool) (bool, error) {
+	found, done, err := p.engine.CompareCatalogs(p.ctx, p.pause, request.ID, quiet)
 	if err != nil || !done {
 		return false, err
 	}
@@ -82,5 +134,8 @@ func (p *pass) vouch(request state.FinalizeRequest) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return true, cmp.Or(p.clusters.checkUnwritten(p.ctx, p.desired, request), checkNoDifference(progress), checkNoObjection(found))
+	if quiet {
+		err = p.clusters.checkUnwritten(p.ctx, p.desired, request.Goal)
+	}
+	return true, cmp.Or(err, checkNoDifference(progress), checkNoObjection(found))
 }

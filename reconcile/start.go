@@ -20,6 +20,8 @@ type StartOptions struct {
 	Include, Exclude []string
 	// DropExisting lets it replace selected target collections that hold documents.
 	DropExisting bool
+	// KeepExisting takes those collections for copies, saves the documents that differ, and rewrites only them.
+	KeepExisting bool
 	// AllowEmpty allows a selection that matches nothing yet.
 	AllowEmpty bool
 	// Force is a person's consent, given for this start alone, to replace what the target's applications may have written.
@@ -77,7 +79,7 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) (dropped []
 				"finalize it, or run `pcsm reset`, after which everything is copied again",
 			)
 		}
-		switch dropped, err = c.start(ctx, d, progress, generation, selected, options); {
+		switch dropped, err = in.start(ctx, c, d, progress, generation, selected, options); {
 		case err != nil || !options.DropExisting && !options.DryRun:
 			return err
 		case options.DryRun:
@@ -87,7 +89,11 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) (dropped []
 		}
 		return c.store.SaveConsent(ctx, consentTo(dropped, generation))
 	})
-	return dropped, err
+	if err != nil || !in.config.ProtectTarget || options.DryRun {
+		return dropped, err
+	}
+	// The first holder would do this too, but others should be kept off from now on.
+	return dropped, in.protect(ctx)
 }
 
 func consentTo(dropped []Dropped, generation string) state.Consent {
@@ -98,16 +104,18 @@ func consentTo(dropped []Dropped, generation string) state.Consent {
 	return consent
 }
 
-func (c *clusters) start(ctx context.Context, d *state.Replication, progress state.Progress, generation string, selected selection.Selection, options StartOptions) ([]Dropped, error) {
+func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress, generation string, selected selection.Selection, options StartOptions) ([]Dropped, error) {
 	if err := c.checkPair(ctx); err != nil {
 		return nil, err
 	}
-	s, err := c.surveyStart(ctx, *d, progress, selected, options)
+	s, err := in.surveyStart(ctx, c, *d, progress, selected, options)
 	if err != nil {
 		return nil, err
 	}
 	// What is at stake comes first: the way out of the later refusals is --force, which would also consent to its loss.
-	for _, rule := range []func(context.Context) error{s.checkDirection, s.checkPrivileges, s.checkContents, s.checkSelection, s.checkLayout} {
+	for _, rule := range []func(context.Context) error{
+		s.checkDirection, s.checkVersions, s.checkPrivileges, s.checkContents, s.checkSelection, s.checkLayout, s.checkUsers, s.checkBlock,
+	} {
 		if err := rule(ctx); err != nil {
 			return nil, err
 		}
@@ -123,7 +131,17 @@ func (c *clusters) start(ctx context.Context, d *state.Replication, progress sta
 		Plan: state.Plan{
 			Generation: generation, Selection: s.selected, Layout: c.layout.NotingZonesByName(sourceShards, targetShards),
 			DropExisting: options.DropExisting, Forced: options.Force, Earlier: s.earlier, WayBack: s.wayBack,
+			Turns: s.turned.Generation, Resumes: s.resumes, KeepExisting: options.KeepExisting, CopyUsers: s.copyUsers, ProtectTarget: in.config.ProtectTarget,
 		},
 	}
-	return s.dropped, nil
+	if options.KeepExisting {
+		d.Plan.Repair.ID = generation
+		if d.Plan.Repair.At, err = c.store.Now(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if options.DryRun {
+		return s.dropped, nil
+	}
+	return s.dropped, s.settleBlocks(ctx, d)
 }

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,7 +11,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
-	"pcsm/replicate"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
@@ -51,31 +51,40 @@ func totalSize(ctx context.Context, side *cluster.Cluster, listing []catalog.Lis
 	return total.Load(), err
 }
 
-// checkWayBack refuses to replace collections of the old source that have writes which the new one never got.
+// checkWayBack refuses to drop collections of the old source that have writes which the new one never got.
 func (c *clusters) checkWayBack(ctx context.Context, last state.Past, replaced []catalog.Listed) error {
-	const fix = "check that source and target are not swapped, and save what you need; `pcsm start --drop-existing --force` then destroys the rest"
-	var copied selection.Selection
-	for _, listed := range replaced {
-		if !last.Promoted || !last.Selection.Has(listed.DB, listed.Name) {
-			return refuse(fmt.Sprintf("the source was copied from this target, but %s was not finalized there, and would be replaced", listed.Visible()), fix)
-		}
-		copied.Include = append(copied.Include, listed.DB+".*")
-	}
 	if len(replaced) == 0 {
 		return nil
 	}
-	if last.Inexact {
-		return refuse("the source was copied from this target, but that copy was incomplete or known to differ when it was finalized, so this target may have the only whole one", fix)
+	if err := checkCopiedWhole(last, replaced); err != nil {
+		return err
 	}
 	// What was never copied does not count, and neither does another database.
-	watched := last.Selection.Or(selection.Selection{Include: slices.Compact(copied.Include)})
-	scanning, cancel := context.WithTimeout(ctx, commandTimeout/2)
-	defer cancel()
-	switch written, err := replicate.FirstWrite(scanning, c.target, nil, watched, last.Through); {
-	case written != "":
-		return refuse(fmt.Sprintf("%s has been written on this target since it was copied to the source, which never got those writes", written), fix)
-	case err != nil && ctx.Err() == nil && (scanning.Err() != nil || !cluster.Transient(err)):
-		return refuse("this target's oplog does not show whether it has been written since it was copied to the source", fix)
+	var copied selection.Selection
+	for _, listed := range replaced {
+		copied.Include = append(copied.Include, listed.DB+".*")
+	}
+	return c.checkUnwrittenSince(ctx, last, last.Selection.Or(selection.Selection{Include: slices.Compact(copied.Include)}))
+}
+
+func checkCopiedWhole(last state.Past, replaced []catalog.Listed) error {
+	for _, listed := range replaced {
+		if !last.Promoted || !last.Selection.Has(listed.DB, listed.Name) {
+			return refuse(fmt.Sprintf("the source was copied from this target, but %s was not finalized there, and would be replaced", listed.Visible()), keepExisting)
+		}
+	}
+	if last.Inexact {
+		return refuse("the source was copied from this target, but that copy was incomplete or known to differ when it was finalized, so this target may have the only whole one", keepExisting)
+	}
+	return nil
+}
+
+func (c *clusters) checkUnwrittenSince(ctx context.Context, last state.Past, watched selection.Selection) error {
+	switch written, err := countWrites(ctx, c.target, nil, watched, last.Through, commandTimeout/2); {
+	case written != nil:
+		return refuse("since it was copied to the source, this target has taken "+written.describe()+" that the source never got", keepExisting)
+	case err != nil && ctx.Err() == nil && (errors.Is(err, context.DeadlineExceeded) || !cluster.Transient(err)):
+		return refuse("this target's oplog does not show whether it has been written since it was copied to the source", keepExisting)
 	default:
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/displaced"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 )
@@ -19,6 +21,7 @@ const measuredAtOnce = 16
 
 // startRules is what both clusters have shown, for the rules that a start must pass.
 type startRules struct {
+	in       *Instance
 	clusters *clusters
 	options  StartOptions
 	before   state.Replication
@@ -28,6 +31,11 @@ type startRules struct {
 	// wayBack is what was copied from the target to the source, if anything, and inherited says that selected is just that.
 	wayBack   *selection.Selection
 	inherited bool
+	// turned is that replication. resumes says that the target goes on from what it had at its end.
+	turned             state.Past
+	resumes, copyUsers bool
+	// blocked says that the target refuses others' writes already, and mustUnblock that pcsm could not write through that.
+	blocked, mustUnblock bool
 	// listedAt is a time of the target before its listing, if anything may be dropped.
 	listedAt bson.Timestamp
 	// unprivileged is what the check of both users' privileges has returned.
@@ -38,15 +46,16 @@ type startRules struct {
 	dropped []Dropped
 }
 
-func (c *clusters) surveyStart(ctx context.Context, d state.Replication, progress state.Progress, selected selection.Selection, options StartOptions) (*startRules, error) {
+func (in *Instance) surveyStart(ctx context.Context, c *clusters, d state.Replication, progress state.Progress, selected selection.Selection, options StartOptions) (*startRules, error) {
 	up, err := c.readUpstream(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &startRules{clusters: c, options: options, before: d, earlier: progress.Ended(d.SourceID), upstream: up, selected: selected}
+	s := &startRules{in: in, copyUsers: in.config.CopyUsers, clusters: c, options: options, before: d, earlier: progress.Ended(d.SourceID), upstream: up, selected: selected}
 	// The way back takes only what was copied: the rest of the old source is not the new one's.
 	if last, found := state.LastFrom(up.history, c.target.Info().ID); found {
 		s.selected, s.wayBack, s.inherited = selected.Or(last.Selection), &last.Selection, len(selected.Include) == 0
+		s.turned, s.copyUsers = last, s.copyUsers || up.Plan.Generation == last.Generation && up.Plan.CopyUsers
 	}
 	if options.DropExisting {
 		if s.listedAt, err = c.target.LastWrite(ctx); err != nil {
@@ -59,6 +68,11 @@ func (c *clusters) surveyStart(ctx context.Context, d state.Replication, progres
 	asking.Go(func() { s.unprivileged = c.checkPrivileges(ctx) })
 	group, listing := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { s.listing, err = catalog.List(listing, c.source, s.selected); return err })
+	group.Go(func() error {
+		blocked, err := c.target.BlocksWrites(listing)
+		s.blocked = blocked == cluster.Yes || blocked == cluster.Unknown && s.recordedBlock() != nil
+		return err
+	})
 	group.Go(func() (err error) { s.present, err = catalog.List(listing, c.target, s.selected); return err })
 	return s, group.Wait()
 }
@@ -71,6 +85,23 @@ func (s *startRules) checkDirection(context.Context) error {
 		tolerated = abandonedCopy
 	}
 	return s.clusters.checkDirection(s.before, s.upstream, tolerated)
+}
+
+func (s *startRules) checkVersions(context.Context) error {
+	return s.clusters.checkVersions(s.wayBack != nil)
+}
+
+func (s *startRules) checkUsers(ctx context.Context) error {
+	if !s.copyUsers {
+		return nil
+	}
+	err := s.clusters.checkMayCopyUsers(ctx)
+	// The way back does not depend on a setting that it has only inherited.
+	if errors.Is(err, ErrNeedsPerson) && !s.in.config.CopyUsers {
+		s.in.log.Warn("users and roles are not copied back: " + err.Error())
+		s.copyUsers, err = false, nil
+	}
+	return err
 }
 
 func (s *startRules) checkPrivileges(context.Context) error { return s.unprivileged }
@@ -96,6 +127,10 @@ func (s *startRules) checkContents(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if s.resumes = !s.options.DropExisting && len(s.present) > 0 && s.turnsLatest(); s.resumes {
+		s.dropped = nil
+		return s.checkResumes(ctx, doomed)
+	}
 	var promoted, full []string
 	for _, dropped := range s.dropped {
 		if dropped.Promoted {
@@ -104,6 +139,13 @@ func (s *startRules) checkContents(ctx context.Context) error {
 		if dropped.Documents > 0 {
 			full = append(full, dropped.String())
 		}
+	}
+	if s.options.KeepExisting {
+		if s.dropped = nil; len(promoted) > 0 && !s.options.Force {
+			return refuse("the target has been finalized, and a new replication would undo all that its applications have written since, in "+some(promoted),
+				"for the way back, swap source and target; otherwise --force saves those documents in "+displaced.Namespace+", and replaces them")
+		}
+		return nil
 	}
 	if len(promoted) > 0 && (!s.options.Force || !s.options.DropExisting) {
 		fix := "exclude these, or if nothing in them is needed, agree to their loss with --force beside --drop-existing on the command line"
@@ -132,7 +174,8 @@ func (s *startRules) checkContents(ctx context.Context) error {
 	if objection, larger := errors.AsType[Verdict](suspicion); larger {
 		cause = objection.Cause + ", and " + cause
 	}
-	return refuse(cause, "check that source and target are not swapped; then exclude these, or run `pcsm start --drop-existing`, which deletes their documents for good")
+	return refuse(cause, "check that source and target are not swapped; then exclude these, or run `pcsm start --keep-existing`, which saves and rewrites what differs, "+
+		"or `pcsm start --drop-existing`, which deletes their documents for good")
 }
 
 // listDropped fills in dropped, and returns the same as they are listed.

@@ -50,6 +50,14 @@ type Status struct {
 	LastReplicatedOpTime *OpTime       `json:"lastReplicatedOpTime,omitempty"`
 	InitialSync          *InitialSync  `json:"initialSync,omitempty"`
 	Finalization         *Finalization `json:"finalization,omitempty"`
+	// CanWrite says that applications may write to the target.
+	CanWrite   bool        `json:"canWrite"`
+	WriteBlock *WriteBlock `json:"writeBlock,omitempty"`
+	// SourceWrites is known only to StatusWithSource. SourceUnchecked says that the source answered, but did not show them.
+	SourceWrites    *SourceWrites `json:"sourceWrites,omitempty"`
+	SourceUnchecked bool          `json:"sourceUnchecked,omitzero"`
+	// Users is absent unless they are copied.
+	Users *Users `json:"users,omitempty"`
 	// Verification and Repair describe the latest of each, running or done.
 	Verification *Sweep `json:"verification,omitempty"`
 	Repair       *Sweep `json:"repair,omitempty"`
@@ -83,6 +91,29 @@ type WaitingFor struct {
 	publicError string
 }
 
+// WriteBlock is one that pcsm has set.
+type WriteBlock struct {
+	// Cluster is source or target. While a cutover has both blocked, it is the source.
+	Cluster string    `json:"cluster"`
+	Name    string    `json:"name"`
+	Since   time.Time `json:"since"`
+}
+
+// Users counts the users and roles that are copied, and names the others with the reason.
+type Users struct {
+	Copied  int      `json:"copied"`
+	LeftOut []string `json:"leftOut,omitempty"`
+}
+
+// Cutover is how one stands.
+type Cutover struct {
+	OpenedAt time.Time `json:"openedAt,omitzero"`
+	// OutageSeconds is from the block until the target was open and any command had returned.
+	OutageSeconds float64 `json:"outageSeconds,omitzero"`
+	// Exec is pending, done or failed, if there is a command.
+	Exec string `json:"exec,omitempty"`
+}
+
 // OpTime is a cluster time of the source.
 type OpTime struct {
 	TS      string    `json:"ts"`
@@ -106,7 +137,8 @@ type Finalization struct {
 	CompletedAt         time.Time           `json:"completedAt,omitzero"`
 	UnsuccessfulIndexes []UnsuccessfulIndex `json:"unsuccessfulIndexes,omitempty"`
 	// Incomplete names collections whose clone or repair was cut short by a finalize without the source.
-	Incomplete string `json:"incomplete,omitempty"`
+	Incomplete string   `json:"incomplete,omitempty"`
+	Cutover    *Cutover `json:"cutover,omitempty"`
 }
 
 // UnsuccessfulIndex is an index that finalize could not make as the source has it.

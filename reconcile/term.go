@@ -84,7 +84,7 @@ func (r *run) beginTerm(held *lease.Held) {
 
 // watch brings in what others write: a request to step down, a higher term, a new desired state. It tells how long each look took.
 func (t *term) watch(timeout time.Duration, took func(*cluster.Cluster, time.Duration)) {
-	for ; t.ending.Err() == nil; clock.Sleep(t.ending, watchPoll) {
+	for bypasses := false; t.ending.Err() == nil; clock.Sleep(t.ending, watchPoll) {
 		ctx, cancel := context.WithTimeout(t.abort, timeout)
 		asked := time.Now()
 		if seen, _ := t.held.Observe(ctx); seen.StepDown && seen.Term == t.held.Term {
@@ -94,6 +94,9 @@ func (t *term) watch(timeout time.Duration, took func(*cluster.Cluster, time.Dur
 		// State that this release cannot read is a change too: the next pass refuses it.
 		if d, err := t.clusters.store.Read(ctx); err == nil {
 			t.revision.Store(d.Revision)
+			if d.TargetBlock != nil && !bypasses {
+				bypasses = t.clusters.target.BypassWriteBlock(ctx) == nil
+			}
 		} else if state.Unreadable(err) {
 			t.revision.Store(math.MaxInt64)
 		}
@@ -158,6 +161,10 @@ func (r *run) recordFailure(cause error) error {
 			r.log.Error("the verify is given up", "error", cause)
 			d.GiveUpVerify(cause)
 		case failReplication:
+			// A resume must not block the source by surprise.
+			if d.Cutover() != nil && !d.Closing() {
+				d.CallOffFinalize(cause)
+			}
 			d.Enter(Failed, cause)
 		}
 		after = *d

@@ -141,5 +141,5 @@ func (e *Engine) replan(ctx context.Context, listed, lost []*catalog.Collection,
 	if err != nil {
 		return fmt.Errorf("plan the %s: %w", action, err)
 	}
-	return e.addTasks(ctx, listed, action)
+	return e.addTasks(ctx, listed, always(action))
 }

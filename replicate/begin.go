@@ -51,35 +51,55 @@ func (e *Engine) begin(ctx context.Context) error {
 	var (
 		s         survey
 		databases []string
-		first     errgroup.Group
+		asking    errgroup.Group
 	)
 	e.Activity.Await(awaitingListings)
-	first.Go(func() error { return e.State.Prepare(ctx) })
-	first.Go(func() (err error) { databases, err = catalog.Databases(ctx, e.Source); return err })
-	first.Go(func() (err error) { s, err = e.survey(ctx); return err })
-	err := first.Wait()
+	asking.Go(func() error { return e.State.Prepare(ctx) })
+	asking.Go(func() (err error) { databases, err = catalog.Databases(ctx, e.Source); return err })
+	asking.Go(func() (err error) { s, err = e.survey(ctx); return err })
+	err := asking.Wait()
 	// An earlier replication, or an earlier attempt at this one, may have left something.
 	if err == nil && (e.State.Checkpoint.Milestones.Generation != "" || len(e.schema.All()) > 0) {
 		err = e.succeed(ctx)
 	}
-	var collections []*catalog.Collection
-	if err == nil {
-		collections, err = e.claim(ctx, s)
+	first := beginning{from: s.before}
+	if err == nil && e.plan.Adopts() {
+		first, err = e.adopt(ctx, s)
+	} else if err == nil {
+		first.collections, err = e.claim(ctx, s)
 	}
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
 	}
 	// The last of them commit with the milestones.
-	earlier, last := collections[:max(0, len(collections)-state.PerCommit)], collections[max(0, len(collections)-state.PerCommit):]
-	if err := e.addTasks(ctx, earlier, state.Clone); err != nil {
+	cut := max(0, len(first.collections)-state.PerCommit)
+	if err := e.addTasks(ctx, first.collections[:cut], firstAction); err != nil {
 		return err
 	}
 	leftOut := LeftOut(databases)
-	e.State.Checkpoint.Milestones = state.Milestones{Generation: e.plan.Generation, ListedAt: s.after, LeftOut: leftOut}
-	e.Log.Info("beginning the replication", "collections", len(collections), "notCopied", strings.Join(NotCopied(collections, leftOut), "; "))
-	commit := withTasks(last, state.Clone)
-	commit.Catalog.Foreign = slices.Collect(maps.Keys(s.target))
-	return e.restartAt(ctx, s.before, commit)
+	e.State.Checkpoint.Milestones = state.Milestones{
+		Generation: e.plan.Generation, ListedAt: s.after, LeftOut: leftOut, Adopting: first.adopting, Repair: state.Sweep{Request: first.repair},
+	}
+	e.Log.Info("beginning the replication", "collections", len(first.collections),
+		"notCopied", strings.Join(NotCopied(e.plan, first.collections, leftOut), "; "))
+	commit := withTasks(first.collections[cut:], firstAction)
+	commit.Catalog.Foreign, commit.Unsettled = slices.Collect(maps.Keys(s.target)), first.unsettled
+	e.State.Checkpoint.Unsettled = first.unsettled
+	return e.restartAt(ctx, first.from, commit)
+}
+
+// beginning is a new replication's catalog, and where its stream starts.
+type beginning struct {
+	collections     []*catalog.Collection
+	from, unsettled bson.Timestamp
+	// adopting says that some copies go on as they are. repair names the request that the others answer, if there is one.
+	adopting bool
+	repair   string
+}
+
+// firstAction is none for a copy that goes on as it is.
+func firstAction(collection *catalog.Collection) state.Action {
+	return map[catalog.Phase]state.Action{catalog.Absent: state.Clone, catalog.Stale: state.Repair}[collection.Phase]
 }
 
 // succeed ends an earlier replication that no reset has ended.
@@ -129,20 +149,24 @@ func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, er
 	return collections, nil
 }
 
-// addTasks stores the collections, each with a task. The caller then commits the milestone that says it is done.
-func (e *Engine) addTasks(ctx context.Context, collections []*catalog.Collection, action state.Action) error {
+// addTasks stores the collections, each with its task. The caller then commits the milestone that says it is done.
+func (e *Engine) addTasks(ctx context.Context, collections []*catalog.Collection, action func(*catalog.Collection) state.Action) error {
 	for some := range slices.Chunk(collections, state.PerCommit) {
 		if err := e.State.Commit(ctx, lease.Control, withTasks(some, action)); err != nil {
-			return fmt.Errorf("plan the %s: %w", action, err)
+			return fmt.Errorf("store what is to be swept: %w", err)
 		}
 	}
 	return nil
 }
 
-func withTasks(collections []*catalog.Collection, action state.Action) state.Commit {
+func always(action state.Action) func(*catalog.Collection) state.Action {
+	return func(*catalog.Collection) state.Action { return action }
+}
+
+func withTasks(collections []*catalog.Collection, actionOf func(*catalog.Collection) state.Action) state.Commit {
 	commit := state.Commit{Catalog: catalog.Edit{Changed: collections}}
 	for _, collection := range collections {
-		if collection.Phase != catalog.Skipped {
+		if action := actionOf(collection); action != "" && collection.Phase != catalog.Skipped {
 			commit.Tasks.Added = append(commit.Tasks.Added, state.NewTask(collection, action))
 		}
 	}
@@ -153,7 +177,7 @@ func withTasks(collections []*catalog.Collection, action state.Action) state.Com
 func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, commit state.Commit) error {
 	checkpoint := e.State.Checkpoint
 	commit.ClearLastEvent = !checkpoint.Evidence.LastEvent.At.IsZero()
-	checkpoint.Control = state.Control{Milestones: checkpoint.Milestones}
+	checkpoint.Control = state.Control{Milestones: checkpoint.Milestones, Users: checkpoint.Users}
 	if err := checkpoint.Evidence.Renew(ctx, e.Source, after); err != nil {
 		return fmt.Errorf("find the source's last events: %w", err)
 	}
@@ -169,8 +193,11 @@ func LeftOut(databases []string) string {
 }
 
 // NotCopied names what no replication copies, and those of the collections and databases that this one does not.
-func NotCopied(collections []*catalog.Collection, leftOut string) []string {
-	names := []string{"users and roles", "search indexes", "server and cluster settings"}
+func NotCopied(plan state.Plan, collections []*catalog.Collection, leftOut string) []string {
+	names := []string{"search indexes", "server and cluster settings"}
+	if !plan.CopyUsers {
+		names = slices.Insert(names, 0, "users and roles")
+	}
 	if leftOut != "" {
 		names = append(names, leftOut+" (the bookkeeping of Atlas or mongosync)")
 	}

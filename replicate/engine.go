@@ -67,6 +67,7 @@ type Engine struct {
 	// lastBatchTook is of the last with several lanes, or zero.
 	lastBatchTook time.Duration
 	draining      bool
+	usersCompared time.Time
 }
 
 // Open loads the replication, or begins it. The holder must have fenced. The Engine's background work ends with ctx.
@@ -85,6 +86,9 @@ func Open(ctx context.Context, job Job, plan state.Plan) (*Engine, error) {
 		if err = e.letGoOfUnselected(ctx); err == nil {
 			err = e.schema.DropDeferredIndexes(ctx)
 		}
+	}
+	if err == nil && e.State.Checkpoint.Milestones.Adopting {
+		err = e.finishAdopting(ctx)
 	}
 	return e, err
 }
@@ -105,13 +109,19 @@ func (e *Engine) load(ctx context.Context) error {
 	}
 	e.applier = &apply.Applier{
 		Target: e.Target, State: e.State, Schema: e.schema, Pace: e.Pace, Activity: e.Activity, Route: e.route,
-		Displaced: saved, Repairing: e.repairing, TargetIsAhead: e.plan.Repair.FollowsLoss && !e.Progress().Repaired(),
+		Displaced: saved, Repairing: e.repairing, TargetIsAhead: e.targetIsAhead(),
 	}
 	e.sweeper = &sweep.Sweeper{
 		Catalog: known, State: e.State, Schema: e.schema, Pace: e.Pace, Activity: e.Activity, Log: e.Log, Displaced: saved, Copied: e.DocumentsCopied,
 	}
 	e.sweeper.Unsettled.Store(&e.State.Checkpoint.Unsettled)
 	return nil
+}
+
+// targetIsAhead says that what is being repaired may hold writes that the source never had, or has lost.
+func (e *Engine) targetIsAhead() bool {
+	adopted := e.plan.Adopts() && (!e.Progress().Begun() || !e.State.Checkpoint.Milestones.CloneCompleted)
+	return adopted || e.plan.Repair.FollowsLoss && !e.Progress().Repaired()
 }
 
 // Progress is where the replication stands. Of its totals, only the target's copy is current.

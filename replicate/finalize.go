@@ -1,17 +1,23 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"pcsm/lease"
 	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/continuity"
 	"pcsm/replicate/state"
 )
+
+// longestWitness outlasts the ten seconds after which an idle shard writes a no-op of its own.
+const longestWitness = 15 * time.Second
 
 // Seal ends the stream for good, and with it all that was yet to be cloned, repaired or verified:
 // the target is about to take writes of its own. differs says that the caller knows it to be unlike the source.
@@ -36,6 +42,9 @@ func (e *Engine) Seal(ctx context.Context, differs bool) error {
 // Restore gives the sealed target its unique and TTL behaviour. It says whether it finished before stop ended.
 // A new request tries again what an earlier one could not restore.
 func (e *Engine) Restore(ctx, stop context.Context, request string, withSource bool) (bool, error) {
+	if err := e.recordPromotion(ctx); err != nil {
+		return false, err
+	}
 	e.Activity.Await(activity.Wait{What: "the target to make its indexes unique again, which reads each of them", OnServer: true, NeedsTime: true})
 	todo := slices.DeleteFunc(e.schema.All(), func(c *catalog.Collection) bool {
 		return c.RestoredBy == request || !c.NeedsRestoring() && len(c.Unrestored) == 0
@@ -45,35 +54,52 @@ func (e *Engine) Restore(ctx, stop context.Context, request string, withSource b
 	})
 }
 
-// restoreAll commits each collection as it is done. It says whether it finished before stop ended.
 func (e *Engine) restoreAll(ctx, stop context.Context, collections []*catalog.Collection, by string,
 	restore func(context.Context, *catalog.Collection) error,
 ) (bool, error) {
-	todo := make(chan *catalog.Collection, len(collections))
-	for _, collection := range collections {
-		todo <- collection
+	return e.forEach(ctx, stop, "restore", collections, func(ctx context.Context, collection *catalog.Collection) (state.Commit, error) {
+		err := restore(ctx, collection)
+		collection.RestoredBy = by
+		return state.Commit{}, err
+	})
+}
+
+// RefuseDuplicates makes the target enforce every unique index at once, for a cutover, or undoes that.
+// It runs on slots, so that the fence of an undo kills what has been abandoned.
+func (e *Engine) RefuseDuplicates(ctx context.Context, refuse bool) error {
+	todo := slices.DeleteFunc(e.schema.All(), func(c *catalog.Collection) bool { return !c.Suspends() })
+	_, err := onSlots(ctx, ctx, e.State.Fenced(), todo, func(ctx context.Context, slot int, collection *catalog.Collection) error {
+		if err := e.schema.RefuseDuplicates(lease.OnSlot(ctx, slot), collection, refuse); err != nil {
+			return fmt.Errorf("change the unique indexes of %s: %w", collection, err)
+		}
+		e.Activity.Alive()
+		return nil
+	})
+	return cmp.Or(err, ctx.Err())
+}
+
+// recordPromotion stores where the way back begins. Without that, the way back compares everything.
+func (e *Engine) recordPromotion(ctx context.Context) error {
+	if !e.State.Checkpoint.Promotion.From.IsZero() {
+		return nil
 	}
-	close(todo)
-	group, ctx := errgroup.WithContext(ctx)
-	for slot := range state.SchemaWorkers {
-		group.Go(func() error {
-			for stop.Err() == nil {
-				collection, more := <-todo
-				if !more {
-					break
-				}
-				if err := restore(ctx, collection); err != nil {
-					return fmt.Errorf("restore %s: %w", collection, err)
-				}
-				collection.RestoredBy = by
-				if err := e.State.Commit(ctx, slot, state.Commit{Catalog: catalog.Edit{Changed: []*catalog.Collection{collection}}}); err != nil {
-					return err
-				}
-				e.Activity.Worked()
-			}
-			return nil
-		})
+	stored, err := e.State.ReadCheckpoint(ctx, e.plan)
+	if err != nil || stored.Checkpoint.WrittenAt.IsZero() {
+		return err
 	}
-	err := group.Wait()
-	return err == nil && len(todo) == 0, err
+	asking, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(longestWitness, cancel).Stop()
+	var promotion state.Promotion
+	if promotion.Unsettled, err = e.Target.Now(asking); err == nil {
+		promotion.Evidence, promotion.From, err = continuity.Witness(asking, e.Target, stored.Checkpoint.WrittenAt)
+	}
+	if err != nil && asking.Err() == nil && cluster.Transient(err) {
+		return err
+	} else if err != nil {
+		e.Log.Warn("the target's oplog cannot be read, so the way back would compare everything", "error", err)
+		return ctx.Err()
+	}
+	e.State.Checkpoint.Promotion = promotion
+	return e.commit(ctx, state.Commit{})
 }

@@ -27,7 +27,7 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 	switch {
 	case e.repairing(collection), unsettled && collection.Capped():
 		to.Trust = apply.Doubtful
-	case unsettled && !e.Source.Info().CommitsAtOneTime():
+	case unsettled && (!e.Source.Info().CommitsAtOneTime() || e.mayBeOwnWrite(event)):
 		to.Trust = apply.Unsettled
 	case cloning, e.mayBeMidMove(collection, event):
 		to.Trust = apply.Partial
@@ -36,10 +36,16 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 	if !collection.SettlesAt.After(event.Time) && !to.Resharded {
 		to.SourceKey = collection.ShardKey
 	}
+	to.TooNew = collection.TimeSeries() && e.Source.Info().CompressesAllBuckets() && !e.Target.Info().CompressesAllBuckets()
 	to.Filling = cloning && collection.Capped()
 	return to, nil
 }
 
 func (e *Engine) repairing(collection *catalog.Collection) bool {
 	return e.Progress().RepairAwaited() || e.State.Tasks.Has(collection.Key, state.Repair)
+}
+
+// mayBeOwnWrite says that the way back may be meeting the last transactions that pcsm wrote in the other direction.
+func (e *Engine) mayBeOwnWrite(event *change.Event) bool {
+	return e.plan.Resumes && !event.Time.After(e.State.Checkpoint.Milestones.ListedAt)
 }

@@ -60,7 +60,7 @@ func (e *Engine) findLostViews(ctx, stop context.Context) error {
 				view.Description, lost = catalog.Outdated, append(lost, view)
 			}
 		}
-		return cmp.Or(found.err, e.addTasks(ctx, lost, state.Clone))
+		return cmp.Or(found.err, e.addTasks(ctx, lost, always(state.Clone)))
 	}
 }
 

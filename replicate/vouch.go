@@ -27,9 +27,9 @@ type Objections struct {
 // Any says that there is one.
 func (o Objections) Any() bool { return len(o.Building)+len(o.Differences) > 0 }
 
-// CompareCatalogs is for a target that has caught up with a quiet source. It ends at the first objections,
+// CompareCatalogs is for a target that has caught up. Unless the source is quiet, it leaves out what the stream may yet change. It ends at the first objections,
 // and says whether it got to the end before stop did. A later call for the same request goes on from there.
-func (e *Engine) CompareCatalogs(ctx, stop context.Context, request string) (found Objections, done bool, err error) {
+func (e *Engine) CompareCatalogs(ctx, stop context.Context, request string, quiet bool) (found Objections, done bool, err error) {
 	e.Activity.Await(awaitingListings)
 	pairs, err := e.schema.Pairs(ctx)
 	if err != nil {
@@ -39,7 +39,7 @@ func (e *Engine) CompareCatalogs(ctx, stop context.Context, request string) (fou
 		pairs = slices.DeleteFunc(pairs, func(pair catalog.Pair) bool { return pair.Name.String() <= at.Through })
 	}
 	for some := range slices.Chunk(pairs, inspectedPerCommit) {
-		if found, err = inspect(ctx, e.State.Catalog, some, true); err != nil || found.Any() {
+		if found, err = inspect(ctx, e.State.Catalog, some, quiet); err != nil || found.Any() {
 			return found, err == nil, err
 		}
 		e.State.Checkpoint.Comparison = state.Comparison{Request: request, Through: some[len(some)-1].Name.String()}

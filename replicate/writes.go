@@ -3,6 +3,7 @@ package replicate
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -18,41 +19,61 @@ import (
 const deletesJudgedAtOnce = 1000
 
 // FirstWrite returns a selected namespace that an application has written on a cluster since a time, or "".
-//
-// A stream does not tell the TTL monitor's deletes from others. So in a collection that expires, a delete
+func FirstWrite(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (string, error) {
+	written := Writes{}
+	err := written.count(ctx, side, copied, selected, since, true)
+	for namespace := range written {
+		return namespace, nil
+	}
+	return "", err
+}
+
+// Writes counts applications' writes by namespace.
+type Writes map[string]int64
+
+// CountWrites counts those since a time. After an error, it has counted the first of them.
+func CountWrites(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (Writes, error) {
+	written := Writes{}
+	err := written.count(ctx, side, copied, selected, since, false)
+	return written, err
+}
+
+// count has to judge deletes, since a stream does not tell the TTL monitor's from others. In a collection that expires, a delete
 // counts only if the document had not expired. Where the cluster's snapshots do not reach back to the
 // delete, a copy of the cluster is asked for the document. Without a copy, such a delete does not count.
-func FirstWrite(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (string, error) {
+func (w Writes) count(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp, firstOnly bool) error {
 	now, err := side.Now(ctx)
 	if err != nil {
-		return "", err
+		return err
 	}
 	judge := deleteJudge{side: side, copied: copied, now: time.Unix(int64(now.T)+1, 0), pending: map[change.Namespace]*expiringDeletes{}}
-	var written change.Namespace
 	var judgeErr error
+	goOn := func(ns change.Namespace, count int, err error) bool {
+		if judgeErr = err; count > 0 {
+			w[strings.TrimSuffix(catalog.Visible(ns).String(), ".")] += int64(count)
+		}
+		return err == nil && (!firstOnly || len(w) == 0)
+	}
 	err = stream.Scan(ctx, side, selected, nil, since, now, func(event *change.Event) bool {
-		ns := event.Namespace()
-		counts := event.Kind == change.Schema || selected.Has(ns.DB, ns.Name)
-		if counts && event.Kind == change.Delete {
-			counts, judgeErr = judge.add(ctx, event)
+		switch ns := event.Namespace(); {
+		case event.Kind != change.Schema && !selected.Has(ns.DB, ns.Name):
+			return true
+		case event.Kind == change.Delete:
+			count, err := judge.add(ctx, event)
+			return goOn(ns, count, err)
+		default:
+			return goOn(ns, 1, nil)
 		}
-		if counts {
-			written = ns
-		}
-		return !counts && judgeErr == nil
 	})
 	for ns := range judge.pending {
-		if err = cmp.Or(err, judgeErr); err == nil && written.DB == "" {
-			var counts bool
-			if counts, err = judge.flush(ctx, ns); counts {
-				written = ns
-			}
+		if err != nil || judgeErr != nil {
+			break
+		}
+		if count, err := judge.flush(ctx, ns); !goOn(ns, count, err) {
+			break
 		}
 	}
-	if written.DB == "" {
-		return "", cmp.Or(err, judgeErr)
-	}
-	return catalog.Visible(written).String(), nil
+	return cmp.Or(err, judgeErr)
 }
 
 type deleteJudge struct {
@@ -69,47 +90,49 @@ type expiringDeletes struct {
 	first bson.Timestamp
 }
 
-// add says whether this delete, or an earlier one of its collection, is known to be an application's.
-func (j deleteJudge) add(ctx context.Context, event *change.Event) (bool, error) {
+// add says how many more deletes of its collection are known to be an application's.
+func (j deleteJudge) add(ctx context.Context, event *change.Event) (int, error) {
 	ns := event.Namespace()
 	deletes := j.pending[ns]
 	if deletes == nil {
+		deletes = &expiringDeletes{}
 		listed, err := catalog.Lookup(ctx, j.side, ns)
-		if err != nil || listed == nil {
-			return err == nil, err
+		if listed != nil {
+			deletes.expired, err = listed.Expired(ctx, j.side, j.now)
 		}
-		expired, err := listed.Expired(ctx, j.side, j.now)
-		if err != nil || len(expired) == 0 {
-			return err == nil, err
+		if err != nil {
+			return 0, err
 		}
-		deletes = &expiringDeletes{expired: expired}
 		j.pending[ns] = deletes
+	}
+	if len(deletes.expired) == 0 {
+		return 1, nil
 	}
 	if len(deletes.ids) == 0 {
 		deletes.first = event.Time
 	}
 	if deletes.ids = append(deletes.ids, event.Key.Lookup("_id")); len(deletes.ids) < deletesJudgedAtOnce {
-		return false, nil
+		return 0, nil
 	}
 	return j.flush(ctx, ns)
 }
 
-func (j deleteJudge) flush(ctx context.Context, ns change.Namespace) (bool, error) {
+func (j deleteJudge) flush(ctx context.Context, ns change.Namespace) (int, error) {
 	deletes := j.pending[ns]
 	if len(deletes.ids) == 0 {
-		return false, nil
+		return 0, nil
 	}
-	query := bson.M{"filter": bson.M{"_id": bson.M{"$in": deletes.ids}, "$nor": deletes.expired}, "projection": bson.M{"_id": 1}, "limit": 1}
+	query := bson.M{"filter": bson.M{"_id": bson.M{"$in": deletes.ids}, "$nor": deletes.expired}, "projection": bson.M{"_id": 1}}
 	deletes.ids = nil
 	before := bson.M{"readConcern": bson.M{"level": "snapshot", "atClusterTime": clock.JustBefore(deletes.first)}}
 	unexpired, err := j.side.All(ctx, ns.DB, cluster.Command("find", ns.Name).With(query).With(before))
 	if err == nil || !cluster.HasCode(err, cluster.SnapshotTooOld, cluster.SnapshotUnavailable, cluster.StaleChunkHistory) && cluster.Transient(err) {
-		return len(unexpired) > 0, err
+		return len(unexpired), err
 	}
 	if j.copied == nil {
-		return false, nil
+		return 0, nil
 	}
 	name := catalog.SourceName{Namespace: ns}.OnTarget()
 	unexpired, err = j.copied.All(ctx, name.DB, cluster.Command("find", name.Name).With(query))
-	return len(unexpired) > 0, err
+	return len(unexpired), err
 }

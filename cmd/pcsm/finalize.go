@@ -55,6 +55,7 @@ func describeFinalization(out page, f *reconcile.Finalization) {
 	} else {
 		out.row("Finalizing", "since "+timestamp(f.StartedAt))
 	}
+	describeCutover(out, f.Cutover)
 	var indexes []string
 	for _, index := range f.UnsuccessfulIndexes {
 		indexes = append(indexes, fmt.Sprintf("%s index %s %s: %s", index.Namespace, index.IndexName, index.Keys, index.Reason))

@@ -70,12 +70,14 @@ func clusterFlags(own ...cli.Flag) []cli.Flag {
 
 // selectionFlags say what is replicated and how it is laid out.
 func selectionFlags() []cli.Flag {
-	const selection = "Selection, stored at the start"
+	const selection = "Settings that are stored at the start"
 	return []cli.Flag{
 		listFlag(selection, "include-namespaces", "copy only this `LIST` of db.coll, db.* or db, separated by commas"),
 		listFlag(selection, "exclude-namespaces", "leave out this `LIST`, even if it is included"),
 		listFlag(selection, "zone", "place a zone on the target's shards: `NAME=SHARD,...`"),
 		listFlag(selection, "shard-key", "shard a collection on the target: `db.coll={\"field\":1}`"),
+		switchFlag(selection, "copy-users", "copy users and roles too, with their credentials"),
+		switchFlag(selection, "protect-target", "block everyone else's writes on the whole target until it is finalized"),
 	}
 }
 

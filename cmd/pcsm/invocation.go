@@ -29,8 +29,9 @@ type invocationReport struct {
 
 // invocation is what once, finalize, verify and repair differ in.
 type invocation struct {
-	goal reconcile.Goal
-	// request, if not nil, changes the desired state first.
+	goal    reconcile.Goal
+	cutover *reconcile.CutoverOptions
+	// request, if not nil, changes the desired state first, or checks that it may be changed.
 	request func(context.Context) error
 	// describe words the result for a person.
 	describe func(page, reconcile.Result, reconcile.Status)
@@ -59,7 +60,7 @@ func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invoc
 		}
 	}
 	stopWatching := p.watch(c.Context, instance, metrics, metrics.pushProgress)
-	result, err := reconcile.Once(c.Context, instance, reconcile.Options{RunFor: c.Duration("run-for"), Goal: how.goal})
+	result, err := reconcile.Once(c.Context, instance, reconcile.Options{RunFor: c.Duration("run-for"), Goal: how.goal, Cutover: how.cutover})
 	stopWatching()
 	missedGoal := errors.Is(err, reconcile.ErrGoalNotReached)
 	metrics.pushOutcome(result.Status, err != nil && !missedGoal)

@@ -64,13 +64,14 @@ Examples:
   pcsm once --until-caught-up  # copy everything, then catch up
   pcsm once                    # from a scheduler: a few seconds of work
   pcsm verify                  # compare the bytes
-  pcsm finalize                # cut over
+  pcsm cutover                 # block the source, and open the target
 
 Exit codes: 0 done, 1 failed and worth retrying, 2 wrong usage, 3 needs a person, 4 goal not reached.
 Run "pcsm COMMAND --help" for a command's options. Those below are the resident mode's.`,
 		Commands: []*cli.Command{
 			p.onceCommand(), p.statusCommand(), p.historyCommand(), p.checkCommand(),
-			p.startCommand(), p.pauseCommand(), p.resumeCommand(), p.finalizeCommand(),
+			p.startCommand(), p.pauseCommand(), p.resumeCommand(), p.amendCommand(),
+			p.cutoverCommand(), p.finalizeCommand(), p.unblockCommand(),
 			p.verifyCommand(), p.repairCommand(), p.stepDownCommand(), p.resetCommand(),
 			p.versionCommand(), p.completionCommand(),
 		},

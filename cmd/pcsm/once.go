@@ -67,6 +67,8 @@ func nextCommand(s reconcile.Status) string {
 		return "pcsm start"
 	case s.State == reconcile.Paused:
 		return "pcsm resume"
+	case s.State == reconcile.Finalizing && s.Finalization != nil && s.Finalization.Cutover != nil:
+		return "pcsm cutover"
 	case s.State == reconcile.Finalizing:
 		return "pcsm finalize"
 	case underWay(s.Verification):

@@ -59,7 +59,7 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 	if err != nil {
 		return config, err
 	}
-	for _, name := range []string{"lease-ttl", "lease-margin", "run-for"} {
+	for _, name := range []string{"lease-ttl", "lease-margin", "run-for", "max-outage"} {
 		if c.IsSet(name) && c.Duration(name) <= 0 {
 			return config, usageErrorf("--%s must be longer than zero, not %s", name, c.Duration(name))
 		}
@@ -82,6 +82,8 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 		Exclude:        list(c, "exclude-namespaces"),
 		Zones:          list(c, "zone"),
 		ShardKeys:      list(c, "shard-key"),
+		CopyUsers:      c.Bool("copy-users"),
+		ProtectTarget:  c.Bool("protect-target"),
 		MaxRate:        c.Int("max-rate"),
 		Log:            p.log,
 	}, nil

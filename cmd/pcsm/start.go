@@ -23,11 +23,16 @@ func (p *program) startCommand() *cli.Command {
 finalize, in resident mode, or to replace what the target holds. With --drop-existing it
 first lists what it will drop, and on a terminal it asks.
 
+With source and target swapped after a cutover or a finalize, it begins the way back, without a clone.
+
 Examples:
   pcsm start --include-namespaces 'shop.*,crm.customers'
+  pcsm start --source mongodb://new --target mongodb://old   # the way back
+  pcsm start --keep-existing                                 # the target is restored from a snapshot
   pcsm start --drop-existing`,
 		Flags: workFlags(
 			dropExistingFlag(),
+			decisionFlag("keep-existing", "keep the target's collections: save the documents that differ, and rewrite only those"),
 			decisionFlag("force", "start although a pattern matches nothing, and let --drop-existing destroy what applications may have written to the target"),
 			switchFlag(ownOptions, "pause-on-initial-sync", "pause when the clone is done and has caught up"),
 		),
@@ -39,6 +44,12 @@ func (p *program) start(c *cli.Context, instance *reconcile.Instance) error {
 	options := reconcile.StartOptions{
 		DropExisting: c.Bool("drop-existing"), AllowEmpty: c.Bool("force"), Force: c.Bool("force"),
 		PauseOnInitialSync: c.Bool("pause-on-initial-sync"),
+	}
+	if options.KeepExisting = c.Bool("keep-existing"); options.KeepExisting {
+		if options.DropExisting && os.Getenv(variable("drop-existing")) == "" {
+			return usageErrorf("give either --keep-existing or --drop-existing, not both")
+		}
+		options.DropExisting = false
 	}
 	if options.DropExisting {
 		dryRun := options

@@ -17,14 +17,15 @@ func (p *program) statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
 		Usage: "show state, lag, clone progress, holder and members",
-		Description: `Reads only the target, and exits 0 whenever it could be read.
+		Description: `Needs only the target, and exits 0 whenever that could be read. After a finalize, it also
+reports what the source, if it is given, has taken since.
 
 Examples:
   pcsm status --target mongodb://new
   pcsm status --json | jq .lagTimeSeconds`,
 		Flags: clusterFlags(selectionFlags()...),
-		Action: p.withInstance(targetOnly, func(c *cli.Context, instance *reconcile.Instance) error {
-			status, err := instance.Status(c.Context)
+		Action: p.withInstance(sourceIfAny, func(c *cli.Context, instance *reconcile.Instance) error {
+			status, err := instance.StatusWithSource(c.Context)
 			if err != nil {
 				return err
 			}
@@ -52,6 +53,11 @@ func describeStatus(out page, s reconcile.Status) {
 	describeSweep(out, "Verify", s.Verification)
 	describeSweep(out, "Repair", s.Repair)
 	describeFinalization(out, s.Finalization)
+	describeWrites(out, s)
+	if s.Users != nil {
+		out.row("Users", fmt.Sprintf("%d users and roles copied", s.Users.Copied))
+		out.rows("Left out", s.Users.LeftOut)
+	}
 	describeGroup(out, s)
 	if next := nextCommand(s); next != "" {
 		out.row("Next", next)

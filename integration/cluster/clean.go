@@ -12,7 +12,7 @@ import (
 const codeInterrupted = 11601
 
 // Clean makes the cluster fit for another test: it clears failpoints, ends the
-// transactions of killed clients, and drops every database but the servers' own.
+// transactions of killed clients, lifts a write block, and drops every database but the servers' own.
 func (c *Cluster) Clean(ctx context.Context) error {
 	for _, server := range c.Servers() {
 		if err := server.clearFailpoints(ctx); err != nil {
@@ -23,6 +23,11 @@ func (c *Cluster) Clean(ctx context.Context) error {
 	err := c.Client.Database("admin").RunCommand(ctx, bson.D{{Key: "killAllSessions", Value: bson.A{}}}).Err()
 	if failure, ok := errors.AsType[mongo.CommandError](err); err != nil && (!ok || failure.Code != codeInterrupted) {
 		return fmt.Errorf("kill sessions: %w", err)
+	}
+	if !c.options.Standalone {
+		if err := c.Client.Database("admin").RunCommand(ctx, bson.D{{Key: "setUserWriteBlockMode", Value: 1}, {Key: "global", Value: false}}).Err(); err != nil {
+			return fmt.Errorf("lift any write block: %w", err)
+		}
 	}
 	names, err := c.Databases(ctx)
 	if err != nil {

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"pcsm/integration/cluster"
 	"pcsm/integration/programs"
@@ -44,11 +46,12 @@ func TestEveryDeploymentTakesWritesAndCleans(t *testing.T) {
 
 func TestAWriteSurvivesAStepDownAndARestart(t *testing.T) {
 	c := start(t, cluster.Options{Members: 3})
-	collection := c.Client.Database("db").Collection("c")
+	// Only a member that has caught up takes over at once.
+	collection := c.Client.Database("db").Collection("c", options.Collection().SetWriteConcern(&writeconcern.WriteConcern{W: 3}))
 	_, err := collection.InsertOne(t.Context(), bson.M{})
 	require.NoError(t, err)
 
-	require.NoError(t, c.StepDown(t.Context(), 5*time.Second))
+	require.NoError(t, c.StepDown(t.Context(), time.Minute))
 	successor, err := c.Primary(t.Context())
 	require.NoError(t, err)
 	require.NotSame(t, c.Members[0], successor)

@@ -3,6 +3,7 @@ package compare
 import (
 	"context"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -79,8 +80,8 @@ func (c collection) userNamespace() string {
 }
 
 // describe renders each part of the collection's definition. With suspended,
-// it leaves out what a target lacks before finalize.
-func (c collection) describe(suspended bool) map[string]string {
+// it leaves out what a target lacks before finalize. parked is for such a target.
+func (c collection) describe(suspended, parked bool) map[string]string {
 	var ttl, ttlAndUnique []string
 	if suspended {
 		ttl, ttlAndUnique = []string{"expireAfterSeconds"}, []string{"expireAfterSeconds", "unique", "prepareUnique"}
@@ -94,13 +95,27 @@ func (c collection) describe(suspended bool) map[string]string {
 		if !finished {
 			name = index.Lookup("spec", "name").StringValue()
 		}
-		if index.Lookup("clustered").IsZero() {
+		if suspended && c.hasPlainDouble(index) {
+			continue
+		}
+		// The longest expiry that an index can have is how a target suspends one that it had already.
+		if seconds, _ := index.Lookup("expireAfterSeconds").AsInt64OK(); parked && seconds == math.MaxInt32 {
+			parts["index "+name] = render(index, []string{"expireAfterSeconds"})
+		} else if index.Lookup("clustered").IsZero() {
 			parts["index "+name] = render(index, ttlAndUnique)
 		} else {
 			parts["index "+name] = render(index, []string{"expireAfterSeconds"}) // It is always unique, and only some versions echo the collection's expiry.
 		}
 	}
 	return parts
+}
+
+// hasPlainDouble says that a unique index has the keys of a non-unique one, so that a server could not hold it suspended.
+func (c collection) hasPlainDouble(index bson.Raw) bool {
+	apart := []string{"name", "unique"}
+	return !index.Lookup("unique").IsZero() && slices.ContainsFunc(c.indexes, func(other bson.Raw) bool {
+		return other.Lookup("unique").IsZero() && render(other, apart) == render(index, apart)
+	})
 }
 
 // render is canonical Extended JSON, but for what carries no meaning: the order

@@ -72,7 +72,7 @@ func (o Options) collections(ctx context.Context, want, got collection) ([]strin
 		return []string{"only on the target"}, nil
 	}
 	var differences []string
-	wanted, found := want.describe(o.BeforeFinalize), got.describe(false)
+	wanted, found := want.describe(o.BeforeFinalize, false), got.describe(false, o.BeforeFinalize)
 	for _, part := range keysOfEither(wanted, found) {
 		if wanted[part] != found[part] {
 			differences = append(differences, fmt.Sprintf("%s: source {%s}, target {%s}", part, wanted[part], found[part]))

@@ -32,6 +32,28 @@ type Status struct {
 	Members              []Member
 	LastSuccess          time.Time
 	WaitingFor           *WaitingFor
+	CanWrite             bool
+	WriteBlock           *WriteBlock
+	SourceWrites         *SourceWrites
+	Users                *Users
+}
+
+// WriteBlock is one that pcsm has set.
+type WriteBlock struct {
+	Cluster, Name string
+	Since         time.Time
+}
+
+// SourceWrites are those that an old source has taken.
+type SourceWrites struct {
+	Count      int64
+	Namespaces map[string]int64
+}
+
+// Users says how their copy stands.
+type Users struct {
+	Copied  int
+	LeftOut []string
 }
 
 // WaitingFor is what holds up a replication that has work to do.
@@ -67,7 +89,11 @@ type InitialSync struct {
 type Finalization struct {
 	Completed              bool
 	StartedAt, CompletedAt time.Time
-	UnsuccessfulIndexes    []struct {
+	Cutover                struct {
+		OutageSeconds float64
+		Exec          string
+	}
+	UnsuccessfulIndexes []struct {
 		Namespace, IndexName, Type, Reason string
 		Keys                               json.RawMessage
 	}

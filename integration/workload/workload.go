@@ -79,7 +79,7 @@ func (w Workload) Start(ctx context.Context, client *mongo.Client) *Writer {
 		random := rand.New(rand.NewPCG(w.Seed, uint64(number)+1))
 		writer.writers.Go(func() error {
 			for writer.Operations() < int64(cmp.Or(w.MaxOperations, 100_000)) && limiter.Wait(running) == nil {
-				if err := w.write(ctx, client, random); err != nil && !isFailover(err) {
+				if err := w.write(ctx, client, random); err != nil && !isFailover(err) && !IsBlocked(err) {
 					return fmt.Errorf("workload with seed %d: %w", w.Seed, err)
 				}
 				writer.operations.Add(1)

@@ -152,7 +152,20 @@ func (w *writer) send(ctx context.Context, r request) error {
 
 // Insert writes documents that the copy does not have.
 func Insert(ctx context.Context, target *cluster.Cluster, collection *catalog.Collection, docs []bson.Raw) error {
+	if collection.TimeSeries() && !target.Info().CompressesAllBuckets() && slices.ContainsFunc(docs, isUnsortedBucket) {
+		return errSeriesTooNew(target)
+	}
 	return (&writer{target: target}).insert(ctx, collection, docs)
+}
+
+// isUnsortedBucket is a form that came with 8.0. An older server would store it, and then fail to read it.
+func isUnsortedBucket(bucket bson.Raw) bool {
+	version, _ := bucket.Lookup("control", "version").AsInt64OK()
+	return version > 2
+}
+
+func errSeriesTooNew(target *cluster.Cluster) error {
+	return fmt.Errorf("MongoDB %s cannot hold a time series as the source writes it; upgrade the target, or leave this collection out", target.Info().Version)
 }
 
 func (w *writer) insert(ctx context.Context, collection *catalog.Collection, docs []bson.Raw) error {

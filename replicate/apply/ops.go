@@ -40,6 +40,8 @@ type Destination struct {
 	// Resharded says that the events come from after a resharding whose own event is still to come.
 	Resharded bool
 
+	// TooNew says that the source's events are in a form that the target's version lacks.
+	TooNew bool
 	// These are asked for every event.
 	follows, collated, capped bool
 }
@@ -56,6 +58,9 @@ type update struct {
 
 // write sends the net effect of a batch on one collection.
 func (d *Destination) write(ctx context.Context, w *writer, ops iter.Seq[change.Op]) error {
+	if d.TooNew {
+		return failedWrite(d.Collection, errSeriesTooNew(w.target))
+	}
 	var deletes, inserts []bson.Raw
 	var before, after [][]update // Rounds, in each of which a document has at most one statement.
 	for op := range ops {
@@ -120,8 +125,8 @@ func (d *Destination) schedule(rounds [][]update, filter, document bson.Raw, op 
 func (d *Destination) delete(ctx context.Context, w *writer, filters []bson.Raw) error {
 	r := deletion(d.Collection, filters)
 	r.check = func(deleted int) error {
-		// A capped copy evicts by itself what the source evicted.
-		if deleted != len(filters) && d.Trust == Exact && !d.Capped() {
+		// A capped copy evicts by itself what the source evicted, and a parked TTL index deletes what is over 68 years old.
+		if deleted != len(filters) && d.Trust == Exact && !d.Capped() && !d.ParksTTL {
 			return &miss{verb: "delete", collection: d.Collection, filters: filters}
 		}
 		return nil

@@ -32,6 +32,10 @@ type Collection struct {
 	Target change.UUID `bson:"target"`
 	// Replaces allows its copy to take the place of documents that pcsm did not write.
 	Replaces bool `bson:"replaces,omitempty"`
+	// Unsuspended says that its copy was the target's own, and may still have unique and TTL behaviour.
+	Unsuspended bool `bson:"unsuspended,omitempty"`
+	// ParksTTL says that a TTL index of its copy has been given [ParkedExpiry].
+	ParksTTL bool `bson:"parksTtl,omitempty"`
 	// SkipReason is why it is not copied.
 	SkipReason string `bson:"skipped,omitempty"`
 

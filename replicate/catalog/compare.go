@@ -24,6 +24,9 @@ func (c *Catalog) Compare(ctx context.Context, collection *Collection, onTarget 
 	}
 	have, _, err := ListIndexes(ctx, c.Target, onTarget.Namespace)
 	have = slices.DeleteFunc(have, func(index Spec) bool { return slices.Contains(collection.Deferred.DroppedIndexes, index.Name()) })
+	if !final {
+		have = collection.WithoutParking(have)
+	}
 	wanted := collection.WantedIndexes(final)
 	for _, want := range wanted {
 		switch index := IndexNamed(have, want.Name()); {

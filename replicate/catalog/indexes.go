@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -25,6 +26,31 @@ func Suspended(index Spec) Spec {
 		index = index.Without("unique")
 	}
 	return index.Without("prepareUnique", "expireAfterSeconds")
+}
+
+// ParkedExpiry is the longest that an index can have, 68 years. It suspends one without a rebuild, as collMod cannot remove an expiry.
+const ParkedExpiry = math.MaxInt32
+
+// WithoutParking returns the indexes of the copy as if those that are parked had no expiry.
+func (c *Collection) WithoutParking(have []Spec) []Spec {
+	for n, index := range have {
+		if seconds, _ := index.Get("expireAfterSeconds").AsInt64OK(); c.ParksTTL && seconds == ParkedExpiry {
+			have[n] = index.Without("expireAfterSeconds")
+		}
+	}
+	return have
+}
+
+// Double returns the non-unique index that a unique one would be the same as once suspended, which a server refuses; or nil.
+func (c *Collection) Double(index Spec) Spec {
+	at := slices.IndexFunc(c.Indexes, func(other Spec) bool {
+		return index.Flag("unique") && !other.Flag("unique") &&
+			SameIndex(Suspended(index).Without("name", "hidden", "v"), Suspended(other).Without("name", "hidden", "v"))
+	})
+	if at < 0 {
+		return nil
+	}
+	return c.Indexes[at]
 }
 
 // comparableIndex leaves out what has no effect, and what only spells out a default.
@@ -53,12 +79,7 @@ func (c *Collection) WantedIndexes(final bool) []Spec {
 	}
 	var wanted []Spec
 	for _, index := range c.Indexes {
-		// Once suspended, a unique index would be the same as a non-unique one with its keys, which a server refuses.
-		double := func(other Spec) bool {
-			return !other.Flag("unique") &&
-				SameIndex(Suspended(index).Without("name", "hidden", "v"), Suspended(other).Without("name", "hidden", "v"))
-		}
-		if !index.Flag("unique") || !slices.ContainsFunc(c.Indexes, double) {
+		if c.Double(index) == nil {
 			wanted = append(wanted, Suspended(index))
 		}
 	}

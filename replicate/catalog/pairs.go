@@ -92,6 +92,7 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 	}
 	if known != nil {
 		now.TargetShardKey, now.IndexesPending, now.Deferred = known.TargetShardKey, known.IndexesPending, known.Deferred
+		now.ParksTTL = known.ParksTTL
 		now.takeInconsistentFrom(known)
 	}
 	found.Ahead = known == nil || !known.matches(now)

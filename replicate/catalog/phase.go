@@ -43,6 +43,7 @@ func (c *Collection) OnTarget() bool { return c.Phase != Absent && c.Phase != Sk
 // Created notes a new and empty copy.
 func (c *Collection) Created(uuid change.UUID, toArrange bool) {
 	c.Phase, c.Target, c.Replaces, c.TargetShardKey, c.FirstTargetShardKey = Following, uuid, false, nil, nil
+	c.Unsuspended, c.ParksTTL = false, false
 	if toArrange {
 		c.Phase = Arranging
 	}
@@ -53,6 +54,11 @@ func (c *Collection) Arranged() { c.Phase = Following }
 
 // Adopt takes what the target has by its name for its copy.
 func (c *Collection) Adopt(uuid change.UUID) { c.Phase, c.Target = Following, uuid }
+
+// AdoptUnchecked takes one of the target's own collections for a copy that may differ in anything.
+func (c *Collection) AdoptUnchecked(uuid change.UUID) {
+	c.Phase, c.Target, c.Unsuspended = Stale, uuid, true
+}
 
 // MissEvents notes that the stream will not bring all that happens to it. An empty copy has nothing to miss.
 func (c *Collection) MissEvents() {

@@ -33,6 +33,7 @@ const (
 	ChangeStreamFatalError  = 280
 	ChangeStreamHistoryLost = 286
 	CollectionUUIDMismatch  = 361
+	UserWritesBlocked       = 371
 	DuplicateKey            = 11000
 )
 
@@ -112,6 +113,7 @@ var transientCodes = []int{
 	43, 237, 11601, 225, 251, 279, QueryPlanKilled, // killed cursors, sessions and transactions
 	63, 117, 150, 234, 249, 13388, SnapshotUnavailable, StaleChunkHistory, MigrationConflict, // stale routing
 	IndexBuildAborted, 12586, 12587, // index builds
+	UserWritesBlocked,
 }
 
 // commandFailure says which command failed on which side.
@@ -132,8 +134,11 @@ func (f *commandFailure) Unwrap() error { return f.cause }
 func (f *commandFailure) Error() string {
 	// The server's text for this quotes the whole command, with the user's documents in it.
 	if HasCode(f.cause, Unauthorized) {
-		return fmt.Sprintf("the %s's user lacks the privilege to run %s: it needs the roles %s",
-			f.side, f.command, Roles(f.side))
+		roles := Roles(f.side)
+		if f.command == "setUserWriteBlockMode" && f.side == "target" {
+			roles = "backup or restore"
+		}
+		return fmt.Sprintf("the %s's user lacks the privilege to run %s: it needs the roles %s", f.side, f.command, roles)
 	}
 	return fmt.Sprintf("%s on the %s: %s", f.command, f.side, Abridge(f.cause.Error()))
 }

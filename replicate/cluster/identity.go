@@ -70,6 +70,9 @@ func (i Info) KeepsEmptyTimestamps() bool {
 // IsStrict says that the server always validates buckets, and applies no diff to a document with a top-level $ name.
 func (i Info) IsStrict() bool { return i.Version.AtLeast(Version{8, 1}) }
 
+// CompressesAllBuckets says that the server compresses a time series' bucket from its first measurement on, and updates it by binary diffs.
+func (i Info) CompressesAllBuckets() bool { return i.Version.AtLeast(Version{8}) }
+
 // Info returns what Identify last found.
 func (c *Cluster) Info() Info {
 	if info := c.info.Load(); info != nil {

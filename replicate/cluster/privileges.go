@@ -15,39 +15,67 @@ func Roles(side string) string {
 	return "readWriteAnyDatabase and dbAdminAnyDatabase, with clusterManager on a sharded cluster"
 }
 
-var neededActions = map[string][]string{
-	"source": {"changeStream", "collStats", "find", "listCollections", "listDatabases", "listIndexes"},
-	"target": {
+// The actions that a write block takes: to set or lift it, and to write through it.
+const (
+	SetBlockAction    = "setUserWriteBlockMode"
+	BypassBlockAction = "bypassWriteBlockingMode"
+)
+
+// NeededActions are what pcsm does on the cluster if that is a side.
+func (i Info) NeededActions(side string) []string {
+	if side == "source" {
+		return []string{"changeStream", "collStats", "find", "listCollections", "listDatabases", "listIndexes"}
+	}
+	actions := []string{
 		"bypassDocumentValidation", "collMod", "createCollection", "createIndex", "dropCollection", "dropIndex", "find",
 		"insert", "listCollections", "listDatabases", "listIndexes", "remove", "renameCollectionSameDB", "update",
-	},
+	}
+	if i.Sharded {
+		actions = append(actions, "enableSharding", "moveChunk", "splitChunk")
+	}
+	return actions
 }
 
-// MissingPrivileges lists the actions that pcsm needs and that the user has on no resource at all.
-func (c *Cluster) MissingPrivileges(ctx context.Context) ([]string, error) {
-	reply, err := c.Run(ctx, "admin", Command("connectionStatus", 1).With(bson.M{"showPrivileges": true}))
-	if err != nil {
-		return nil, err
-	}
+// Login is who pcsm is on a cluster. It has no user where there is no authentication.
+type Login struct {
+	Users []struct {
+		Name string `bson:"user"`
+		DB   string `bson:"db"`
+	} `bson:"authenticatedUsers"`
+	Privileges []Privilege `bson:"authenticatedUserPrivileges"`
+}
+
+// Privilege is some actions on a resource.
+type Privilege struct {
+	Resource bson.Raw `bson:"resource"`
+	Actions  []string `bson:"actions"`
+}
+
+// Allows says that it has the action.
+func (p Privilege) Allows(action string) bool {
+	return slices.Contains(p.Actions, action) || slices.Contains(p.Actions, "anyAction")
+}
+
+// Login asks the cluster.
+func (c *Cluster) Login(ctx context.Context) (Login, error) {
 	var status struct {
-		AuthInfo struct {
-			Users      []bson.Raw `bson:"authenticatedUsers"`
-			Privileges []struct {
-				Actions []string `bson:"actions"`
-			} `bson:"authenticatedUserPrivileges"`
-		} `bson:"authInfo"`
+		Login Login `bson:"authInfo"`
 	}
-	if err := bson.Unmarshal(reply, &status); err != nil || len(status.AuthInfo.Users) == 0 {
-		return nil, err
+	reply, err := c.Run(ctx, "admin", Command("connectionStatus", 1).With(bson.M{"showPrivileges": true}))
+	if err == nil {
+		err = bson.Unmarshal(reply, &status)
 	}
-	missing := slices.Clone(neededActions[c.Side])
-	if c.Side == "target" && c.Info().Sharded {
-		missing = append(missing, "enableSharding", "moveChunk", "splitChunk")
-	}
-	for _, privilege := range status.AuthInfo.Privileges {
-		missing = slices.DeleteFunc(missing, func(action string) bool {
-			return slices.Contains(privilege.Actions, action) || slices.Contains(privilege.Actions, "anyAction")
-		})
-	}
-	return missing, nil
+	return status.Login, err
+}
+
+// Lacks returns those of the actions that the user has on no resource at all.
+func (l Login) Lacks(actions ...string) []string {
+	return slices.DeleteFunc(slices.Clone(actions), func(action string) bool {
+		return len(l.Users) == 0 || slices.ContainsFunc(l.Privileges, func(p Privilege) bool { return p.Allows(action) })
+	})
+}
+
+// Is says that pcsm is logged in as that user.
+func (l Login) Is(db, name string) bool {
+	return len(l.Users) > 0 && l.Users[0].DB == db && l.Users[0].Name == name
 }

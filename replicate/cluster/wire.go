@@ -26,6 +26,8 @@ type wire struct {
 	// chosen says that the URI names its own compressors, which are then always used.
 	chosen     bool
 	compresses atomic.Bool
+	// bypasses says that commands ask to pass a write block.
+	bypasses atomic.Bool
 }
 
 // newWire makes itself the deployment of opts.
@@ -43,7 +45,7 @@ func newWire(opts *options.ClientOptions) (*wire, error) {
 
 func (w *wire) SelectServer(ctx context.Context, selector description.ServerSelector) (driver.Server, error) {
 	server, err := w.Topology.SelectServer(ctx, selector)
-	if selected, ok := server.(*topology.SelectedServer); ok && !w.chosen {
+	if selected, ok := server.(*topology.SelectedServer); ok {
 		return wireServer{selected, w}, nil
 	}
 	return server, err
@@ -58,12 +60,17 @@ func (s wireServer) Connection(ctx context.Context) (*mnet.Connection, error) {
 	connection, err := s.SelectedServer.Connection(ctx)
 	switch {
 	case err != nil:
+		return nil, err
+	case s.wire.chosen:
 	case !s.wire.compresses.Load():
 		connection.Compressor = nil
 	case slices.Contains(connection.Description().Compression, "zstd"):
 		connection.Compressor = zstdCompressor{}
 	}
-	return connection, err
+	if s.wire.bypasses.Load() {
+		connection.Compressor = bypass{connection.Compressor}
+	}
+	return connection, nil
 }
 
 // zstdCompressor stands in for the driver's, which keeps 16 MB for each of the machine's cores, and copies each message twice.

@@ -146,3 +146,14 @@ func holdsData(ctx context.Context, source *cluster.Cluster, shard string) (bool
 	}
 	return false, err
 }
+
+// Witness returns evidence of a cluster that may become a source, and the time from which a stream would bring all that follows at.
+func Witness(ctx context.Context, side *cluster.Cluster, at bson.Timestamp) (e Evidence, from bson.Timestamp, err error) {
+	if err := e.Renew(ctx, side, at); err != nil {
+		return e, from, err
+	}
+	if side.Info().HasOneOplog() {
+		return e, e.Markers[0].To, nil // A proof wants a position at an entry of the oplog.
+	}
+	return e, at, nil
+}

@@ -63,6 +63,18 @@ func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.
 	return proveMarkers(ctx, source, at, e.Markers...)
 }
 
+// Resumes says that a stream from a position brings all that has happened since: the history is whole, and the oplog has not rolled past it.
+func (e Evidence) Resumes(ctx context.Context, source *cluster.Cluster, at stream.Position) (bool, error) {
+	err := e.Prove(ctx, source, at)
+	if err == nil {
+		_, err = visitEvents(ctx, source, Marker{From: at.Through, To: at.Through}, 1, func(Sample) bool { return false })
+	}
+	if errors.Is(err, ErrLost) || errors.Is(err, ErrGap) || rolledPast(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 func lost(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrLost, fmt.Sprintf(format, args...))
 }

@@ -203,7 +203,7 @@ func (e *Editor) targetIndexes(ctx context.Context, collection *catalog.Collecti
 		return nil, false, err
 	}
 	finished, building, err = catalog.ListIndexes(ctx, e.Target, collection.TargetName().Namespace)
-	return finished, building || len(waiting) > 0, err
+	return collection.WithoutParking(finished), building || len(waiting) > 0, err
 }
 
 // awaitBuilds returns the copy's indexes once an earlier invocation's builds are over. To ask for

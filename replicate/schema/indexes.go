@@ -71,7 +71,7 @@ func (e *Editor) dropDeferredIndexes(ctx context.Context, collection *catalog.Co
 		return nil
 	}
 	have, _, err := catalog.ListIndexes(ctx, e.Target, collection.TargetName().Namespace)
-	for _, index := range have {
+	for _, index := range collection.WithoutParking(have) {
 		if err == nil && slices.Contains(collection.Deferred.DroppedIndexes, index.Name()) && collection.Unwanted(index) {
 			err = e.dropIndex(ctx, collection, index.Name())
 		}

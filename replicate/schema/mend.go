@@ -44,7 +44,7 @@ func (e *Editor) Mend(ctx context.Context, collection *catalog.Collection, onTar
 		return false, err
 	}
 	indexes := collection.WantedIndexes(false)
-	for _, index := range have {
+	for _, index := range collection.WithoutParking(have) {
 		// Those that serve the key are left to the next build, which knows how to replace them.
 		kept := catalog.Supports(index, collection.TargetShardKey) && (len(indexes) > 0 || collection.NeedsKeyIndex())
 		if !kept && !slices.ContainsFunc(indexes, func(want catalog.Spec) bool { return catalog.SameIndex(index, want) }) {

@@ -95,6 +95,10 @@ func (e *Editor) restore(ctx context.Context, collection *catalog.Collection, in
 		if err == nil {
 			err = e.restoreIndex(ctx, collection, catalog.IndexNamed(have, index.Name()), index)
 		}
+		// A cutover has had the double refuse duplicates in this one's place.
+		if double := collection.Double(index); err == nil && catalog.IndexNamed(have, double.Name()).Flag("prepareUnique") && !double.Flag("prepareUnique") {
+			err = e.modifyIndex(ctx, collection, double.Name(), bson.M{"prepareUnique": false})
+		}
 		if err := noteRefusal(collection, index.Name(), rawbson.Describe(index.Get("key")), err); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/continuity"
+	"pcsm/replicate/users"
 )
 
 // Checkpoint is what a replication has done so far: all of the lease's slots taken together.
@@ -33,6 +34,8 @@ type Checkpoint struct {
 	Behind      int64
 	SavedAt     time.Time
 	LastSuccess time.Time
+	// WrittenAt is the target's cluster time within the last commit before the seal.
+	WrittenAt bson.Timestamp
 }
 
 // Control is the part of the checkpoint that only the control slot has.
@@ -41,6 +44,8 @@ type Control struct {
 	Capped     Capped              `bson:"capped"`
 	Evidence   continuity.Evidence `bson:"evidence"`
 	Comparison Comparison          `bson:"comparison"`
+	Promotion  Promotion           `bson:"promotion"`
+	Users      users.Summary       `bson:"users"`
 	// MustInclude is an event before which no batch may end.
 	MustInclude      change.Token   `bson:"reach"`
 	OldestOplogEntry bson.Timestamp `bson:"oldestOplogEntry"`
@@ -55,6 +60,8 @@ type Milestones struct {
 	CloneCompleted bool           `bson:"cloneCompleted"`
 	// SyncCompleted adds the indexes and one catch-up of the stream.
 	SyncCompleted bool `bson:"syncCompleted"`
+	// Adopting says that the target's own collections are not yet fit to take the stream.
+	Adopting bool `bson:"adopting,omitempty"`
 	// Sealed says that finalize has ended the stream.
 	Sealed bool `bson:"sealed"`
 	// Incomplete names the first collections that were still being cloned or repaired then.
@@ -133,6 +140,7 @@ type slot struct {
 	Unsettled   bson.Timestamp    `bson:"unsettled"`
 	SavedAt     time.Time         `bson:"savedAt"`
 	LastSuccess time.Time         `bson:"lastSuccess"`
+	WrittenAt   bson.Timestamp    `bson:"writtenAt"`
 }
 
 // readSlots returns them by their numbers.
@@ -174,7 +182,7 @@ func merge(slots map[int]slot) *Checkpoint {
 		c.Verified.Add(s.Verified)
 		c.Repaired.Add(s.Repaired)
 		c.Evidence.Applied(s.LastEvent)
-		c.Unsettled = clock.Latest(c.Unsettled, s.Unsettled)
+		c.Unsettled, c.WrittenAt = clock.Latest(c.Unsettled, s.Unsettled), clock.Latest(c.WrittenAt, s.WrittenAt)
 		c.DifferedAt, c.SavedAt, c.LastSuccess = later(c.DifferedAt, s.DifferedAt), later(c.SavedAt, s.SavedAt), later(c.LastSuccess, s.LastSuccess)
 	}
 	return c

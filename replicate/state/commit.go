@@ -10,6 +10,7 @@ import (
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/continuity"
+	"pcsm/replicate/users"
 )
 
 // Commit is what one fenced transaction changes. Its zero value only shows that the holder is alive.
@@ -19,6 +20,7 @@ type Commit struct {
 	Catalog   catalog.Edit
 	Tasks     TaskEdit
 	Saving    *Saving
+	Users     users.Ownership
 
 	// Lane and LastEvent come from Lanes.Advance.
 	Lane      *Lane

@@ -24,11 +24,21 @@ type Plan struct {
 	Earlier []Past `bson:"earlier,omitempty"`
 	// WayBack is what was copied from this target to the source, if the direction has been turned.
 	WayBack *selection.Selection `bson:"wayBack,omitempty"`
-	Verify  Request              `bson:"verify"`
-	Repair  Request              `bson:"repair"`
+	// Turns is the generation that copied it. Resumes says that the target goes on from what it had then.
+	Turns   string `bson:"turns,omitempty"`
+	Resumes bool   `bson:"resumes,omitempty"`
+	// KeepExisting takes the target's collections for copies that need a repair.
+	KeepExisting  bool    `bson:"keepExisting,omitempty"`
+	CopyUsers     bool    `bson:"copyUsers,omitempty"`
+	ProtectTarget bool    `bson:"protectTarget,omitempty"`
+	Verify        Request `bson:"verify"`
+	Repair        Request `bson:"repair"`
 
 	Unknown unknownFields `bson:",inline"`
 }
+
+// Adopts says that the replication begins with collections that the target has, in place of a clone.
+func (p Plan) Adopts() bool { return p.Resumes || p.KeepExisting }
 
 // Request asks for a verify or a repair. Without an ID, it asks for nothing.
 type Request struct {
@@ -55,6 +65,8 @@ type Past struct {
 	Inexact bool `bson:"inexact,omitempty"`
 	// Through is the source's time that it reached.
 	Through bson.Timestamp `bson:"through"`
+	// Turns is as in its plan.
+	Turns string `bson:"turns,omitempty"`
 }
 
 // Ended returns the earlier replications with this one, which was from a source, as the last.
@@ -64,8 +76,8 @@ func (p Progress) Ended(sourceID string) []Past {
 	}
 	last := Past{
 		Generation: p.Plan.Generation, SourceID: sourceID, Selection: p.Plan.Selection,
-		Promoted: p.Checkpoint.Milestones.Sealed, Inexact: p.Checkpoint.Milestones.Incomplete != "" || p.Differs(),
-		Through: p.Checkpoint.Lanes.Position().Through,
+		Promoted: p.Checkpoint.Milestones.Sealed, Inexact: p.Inexact(),
+		Through: p.Checkpoint.Lanes.Position().Through, Turns: p.Plan.Turns,
 	}
 	repeated := func(past Past) bool {
 		return past.SourceID == last.SourceID && past.Promoted == last.Promoted && past.Selection.Equal(last.Selection)

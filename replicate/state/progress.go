@@ -47,7 +47,7 @@ func (p Progress) Begun() bool {
 func (p Progress) Consistent() bool {
 	c := p.Checkpoint
 	return p.Begun() && c.Consistent() && c.Lanes.Position().Covers(c.Unsettled) && p.Tasks.Writing() == 0 && p.Repaired() &&
-		c.Milestones.Incomplete == ""
+		c.Milestones.Incomplete == "" && !c.Milestones.Adopting
 }
 
 // CaughtUp says that the target is consistent at goal or later, with all its indexes.
@@ -80,6 +80,9 @@ func (p Progress) Sweeping() bool {
 
 // Differs says that a difference has been found, and that no later verify or repair has accounted for it.
 func (p Progress) Differs() bool { return !p.Checkpoint.DifferedAt.IsZero() }
+
+// Inexact says that the copy was sealed incomplete, or is known to differ.
+func (p Progress) Inexact() bool { return p.Checkpoint.Milestones.Incomplete != "" || p.Differs() }
 
 // RestartAwaited says that a repair is about to give the checkpoint up.
 func (p Progress) RestartAwaited() bool { return p.Plan.Repair.Restart && p.RepairAwaited() }

@@ -31,7 +31,7 @@ const (
 // Replication is the desired state: what people have asked for. Commands change it without the lease.
 type Replication struct {
 	Format int `bson:"format"`
-	// Features are what a release must have to work on this replication. This release has none to offer.
+	// Features are what a release must have to work on this replication.
 	Features []string `bson:"features,omitempty"`
 	// Name tells apart several replications into one target. It is empty for the only one.
 	Name string `bson:"name,omitempty"`
@@ -51,6 +51,9 @@ type Replication struct {
 	Plan               Plan             `bson:"plan"`
 	PauseOnInitialSync bool             `bson:"pauseOnInitialSync"`
 	Finalize           *FinalizeRequest `bson:"finalize,omitempty"`
+	// SourceBlock is a cutover's. TargetBlock lasts until the target opens. Both outlast a reset that does not lift them.
+	SourceBlock *WriteBlock `bson:"sourceBlock,omitempty"`
+	TargetBlock *WriteBlock `bson:"targetBlock,omitempty"`
 	// Outcomes has the latest request of each kind that ended undone. Whoever waits for it may not be the holder.
 	Outcomes map[RequestKind]Outcome `bson:"outcomes,omitempty"`
 
@@ -98,7 +101,7 @@ type Outcome struct {
 // FinalizeRequest is a request to finalize.
 type FinalizeRequest struct {
 	ID string `bson:"id"`
-	// Goal is the source's time when it was found quiet.
+	// Goal is the source's time when it was found quiet, or when a cutover was asked for.
 	Goal          bson.Timestamp `bson:"goal"`
 	Force         bool           `bson:"force"`
 	WithoutSource bool           `bson:"withoutSource"`
@@ -106,6 +109,7 @@ type FinalizeRequest struct {
 	Drift       bool      `bson:"drift,omitempty"`
 	StartedAt   time.Time `bson:"startedAt"`
 	CompletedAt time.Time `bson:"completedAt,omitempty"`
+	Cutover     *Cutover  `bson:"cutover,omitempty"`
 }
 
 // Enter changes the state, for a cause or for none.
@@ -161,8 +165,8 @@ func decodeReplication(raw bson.Raw) (Replication, error) {
 	if bson.Unmarshal(raw, &r) != nil || r.Format < oldestFormat {
 		return Replication{State: Idle}, ErrForeign
 	}
-	if len(r.Features) > 0 {
-		return Replication{State: Idle}, fmt.Errorf("%w: this one lacks the feature %q", ErrLaterRelease, strings.Join(r.Features, ", "))
+	if unknown := r.unknownFeatures(); len(unknown) > 0 {
+		return Replication{State: Idle}, fmt.Errorf("%w: this one lacks the feature %q", ErrLaterRelease, strings.Join(unknown, ", "))
 	}
 	return r, nil
 }
@@ -187,7 +191,7 @@ func (s Store) Amend(ctx context.Context, edit func(*Replication) error) (entere
 		if err := s.checkOldHolderCanObey(ctx, before, after); err != nil {
 			return "", err
 		}
-		after.Format, after.Revision = before.Format, before.Revision+1
+		after.Format, after.Revision, after.Features = before.Format, before.Revision+1, after.requiredFeatures()
 		// The upsert inserts only the first revision: for a later one it meets the _id.
 		_, err = s.collection(replicationStore).ReplaceOne(ctx,
 			bson.M{"_id": replicationStore, "revision": before.Revision}, after, options.Replace().SetUpsert(true))

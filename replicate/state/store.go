@@ -4,7 +4,7 @@
 // by the lease's holder, as a [Commit] through a [Writer]. No other package names a stored field.
 //
 // A later release may add fields. This one keeps those of the Replication and its Plan when it rewrites them. Where ignoring an addition
-// would do harm, such as a task that lists single documents, that release also lists a feature in the Replication,
+// would do harm, as with a cutover that is under way, that release also lists a feature in the Replication,
 // and this one then refuses. Only a change to the meaning of existing fields takes a new format and a migration.
 package state
 
@@ -32,6 +32,7 @@ const (
 	consentStore     = "consent"
 	copiesStore      = "copies"
 	healthStore      = "health"
+	usersStore       = "users"
 )
 
 var (

@@ -24,7 +24,7 @@ const (
 )
 
 // Task is what is left to sweep of one range of a collection. It is deleted when that is nothing.
-// A collection can have any number of tasks, and a range can be as narrow as one document.
+// A collection can have any number of tasks.
 type Task struct {
 	ID         string `bson:"_id"`
 	Collection string `bson:"collection"`
@@ -35,6 +35,8 @@ type Task struct {
 	Min []byte `bson:"min,omitempty"`
 	Max []byte `bson:"max,omitempty"`
 
+	// IDs, if there are any, narrow the range to single documents.
+	IDs []bson.RawValue `bson:"ids,omitempty"`
 	// EmptyAt is a cluster time at which the target is known to have nothing in the range.
 	EmptyAt bson.Timestamp `bson:"-"`
 	// PutOff counts the reads that needed a later time since the last step.
@@ -44,6 +46,11 @@ type Task struct {
 // NewTask returns the task for a whole collection.
 func NewTask(collection *catalog.Collection, action Action) *Task {
 	return &Task{ID: string(action) + ":" + collection.Key, Collection: collection.Key, Action: action}
+}
+
+// NewDocumentsTask returns the task for some documents that the copy lacks, although it may have all others.
+func NewDocumentsTask(collection *catalog.Collection, ids []bson.RawValue) *Task {
+	return &Task{ID: bson.NewObjectID().Hex(), Collection: collection.Key, Action: Clone, Planned: true, IDs: ids}
 }
 
 // Cut returns new tasks that cover this one's range and meet at the bounds.

@@ -51,6 +51,9 @@ func (s Store) Hold(held *lease.Held) *Writer {
 	return &Writer{Store: s, Held: held, slots: SchemaWorkers}
 }
 
+// Fenced is how many slots the holder has.
+func (w *Writer) Fenced() int { return w.slots }
+
 // EnsureSlots fences again if there are fewer than count. No commit may be under way.
 func (w *Writer) EnsureSlots(ctx context.Context, count int) error {
 	if count <= w.slots {
@@ -121,8 +124,12 @@ func (c Control) setIn(update lease.Update) error {
 }
 
 func (w *Writer) commit(ctx context.Context, slot int, update lease.Update, c Commit) error {
+	if !w.Checkpoint.Milestones.Sealed {
+		update.Now["writtenAt"] = bson.M{"$type": "timestamp"}
+	}
 	return w.transact(ctx, slot, update, c.Documents,
-		batch{lease.SlotCollection, c.allSlots()}, w.editCatalog(c.Catalog), batch{taskStore, w.Tasks.edit(c.Tasks)}, c.Saving.batch())
+		batch{lease.SlotCollection, c.allSlots()}, w.editCatalog(c.Catalog), batch{taskStore, w.Tasks.edit(c.Tasks)}, c.Saving.batch(),
+		usersBatch(c.Users))
 }
 
 // batch is some writes to one of the state's collections.
@@ -177,18 +184,22 @@ func (w *Writer) CountSaved(ctx context.Context, slot, count int) error {
 	return err
 }
 
-// Forget removes all that a replication has stored, and any other program's checkpoints. Only which collections it made is kept.
+// Forget removes all that a replication has stored, and any other program's checkpoints. Only which collections and users it made is kept.
 func (w *Writer) Forget(ctx context.Context, earlier []Past) error {
 	owners, err := w.ReadOwners(ctx, earlier)
 	if err != nil && !Unreadable(err) {
 		return err
 	}
-	if err := w.target.Ensure(ctx, cluster.StateDatabase, catalogStore, taskStore, savingStore, copiesStore); err != nil {
+	if err := w.target.Ensure(ctx, cluster.StateDatabase, catalogStore, taskStore, savingStore, copiesStore, usersStore); err != nil {
 		return err
 	}
 	all := []mongo.WriteModel{mongo.NewDeleteManyModel().SetFilter(bson.M{})}
+	promotedUsers := batch{collection: usersStore}
+	if len(earlier) > 0 && earlier[len(earlier)-1].Promoted {
+		promotedUsers.writes = all // They are the target's own now.
+	}
 	return w.transact(ctx, lease.Control, lease.Update{}, nil,
-		batch{catalogStore, all}, batch{taskStore, all}, batch{savingStore, all}, owners.batch(),
+		batch{catalogStore, all}, batch{taskStore, all}, batch{savingStore, all}, owners.batch(), promotedUsers,
 		batch{lease.SlotCollection, []mongo.WriteModel{
 			mongo.NewDeleteManyModel().SetFilter(bson.M{"_id": bson.M{"$not": bson.Regex{Pattern: `^(control|slot-\d+)$`}}}),
 			mongo.NewUpdateManyModel().SetFilter(bson.M{}).SetUpdate(bson.A{bson.M{"$project": bson.M{"term": 1, "session": 1, "commits": 1}}}),

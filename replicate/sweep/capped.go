@@ -45,7 +45,7 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *state.Task, coll
 		if err := p.State.Commit(ctx, slot, p.record(state.Clone, state.Tally{}, later.through)); err != nil {
 			return err
 		}
-		insert := func() error { return apply.Insert(p.State.Held.Killable(ctx), p.target, collection, docs) }
+		insert := func() (int, error) { return 0, apply.Insert(p.State.Held.Killable(ctx), p.target, collection, docs) }
 		if err := p.timed(rawbson.Size(docs), p.cappedStepBytes(), insert); err != nil {
 			return err
 		}

@@ -115,6 +115,13 @@ func (p *pass) inspect(ctx context.Context, action state.Action, collection *cat
 		collection.Replaces = action == state.Repair
 		return false, nil
 	}
+	if action == state.Repair && collection.Unsuspended {
+		collection.Target = onTarget.UUID
+		if err := p.Schema.Suspend(ctx, collection, *onTarget); err != nil {
+			return false, err
+		}
+		onTarget.Options = onTarget.Options.Without("expireAfterSeconds")
+	}
 	found, err := p.Catalog.Compare(ctx, collection, *onTarget, p.Final)
 	if err != nil {
 		return false, err

@@ -17,7 +17,7 @@ func findRange(listed catalog.Listed, from, to []byte, batch int) cluster.Doc {
 	fields := bson.M{"collectionUUID": listed.UUID.Binary(), "hint": byID, "sort": byID, "batchSize": batch}
 	if from != nil && to == nil && !listed.Options.Has("clusteredIndex") {
 		// A min without a max would stop short of MaxKey.
-		fields["filter"] = bson.M{"$expr": bson.M{"$gte": bson.A{"$_id", bson.M{"$literal": bson.Raw(from).Lookup("_id")}}}}
+		fields["filter"] = compareID("$gte", from)
 	} else if from != nil {
 		fields["min"] = bson.Raw(from)
 	}
@@ -25,6 +25,25 @@ func findRange(listed catalog.Listed, from, to []byte, batch int) cluster.Doc {
 		fields["max"] = bson.Raw(to)
 	}
 	return cluster.Command("find", listed.Name).With(fields)
+}
+
+// findIn is findRange from a task's start, and for its single documents if it has any.
+func findIn(listed catalog.Listed, task *state.Task, to []byte, batch int) cluster.Doc {
+	if task.IDs == nil {
+		return findRange(listed, task.Min, to, batch)
+	}
+	// Index bounds would make the server scan all that lies between the documents.
+	conditions := []bson.M{{"_id": bson.M{"$in": task.IDs}}}
+	for operator, bound := range map[string][]byte{"$gte": task.Min, "$lt": to} {
+		if bound != nil {
+			conditions = append(conditions, compareID(operator, bound))
+		}
+	}
+	return findRange(listed, nil, nil, batch).With(bson.M{"filter": bson.M{"$and": conditions}})
+}
+
+func compareID(operator string, bound []byte) bson.M {
+	return bson.M{"$expr": bson.M{operator: bson.A{"$_id", bson.M{"$literal": bson.Raw(bound).Lookup("_id")}}}}
 }
 
 // findID asks for one _id of a range. A mongos reads what it skips in batches of the size that it was asked for.
@@ -50,7 +69,7 @@ func (p *pass) read(ctx context.Context, task *state.Task, collection *catalog.C
 	if err != nil {
 		return nil, err
 	}
-	find := findRange(collection.Original(), task.Min, task.Max, batch).With(bson.M{"readConcern": concern})
+	find := findIn(collection.Original(), task, task.Max, batch).With(bson.M{"readConcern": concern})
 	cursor, err := p.open(mongo.NewSessionContext(ctx, session), collection, find)
 	if err != nil {
 		session.EndSession(ctx)

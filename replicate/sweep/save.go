@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/lease"
+	"pcsm/replicate/apply"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/displaced"
@@ -32,20 +33,42 @@ func (s *Sweeper) Save(ctx context.Context, request string, listed catalog.Liste
 	find := findRange(listed, saving.Next, nil, tastedDocuments)
 	err = s.inSteps(ctx, target, listed.DB, find, func(docs []bson.Raw, next []byte) error {
 		saving.Next = next
-		step := s.Pace.Sweep.Begin(rawbson.Size(docs) * state.SchemaWorkers)
-		err := s.State.Commit(ctx, slot, state.Commit{Saving: &saving, Documents: func(ctx context.Context) error {
+		return s.commitSaving(ctx, slot, docs, state.Commit{Saving: &saving, Documents: func(ctx context.Context) error {
 			return s.Displaced.Save(ctx, slot, catalog.TargetName{Namespace: listed.Namespace}, docs)
 		}})
-		if step.End(err); err == nil {
-			s.Activity.Worked()
-			s.Activity.SweepMoves()
-		}
-		return err
 	})
 	if err != nil {
 		return fmt.Errorf("save %s before it is dropped: %w", listed.Visible(), err)
 	}
 	return nil
+}
+
+// Evict saves and deletes a task's single documents, so that they are not copied yet. To repeat it does no harm.
+func (s *Sweeper) Evict(ctx context.Context, task *state.Task) error {
+	target, collection := s.Catalog.Target, s.Catalog.Get(task.Collection)
+	find := findIn(collection.Copy(), task, nil, tastedDocuments)
+	return s.inSteps(ctx, target, collection.TargetName().DB, find, func(docs []bson.Raw, _ []byte) error {
+		filters := make([]bson.Raw, len(docs))
+		for n, doc := range docs {
+			filters[n] = apply.Locate(doc, collection.TargetShardKey)
+		}
+		return s.commitSaving(ctx, lease.Control, docs, state.Commit{Documents: func(ctx context.Context) error {
+			if err := s.Displaced.Save(ctx, lease.Control, collection.TargetName(), docs); err != nil {
+				return err
+			}
+			return apply.Delete(ctx, target, collection, filters)
+		}})
+	})
+}
+
+func (s *Sweeper) commitSaving(ctx context.Context, slot int, docs []bson.Raw, commit state.Commit) error {
+	step := s.Pace.Sweep.Begin(rawbson.Size(docs) * state.SchemaWorkers)
+	err := s.State.Commit(ctx, slot, commit)
+	if step.End(err); err == nil {
+		s.Activity.Worked()
+		s.Activity.SweepMoves()
+	}
+	return err
 }
 
 // inSteps reads a find by _id to its end. Each step comes with the bound at which the next begins, or nil.

@@ -41,20 +41,23 @@ func (p *pass) documentsIn(bytes int, collection *catalog.Collection) int {
 }
 
 // timed runs a read or a write of about so many bytes, where a whole step has full, and lets the pace learn from it.
-func (p *pass) timed(bytes, full int, run func() error) error {
-	step := p.Pace.Sweep.Begin(bytes * p.Pace.Sweep.Bytes() / max(1, full))
-	err := run()
+// run returns the bytes that it turned out to take besides.
+func (p *pass) timed(bytes, full int, run func() (more int, err error)) error {
+	scale := func(bytes int) int { return bytes * p.Pace.Sweep.Bytes() / max(1, full) }
+	foreseen := scale(bytes)
+	step := p.Pace.Sweep.Begin(foreseen)
+	more, err := run()
+	step.Resize(foreseen + scale(more))
 	step.End(err)
 	return err
 }
 
 // runTimed also counts what a repair displaces, which can be far more than the source's documents.
 func (s *step) runTimed(ctx context.Context) (over bool, err error) {
-	all, full := s.Pace.Sweep.Bytes(), max(1, s.stepBytes())
-	timing := s.Pace.Sweep.Begin(rawbson.Size(s.docs) * all / full)
-	over, err = s.run(ctx)
-	timing.Resize((rawbson.Size(s.docs) + s.displacedBytes) * all / full)
-	timing.End(err)
+	err = s.timed(rawbson.Size(s.docs), s.stepBytes(), func() (_ int, err error) {
+		over, err = s.run(ctx)
+		return s.displacedBytes, err
+	})
 	return over, err
 }
 

@@ -171,7 +171,7 @@ func (p *pass) commitBundle(ctx context.Context, slot int, b *bundle) error {
 		}
 		return nil
 	}
-	if err := p.timed(b.weight, p.bundleBytes(), func() error { return p.commit(ctx, slot, commit) }); err != nil {
+	if err := p.timed(b.weight, p.bundleBytes(), func() (int, error) { return 0, p.commit(ctx, slot, commit) }); err != nil {
 		return failed(b.action, at, err)
 	}
 	return nil

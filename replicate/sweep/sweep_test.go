@@ -46,7 +46,7 @@ func TestASlowStepMakesTheNextOnesFitTheLink(t *testing.T) {
 		p := &pass{Sweeper: &Sweeper{Pace: pace.New(0, activity.New())}, target: &cluster.Cluster{}, slots: make(chan int, 3)}
 		first, held := p.stepBytes(), p.weigh(p.share())
 
-		assert.NoError(t, p.timed(first, first, func() error { time.Sleep(10 * p.Pace.Aim()); return nil }))
+		assert.NoError(t, p.timed(first, first, func() (int, error) { time.Sleep(10 * p.Pace.Aim()); return 0, nil }))
 
 		assert.InDelta(t, first/10, p.stepBytes(), 1)
 		assert.InDelta(t, held, p.weigh(p.share()), 1, "as many walkers run as before")

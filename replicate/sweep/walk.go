@@ -52,7 +52,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *state.Task, seat *seat)
 	}
 	defer cursor.close(ctx)
 	var docs []bson.Raw
-	for divisible := !collection.Capped(); ; tasting = false {
+	for divisible := !collection.Capped() && task.IDs == nil; ; tasting = false {
 		reply, err := p.next(ctx, cursor.Cursor, p.stepBytes())
 		if err != nil {
 			return fromSource(err)
@@ -100,7 +100,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *state.Task, seat *seat)
 
 // probe finds whether the copy has nothing in a range to clone, which spares each step the question.
 func (p *pass) probe(ctx context.Context, task *state.Task, collection *catalog.Collection) error {
-	if task.Action != state.Clone || task.EmptyAt.Equal(p.at) {
+	if task.Action != state.Clone || task.EmptyAt.Equal(p.at) || task.IDs != nil {
 		return nil
 	}
 	found, err := p.target.All(ctx, collection.TargetName().DB, findID(collection.Copy(), task.Min, task.Max, 0))

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
@@ -11,6 +12,7 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"time"
 
 	"pcsm/reconcile"
 )
@@ -57,6 +59,19 @@ type finalizeRequest struct {
 
 func (s *server) finalize(ctx context.Context, request finalizeRequest) error {
 	return s.instance.Finalize(ctx, reconcile.FinalizeOptions{Force: request.Force})
+}
+
+type cutoverRequest struct {
+	MaxOutage string `json:"maxOutage"`
+}
+
+// cutover takes no command: whoever may call the API must not thereby get a shell.
+func (s *server) cutover(ctx context.Context, request cutoverRequest) error {
+	maxOutage, err := time.ParseDuration(cmp.Or(strings.TrimSpace(request.MaxOutage), reconcile.DefaultMaxOutage.String()))
+	if err != nil || maxOutage <= 0 {
+		return reconcile.Verdict{Kind: reconcile.ErrUsage, Cause: `maxOutage must be a duration above zero, such as "30s"`}
+	}
+	return s.instance.Cutover(ctx, maxOutage)
 }
 
 // operation is the handler of a POST that changes the desired state.

@@ -75,6 +75,7 @@ func (s *server) routes() http.Handler {
 	mux.HandleFunc("POST /pause", s.operation(s.pause))
 	mux.HandleFunc("POST /resume", s.operation(s.resume))
 	mux.HandleFunc("POST /finalize", s.operation(s.finalize))
+	mux.HandleFunc("POST /cutover", s.operation(s.cutover))
 	// pprof's cmdline is left out: the command line can hold passwords.
 	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

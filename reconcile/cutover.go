@@ -1,0 +1,154 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"pcsm/replicate"
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/clock"
+	"pcsm/replicate/cluster"
+	"pcsm/replicate/selection"
+	"pcsm/replicate/state"
+)
+
+// This file is about asking for a cutover. outage.go carries one out.
+
+// DefaultMaxOutage is for CutoverOptions without one.
+const DefaultMaxOutage = 30 * time.Second
+
+// CutoverOptions shape a cutover.
+type CutoverOptions struct {
+	// MaxOutage is how long the source may be blocked before the target is open.
+	MaxOutage time.Duration
+	// Exec, if it is not nil, sends the applications to the open target.
+	Exec func() error
+}
+
+// CheckCutover refuses what the holder would call a cutover off for, and warns of what it will not do. It writes nothing.
+func (in *Instance) CheckCutover(ctx context.Context) error {
+	return in.command(ctx, func(ctx context.Context, c *clusters) error {
+		d, err := c.store.Read(ctx)
+		if err != nil {
+			return err
+		}
+		progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
+		if err == nil {
+			err = in.checkCutover(ctx, c, d, progress)
+		}
+		return err
+	})
+}
+
+// Cutover asks for one that any holder carries out. It has no Exec.
+func (in *Instance) Cutover(ctx context.Context, maxOutage time.Duration) error {
+	return in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
+		if err := in.checkCutover(ctx, c, *d, progress); err != nil {
+			return err
+		}
+		if d.State != Running {
+			return state.ErrUnchanged
+		}
+		request, err := c.newCutover(ctx, rand.Text(), state.Cutover{MaxOutage: maxOutage})
+		askToCutOver(d, progress, request)
+		return err
+	})
+}
+
+func (in *Instance) checkCutover(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) error {
+	switch {
+	case d.State == Finalizing || d.State == Finalized && d.Cutover() != nil:
+		return c.checkNotSwapped(ctx, d, briefLook)
+	case d.State != Running:
+		return cannot("cut over", &d)
+	case !progress.Checkpoint.Milestones.CloneCompleted:
+		return refuse("cannot cut over: the clone is not complete", "run `pcsm once --until-caught-up` first")
+	}
+	if err := c.checkExisting(ctx, d, progress); err != nil {
+		return err
+	}
+	if err := c.checkSourceFinalized(ctx, d); err != nil {
+		return err
+	}
+	unselected, err := c.unselected(ctx, d.Plan.Selection)
+	if err != nil {
+		return err
+	}
+	if len(unselected) == 0 {
+		err = c.checkMayBlockSource(ctx)
+	} else {
+		in.log.Warn(partialSelection(unselected).Error())
+		err = c.checkQuiet(ctx, d, unselected)
+	}
+	if err == nil {
+		in.warnOfUsers(ctx, c, d.Plan, progress)
+	}
+	return err
+}
+
+const withoutBlock = "stop the writers and run `pcsm finalize`"
+
+func (c *clusters) checkMayBlockSource(ctx context.Context) error {
+	return checkActions(ctx, c.source, ", so a cutover cannot block its writes", "backup, or where no user may do that, "+withoutBlock, cluster.SetBlockAction)
+}
+
+// unselected names the source's collections that the selection leaves out. A block would stop their applications too.
+func (c *clusters) unselected(ctx context.Context, selected selection.Selection) (names []string, err error) {
+	if selected.Equal(selection.Selection{}) {
+		return nil, nil
+	}
+	all, err := catalog.List(ctx, c.source, selection.Selection{})
+	for _, listed := range slices.DeleteFunc(all, func(l catalog.Listed) bool { return selected.Has(l.DB, l.Name) }) {
+		names = append(names, listed.Visible().String())
+	}
+	return names, err
+}
+
+func partialSelection(unselected []string) Verdict {
+	return Verdict{
+		Kind:  ErrNeedsPerson,
+		Cause: "the selection is partial, so a cutover does not block the source: that would also stop the writers of " + some(unselected),
+		Fix:   "stop the writers of the selection first",
+	}
+}
+
+func (c *clusters) checkQuiet(ctx context.Context, d state.Replication, unselected []string) error {
+	since, err := c.source.Now(ctx)
+	if err != nil {
+		return err
+	}
+	clock.Sleep(ctx, quietTime)
+	written, err := replicate.FirstWrite(ctx, c.source, c.target, d.Plan.Selection, since)
+	if written != "" {
+		return fmt.Errorf("cannot cut over: %s is still being written, and %w", written, partialSelection(unselected))
+	}
+	return err
+}
+
+func (c *clusters) newCutover(ctx context.Context, id string, cutover state.Cutover) (request state.FinalizeRequest, err error) {
+	cutover.MaxOutage = cmp.Or(cutover.MaxOutage, DefaultMaxOutage)
+	request = state.FinalizeRequest{ID: id, Cutover: &cutover}
+	if request.Goal, err = c.source.Now(ctx); err == nil {
+		request.StartedAt, err = c.store.Now(ctx)
+	}
+	return request, err
+}
+
+// askToCutOver also asks for a verify, unless one is under way or a new one would tell little more.
+func askToCutOver(d *state.Replication, progress state.Progress, request state.FinalizeRequest) {
+	if progress.Verified() && !verifiedLately(progress, request.StartedAt) {
+		d.AskToVerify(state.Request{ID: request.ID, At: request.StartedAt})
+	}
+	d.AskToFinalize(request)
+}
+
+// verifiedLately says that a clean verify took over a minute, and has ended less than that long ago.
+func verifiedLately(progress state.Progress, now time.Time) bool {
+	completed := progress.Checkpoint.Milestones.Verify.CompletedAt
+	took := completed.Sub(progress.Plan.Verify.At)
+	return progress.Plan.Verify.ID != "" && !progress.Differs() && took > time.Minute && now.Sub(completed) < took
+}
