@@ -26,17 +26,10 @@ const (
 	calledOff   = "the cutover is called off"
 )
 
-// isBlocked asks with a write that leaves nothing behind.
+// isBlocked asks the cluster's own record, which leaves no event behind.
 func (s side) isBlocked() bool {
 	s.t.Helper()
-	probe := s.collection(stateDatabase + "_probe.c")
-	result, err := probe.InsertOne(s.t.Context(), bson.M{})
-	if workload.IsBlocked(err) {
-		return true
-	}
-	require.NoError(s.t, err)
-	_, _ = probe.DeleteOne(s.t.Context(), bson.M{"_id": result.InsertedID}) // A block may have come meanwhile.
-	return false
+	return s.count("config.user_writes_critical_sections", `{"blockUserWrites": true}`) > 0
 }
 
 // startApplication returns once it has written.
@@ -101,7 +94,7 @@ func TestACutoverUnderWritesLosesNothing(t *testing.T) {
 	result := p.run("cutover", "--exec", "echo sent; "+application.MoveCommand())
 
 	stop()
-	p.await("the application has moved", func() bool { return application.Outage() > 0 })
+	require.NoError(p.t, application.AwaitMove(p.t.Context()))
 	p.requireCutOver(application)
 	assert.Contains(t, result.Stdout, "writes stood still for")
 	assert.Contains(t, result.Stderr, "sent")

@@ -40,15 +40,18 @@ type write struct {
 // operatorCommands has each as often as it should be drawn.
 var operatorCommands = slices.Concat(
 	slices.Repeat([]string{"once --until-caught-up", "start --drop-existing", "finalize"}, 4),
-	slices.Repeat([]string{"reset", "resume", "repair"}, 2),
+	slices.Repeat([]string{"reset", "resume", "repair", "start", "start --keep-existing", "cutover"}, 2),
 	[]string{
-		"start", "start --drop-existing --force", "start --drop-existing --include-namespaces=db.a", "once --run-for=100ms --max-rate=10", "pause",
+		"unblock", "start --drop-existing --force", "start --drop-existing --include-namespaces=db.a", "once --run-for=100ms --max-rate=10", "pause",
 		"verify", "repair --drop-existing", "reset recovery", "finalize --without-source", "finalize --without-source --force",
 	},
 )
 
 // write inserts a new value, or adds one to a document that both sides may have.
 func (o *operator) write(to int) {
+	if o.sides[to].isBlocked() {
+		return
+	}
 	o.writes++
 	value, namespace := fmt.Sprint("value ", o.writes), []string{"db.a", "db.b", "other.c"}[o.random.IntN(3)]
 	id := value

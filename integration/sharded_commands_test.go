@@ -16,7 +16,7 @@ import (
 var firstCommands = map[string]int{
 	"reset": 0, "reset lease": 0, "reset members": 0, "reset recovery": 0, "--reset-state": 0,
 	"status": 0, "history": 0, "check": 0, "start": 0, "stepdown": 0, "once --until-caught-up": 0,
-	"pause": 3, "resume": 3, "finalize": 3, "finalize --without-source": 3, "verify": 3, "repair": 3, "repair --dry-run": 3,
+	"unblock": 0, "cutover": 3, "amend --copy-users": 3, "pause": 3, "resume": 3, "finalize": 3, "finalize --without-source": 3, "verify": 3, "repair": 3, "repair --dry-run": 3,
 }
 
 // runAsFirst requires a command's exit code, and that the target can take a replication afterwards.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"pcsm/integration/invoke"
 	"pcsm/integration/proxy"
 )
 
@@ -48,6 +49,8 @@ var soakFaults = []soakFault{
 		codes := []int{lockTimeout, writeConflict, noSuchTransaction, interrupted}
 		s.failOnce(s.target, bson.M{"errorCode": codes[s.random.IntN(len(codes))]}, "insert", "delete", "commitTransaction")
 	}},
+	{"a cutover that passes its --max-outage", 4, func(s *soak) { s.harmCutover(nil, "--max-outage=30ms") }},
+	{"kill -9 of a cutover with the source blocked", 4, func(s *soak) { s.harmCutover((*invoke.Invocation).Kill) }},
 	{"a cursor on the source lost", 70, func(s *soak) {
 		const cursorNotFound = 43
 		s.failOnce(s.source, bson.M{"errorCode": cursorNotFound}, "getMore")
@@ -119,6 +122,26 @@ func (s *soak) isolateActive(link *proxy.Proxy) {
 func (s *soak) failOnce(on side, data bson.M, commands ...string) {
 	awaitHit, _ := on.failCommands(soakApp, bson.M{"times": 1}, data, commands...)
 	awaitHit()
+}
+
+// harmCutover requires that it is undone. harm, if there is one, strikes once the source is blocked.
+func (s *soak) harmCutover(harm func(*invoke.Invocation), args ...string) {
+	if !s.status().InitialSync.Completed {
+		return
+	}
+	// This holds the cutover between the block and the seal.
+	awaitHit, clear := s.source.failCommands(victimApp, nil, blocking(stageDelay/2), "setUserWriteBlockMode")
+	cutover := s.named(victimApp).start(append([]string{"cutover", shortestTTL}, args...)...)
+	awaitHit()
+	clear()
+	if harm != nil {
+		s.source.do("admin", `{"setUserWriteBlockMode": 1, "global": true}`)
+		harm(cutover)
+	}
+	require.NotEqual(s.t, invoke.ExitDone, s.wait(cutover).ExitCode)
+	s.await("the cutover is undone", func() bool { return s.status().State == "running" })
+	s.awaitLastCommandOfVictim(s.source)
+	require.False(s.t, s.source.isBlocked())
 }
 
 // elect changes a primary. The link follows it, as a load balancer would.

@@ -84,6 +84,10 @@ func runSoak(t *testing.T, length int, manyLanes bool) {
 	s.requireIntact(s.instances[:]...)
 	require.NoError(t, s.workload.CheckBalance(t.Context(), s.target.Client))
 	require.True(t, !manyLanes || s.mostLanes() > 8, "no batch had many lanes")
+	s.startWriters()
+	s.run("cutover")
+	s.stopWriters()
+	s.requireFinalCopy()
 	t.Logf("%d faults in %s", len(faults), time.Since(started).Round(time.Second))
 	for _, fault := range kinds {
 		t.Logf("%4d in %6s: %s", counts[fault.name], spent[fault.name].Round(time.Second), fault.name)

@@ -64,7 +64,7 @@ func (p *pair) migrateAndGoBack() {
 
 		p.run("cutover", "--exec", application.MoveCommand())
 
-		p.await("the application has moved", func() bool { return application.Outage() > 0 })
+		require.NoError(p.t, application.AwaitMove(p.t.Context()))
 		require.NoError(p.t, writer.Stop())
 		require.NoError(p.t, application.Stop())
 		assert.Equal(p.t, application.Acknowledged(), p.target.count(orders, `{}`))

@@ -48,6 +48,7 @@ func TestTheWayBackCopiesOnlyWhatHasChanged(t *testing.T) {
 		p.source.insert("db.c", fmt.Sprintf(`{"_id": "round %d", "email": %d}`, round, round))
 		p.source.do("kinds", `{"insert": "capped", "documents": [{}]}`, fmt.Sprintf(`{"insert": "new%d", "documents": [{}]}`, round))
 		p.source.play("kinds", renameCommand(fmt.Sprint("new", round), fmt.Sprint("renamed", round)))
+		assert.False(t, p.status().CanWrite)
 		before := p.target.now()
 
 		p.goBack(0)
@@ -55,7 +56,6 @@ func TestTheWayBackCopiesOnlyWhatHasChanged(t *testing.T) {
 		assert.True(t, p.target.isBlocked())
 		assert.Empty(t, p.target.savedIDs())
 		assert.NotContains(t, fmt.Sprint(p.target.writesSince(before, `^db\.`)), "ndexBuild")
-		assert.False(t, p.swapped().status().CanWrite)
 		assert.Nil(t, p.swapped().status().SourceWrites)
 	}
 	p.run("cutover")
@@ -185,7 +185,7 @@ func TestKeepExistingRewritesOnlyWhatDiffersOnAnUnrelatedTarget(t *testing.T) {
 	p.catchUp()
 
 	repair := p.status().Repair
-	assert.Equal(t, []int64{2, 1, 1, 2}, []int64{repair.Missing, repair.Different, repair.Extra, repair.Saved})
+	assert.Equal(t, []int64{1, 1, 1, 1, 2}, []int64{repair.Catalog, repair.Missing, repair.Different, repair.Extra, repair.Saved})
 	assert.Equal(t, []string{"db.c 1", "db.c 2"}, p.target.savedIDs())
 	assert.NotContains(t, fmt.Sprint(p.target.writesSince(before, `^db\.`)), "ndexBuild")
 	assert.Equal(t, []string{"db.old catalog"}, differencesOf(p.sweep(invoke.ExitNeedsPerson, "verify")))

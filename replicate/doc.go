@@ -33,6 +33,7 @@
 //   - Unsettled documents were read at no exact snapshot, and may be ahead of the stream until it passes a stored time.
 //   - Unique and TTL behaviour is suspended on a copy until finalize, or until pcsm lets go of it.
 //   - A sealed replication has ended its stream. A promoted collection has been finalized, and belongs to the target's applications.
+//   - An adopted collection was the target's own, and is taken for a copy. The forward replication is the one that the way back turns round.
 //   - Drift is a change to a copy that pcsm did not make.
 //   - A generation names one replication, from its start to its reset.
 package replicate

@@ -48,7 +48,7 @@ func catalog(n scaler, realistic dataset) []benchmark {
 		benchmarks []benchmark
 	}{
 		{"main", mainBenchmarks(n)}, {"varied", variedBenchmarks(n)}, {"tenfold", tenfoldBenchmarks(n)},
-		{"sites", siteBenchmarks(n, realistic)}, {"links", linkBenchmarks(n, realistic)},
+		{"sites", siteBenchmarks(n, realistic)}, {"links", linkBenchmarks(n, realistic)}, {"cutovers", cutoverBenchmarks(n)},
 	} {
 		for _, b := range group.benchmarks {
 			b.group = group.name

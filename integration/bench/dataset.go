@@ -50,7 +50,9 @@ var (
 		{Keys: bson.M{"account": 1}}, {Keys: bson.M{"email": 1}}, {Keys: bson.M{"created": 1}},
 	}
 	uniqueIndex = []mongo.IndexModel{{Keys: bson.M{"email": 1}, Options: options.Index().SetUnique(true)}}
-	capped      = bson.D{{Key: "capped", Value: true}, {Key: "size", Value: 1 << 30}}
+	// A unique index of a sharded collection must begin with the key's field.
+	uniqueUnderHashedID = []mongo.IndexModel{{Keys: bson.D{{Key: "_id", Value: 1}, {Key: "email", Value: 1}}, Options: options.Index().SetUnique(true)}}
+	capped              = bson.D{{Key: "capped", Value: true}, {Key: "size", Value: 1 << 30}}
 	// A server keeps one file open for a clustered collection, and two for any other.
 	clustered  = bson.D{{Key: "clusteredIndex", Value: bson.M{"key": bson.M{"_id": 1}, "unique": true}}}
 	timeSeries = bson.D{{Key: "timeseries", Value: bson.M{"timeField": "created", "metaField": "region"}}}

@@ -7,6 +7,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/cluster"
 	"pcsm/integration/compare"
@@ -34,25 +37,32 @@ func (s story) tell(ctx context.Context) error {
 		return err
 	}
 	writer := shop.Start(ctx, s.source.Client)
-	if err := errors.Join(s.replicate(ctx), writer.Stop()); err != nil {
+	err := s.replicate(ctx)
+	if err == nil {
+		heading("Cutting over under writes. An application is sent to the new cluster by --exec")
+		err = s.cutOver(ctx)
+	}
+	if err := errors.Join(err, writer.Stop()); err != nil {
 		return err
 	}
-
-	heading(fmt.Sprintf("The writers have stopped after %d operations. Cutting over", writer.Operations()))
-	if err := s.show(ctx, "finalize"); err != nil {
-		return err
-	}
-
 	heading("What the Pushgateway holds, without the prefix " + gateway.Prefix)
 	if err := s.showMetrics(ctx); err != nil {
 		return err
 	}
 
+	heading("The way back: with the two connection strings swapped, nothing is cloned again")
+	s.source, s.target, s.pcsm.Source, s.pcsm.Target = s.target, s.source, s.pcsm.Target, s.pcsm.Source
+	fmt.Printf("$ export PCSM_SOURCE_URI='%s'\n$ export PCSM_TARGET_URI='%s'\n", s.pcsm.Source, s.pcsm.Target)
+	for _, args := range [][]string{{"start"}, {"once", "--until-caught-up"}, {"cutover"}} {
+		if err := s.show(ctx, args...); err != nil {
+			return err
+		}
+	}
 	heading("Comparing options, indexes and every document's bytes, with code that is not pcsm's")
 	if err := compare.Clusters(ctx, s.source.Client, s.target.Client, compare.Options{}); err != nil {
 		return err
 	}
-	fmt.Println("The target is an exact copy of the source.")
+	fmt.Println("The old cluster is open again, and is an exact copy of the new one.")
 	return nil
 }
 
@@ -79,6 +89,26 @@ func (s story) replicate(ctx context.Context) error {
 	fmt.Println("The accounts on the target add up: no transfer is half applied.")
 	heading("All state is in the target")
 	return s.show(ctx, "status")
+}
+
+func (s story) cutOver(ctx context.Context) error {
+	application, err := workload.StartApplication(ctx, s.source.Client.Database("shop"), s.target.Client.Database("shop"))
+	if err != nil {
+		return err
+	}
+	if err = s.show(ctx, "cutover", "--exec", application.MoveCommand()); err == nil {
+		err = application.AwaitMove(ctx)
+	}
+	if err := errors.Join(err, application.Stop()); err != nil {
+		return err
+	}
+	arrived, err := s.target.Client.Database("shop").Collection(workload.Orders).CountDocuments(ctx, bson.M{})
+	if err == nil && arrived != application.Acknowledged() {
+		err = fmt.Errorf("the target has %d of %d orders", arrived, application.Acknowledged())
+	} else if err == nil {
+		fmt.Printf("The application waited %s between two writes, and the target has all %d of its orders.\n", application.Outage().Round(time.Millisecond), arrived)
+	}
+	return err
 }
 
 // show runs pcsm as a user at a prompt would.

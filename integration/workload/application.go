@@ -79,6 +79,16 @@ func (a *Application) Acknowledged() int64 { return a.acknowledged.Load() }
 // Outage is from its last write before it moved to its first after, and zero until then.
 func (a *Application) Outage() time.Duration { return time.Duration(a.outage.Load()) }
 
+// AwaitMove returns once it has written to the other database.
+func (a *Application) AwaitMove(ctx context.Context) error {
+	return process.Poll(ctx, func() error {
+		if a.Outage() == 0 {
+			return errors.New("the application has not moved")
+		}
+		return nil
+	})
+}
+
 // Stop returns once no write is in flight. It may be called again.
 func (a *Application) Stop() error {
 	a.stop()
