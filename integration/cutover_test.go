@@ -176,7 +176,9 @@ func TestACutoverIsRefusedBeforeTheBlockIfTheCopyDiffers(t *testing.T) {
 	p.target.insert("db.c", `{"_id": "stray"}`)
 	before := p.source.now()
 
-	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "cutover").Stderr, "pcsm repair")
+	refusal := p.exits(invoke.ExitNeedsPerson, "cutover").Stderr
+	assert.Contains(t, refusal, "pcsm repair")
+	assert.NotContains(t, refusal, "--force")
 
 	assert.Empty(t, p.source.writesSince(before, "user_writes"))
 	p.run("repair")
@@ -251,4 +253,16 @@ func TestTheAPICutsOver(t *testing.T) {
 	p.requireCutOver(application)
 	assert.Positive(t, server.status().Finalization.Cutover.OutageSeconds)
 	assert.False(t, strings.Contains(server.Log(), "will try again"), server.Log())
+}
+
+func TestACutoverDoesNotPassForAFinalizeThatIsUnderWay(t *testing.T) {
+	p := newPair(t)
+	p.replicateConstraints()
+	awaitHit, clear := p.target.failCommands(appName, nil, bson.M{"errorCode": 6}, "collMod")
+	finalize := p.start("finalize")
+	awaitHit()
+	finalize.Kill()
+	clear()
+
+	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "cutover", "--exec=true").Stderr, "a finalize is under way")
 }

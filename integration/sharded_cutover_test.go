@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 	"pcsm/integration/cluster"
 	"pcsm/integration/invoke"
 	"pcsm/integration/programs"
+	"pcsm/integration/workload"
 )
 
 func TestShardedCutover(t *testing.T) {
@@ -21,7 +23,18 @@ func TestShardedCutover(t *testing.T) {
 		p.source.insert("keys.c", `{"a": 1}`, `{"a": 9}`)
 		p.migrateAndGoBack()
 	})
-	t.Run("users", func(t *testing.T) { newLonePair(t, guarded, guarded).withRolesForBothWays().followUsers() })
+	t.Run("users and least roles", func(t *testing.T) {
+		p := newLonePair(t, guarded, guarded)
+		p = p.withURIs(p.source.scramUser("pcsm", shardedSourceRoles...), p.target.scramUser("pcsm", append([]string{"restore"}, shardedTargetRoles...)...))
+		p.followUsers()
+		w := p.load(workload.Workload{})
+		p.source.shardWorkload("shop")
+		assert.NotContains(t, p.run("check").Stdout, "deadlock")
+		stop := p.keepWriting(w)
+		p.await("check has seen a transaction across shards", func() bool { return strings.Contains(p.run("check").Stdout, "deadlock") })
+		assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "cutover").Stderr, "hostManager")
+		stop()
+	})
 
 	open := cluster.Options{Shards: 2, Version: programs.SourceVersion()}
 	t.Run("without authentication", func(t *testing.T) {

@@ -39,7 +39,7 @@ func (s side) canRead(namespace, database, name, password string) bool {
 func (p *pair) withRolesForBothWays() *pair {
 	roles := []string{"backup", "restore", "readWriteAnyDatabase", "dbAdminAnyDatabase"}
 	if p.source.Config != nil || p.target.Config != nil {
-		roles = append(roles, "clusterManager")
+		roles = append(roles, "clusterManager", "clusterMonitor", "hostManager")
 	}
 	return p.withURIs(p.source.scramUser("both", roles...), p.target.scramUser("both", roles...))
 }

@@ -49,10 +49,12 @@ func TestTheWayBackCopiesOnlyWhatHasChanged(t *testing.T) {
 		p.source.do("kinds", `{"insert": "capped", "documents": [{}]}`, fmt.Sprintf(`{"insert": "new%d", "documents": [{}]}`, round))
 		p.source.play("kinds", renameCommand(fmt.Sprint("new", round), fmt.Sprint("renamed", round)))
 		assert.False(t, p.status().CanWrite)
+		p.swapped().exits(invoke.ExitNeedsPerson, "verify")
 		before := p.target.now()
 
 		p.goBack(0)
 
+		p.run("amend", "--protect-target=false")
 		assert.True(t, p.target.isBlocked())
 		assert.Empty(t, p.target.savedIDs())
 		assert.NotContains(t, fmt.Sprint(p.target.writesSince(before, `^db\.`)), "ndexBuild")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
 )
@@ -13,7 +14,7 @@ import (
 
 func (c *clusters) newBlock(ctx context.Context, side *cluster.Cluster) (*state.WriteBlock, error) {
 	now, err := c.store.Now(ctx)
-	return &state.WriteBlock{ClusterID: side.Info().ID, ClusterName: side.Info().Name, Since: now}, err
+	return &state.WriteBlock{ClusterID: side.Info().ID, ClusterName: side.Info().Name, Since: now, Pending: side == c.target}, err
 }
 
 // passBlock precedes a command's writes. A target that has been the source of a cutover is blocked with no record of its own.
@@ -47,25 +48,35 @@ func (c *clusters) checkMayProtect(ctx context.Context) error {
 	return c.checkMayBlockTarget(ctx, "that --protect-target takes", "or leave --protect-target out")
 }
 
-func (in *Instance) protect(ctx context.Context) error {
+// awaitProtection returns once a block that has been recorded is set. It leaves that to a holder, whose transactions could deadlock with it.
+func (in *Instance) awaitProtection(ctx context.Context) error {
 	return in.command(ctx, func(ctx context.Context, c *clusters) error {
-		d, err := c.store.Read(ctx)
-		if err == nil {
-			err = c.protect(ctx, d)
+		for ; ; clock.Sleep(ctx, standbyPoll) {
+			d, err := c.store.Read(ctx)
+			if err != nil || !awaitsProtection(d) {
+				return err
+			}
+			if !c.leaseIsLive(ctx) {
+				return c.protect(ctx)
+			}
 		}
-		return err
 	})
 }
 
-// protect sets the block that --protect-target has recorded. It changes nothing where that is set already.
-func (c *clusters) protect(ctx context.Context, d state.Replication) error {
-	if !d.Plan.ProtectTarget || d.TargetBlock == nil {
-		return nil
-	}
+func awaitsProtection(d state.Replication) bool { return d.TargetBlock != nil && d.TargetBlock.Pending }
+
+// protect sets the block that --protect-target has recorded.
+func (c *clusters) protect(ctx context.Context) error {
 	if err := c.target.BypassWriteBlock(ctx); err != nil {
 		return err
 	}
-	return c.target.BlockWrites(ctx)
+	return c.amendAsStored(ctx, func(d *state.Replication) error {
+		if !awaitsProtection(*d) {
+			return state.ErrUnchanged
+		}
+		d.TargetBlock.Pending = false
+		return c.target.BlockWrites(ctx)
+	})
 }
 
 // Unblock lifts a write block that pcsm has set on the target, and says whether there may have been one.

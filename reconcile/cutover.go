@@ -4,9 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
@@ -61,8 +65,10 @@ func (in *Instance) Cutover(ctx context.Context, maxOutage time.Duration) error 
 
 func (in *Instance) checkCutover(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) error {
 	switch {
-	case d.State == Finalizing || d.State == Finalized && d.Cutover() != nil:
+	case d.Cutover() != nil && (d.State == Finalizing || d.State == Finalized):
 		return c.checkNotSwapped(ctx, d, briefLook)
+	case d.State == Finalizing:
+		return refuse("cannot cut over: a finalize is under way, which blocks nothing", "keep the writers stopped, and run `pcsm finalize`")
 	case d.State != Running:
 		return cannot("cut over", &d)
 	case !progress.Checkpoint.Milestones.CloneCompleted:
@@ -71,7 +77,7 @@ func (in *Instance) checkCutover(ctx context.Context, c *clusters, d state.Repli
 	if err := c.checkExisting(ctx, d, progress); err != nil {
 		return err
 	}
-	if err := c.checkSourceFinalized(ctx, d); err != nil {
+	if err := cmp.Or(withoutForce(c.checkSourceFinalized(ctx, d)), c.checkTargetCanOpen(ctx, d)); err != nil {
 		return err
 	}
 	unselected, err := c.unselected(ctx, d.Plan.Selection)
@@ -90,10 +96,50 @@ func (in *Instance) checkCutover(ctx context.Context, c *clusters, d state.Repli
 	return err
 }
 
+func (c *clusters) checkTargetCanOpen(ctx context.Context, d state.Replication) error {
+	blocked, err := c.target.BlocksWrites(ctx)
+	if blocked == cluster.Yes && d.TargetBlock == nil {
+		return refuse("cannot cut over: the target blocks writes, and pcsm has no record of that block", "lift it with `pcsm unblock`")
+	}
+	return err
+}
+
+// withoutForce words an objection to a finalize for a cutover. Its advice to force would lose what running applications write.
+func withoutForce(err error) error {
+	objection, refused := errors.AsType[Verdict](err)
+	if cause, ofFinalize := strings.CutPrefix(objection.Cause, cannotFinalize); refused && ofFinalize {
+		fix, _, _ := strings.Cut(objection.Fix, "; ")
+		return refuse(cause, fix)
+	}
+	return err
+}
+
 const withoutBlock = "stop the writers and run `pcsm finalize`"
 
 func (c *clusters) checkMayBlockSource(ctx context.Context) error {
-	return checkActions(ctx, c.source, ", so a cutover cannot block its writes", "backup, or where no user may do that, "+withoutBlock, cluster.SetBlockAction)
+	err := checkActions(ctx, c.source, ", so a cutover cannot block its writes", "backup, or where no user may do that, "+withoutBlock, cluster.SetBlockAction)
+	if err != nil || !c.source.Info().Sharded {
+		return err
+	}
+	unguarded := checkActions(ctx, c.source, ", without which a write block can deadlock with the source's transactions across shards",
+		"clusterMonitor and hostManager, or "+withoutBlock, cluster.DeadlockActions...)
+	if !errors.Is(unguarded, ErrNeedsPerson) {
+		return unguarded
+	}
+	now, err := c.source.LastWrite(ctx)
+	if err != nil {
+		return err
+	}
+	// A young oplog may not reach back so far.
+	for seconds := uint32(recentSeconds); ; seconds /= 4 {
+		spans, err := replicate.SpansShards(ctx, c.source, bson.Timestamp{T: now.T - seconds})
+		if spans {
+			return unguarded
+		}
+		if err == nil || transient(err) || seconds == 0 {
+			return err
+		}
+	}
 }
 
 // unselected names the source's collections that the selection leaves out. A block would stop their applications too.

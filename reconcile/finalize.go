@@ -28,7 +28,8 @@ const (
 	// foresight bounds the first comparison of the catalogs. The holder makes a whole one once it has caught up.
 	foresight = 2 * time.Second
 
-	orForce = "`pcsm finalize --force` takes the target as it is"
+	orForce        = "--force finalizes the target as it is"
+	cannotFinalize = "cannot finalize: "
 )
 
 // Finalize asks for the replication to end. On a finalized target, it tries again any index that could not be restored.
@@ -46,8 +47,8 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 			return nil
 		case d.State == Finalizing && (milestones.Sealed || !options.Force && !options.WithoutSource):
 			return state.ErrUnchanged
-		case d.State == Finalizing && d.Closing() && !options.WithoutSource:
-			return refuse("cannot finalize: a cutover is in its outage, or was cut short there", "run `pcsm once`, which undoes one that was")
+		case d.State == Finalizing && d.Closing() && (!options.WithoutSource || c.leaseIsLive(ctx)):
+			return refuse(cannotFinalize+"a cutover is in its outage, or was cut short there", "wait for its lease to end; `pcsm once` undoes one that was cut short")
 		case d.State == Finalized:
 			if err := c.checkNotSwapped(ctx, *d, briefLook); err != nil {
 				return err
@@ -59,7 +60,7 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 				err = c.checkSameSource(ctx, *d)
 			}
 		case !milestones.CloneCompleted:
-			return refuse("cannot finalize: the clone is not complete", "run `pcsm once --until-caught-up` first")
+			return refuse(cannotFinalize+"the clone is not complete", "run `pcsm once --until-caught-up` first")
 		case options.WithoutSource:
 			err = c.checkPromotion(ctx, *d, progress, options.Force)
 		default:
@@ -116,8 +117,8 @@ func (c *clusters) checkUnwritten(ctx context.Context, d state.Replication, sinc
 	written, err := replicate.FirstWrite(ctx, c.source, c.target, d.Plan.Selection, since)
 	if written != "" {
 		return refuse(
-			"cannot finalize: "+written+" is still being written on the source",
-			"stop the writers; with `pcsm finalize --force`, what they write from now on never reaches the target",
+			cannotFinalize+written+" is still being written on the source",
+			"stop the writers; with --force, what they write from now on never reaches the target",
 		)
 	}
 	if err != nil && !transient(err) {
@@ -127,8 +128,8 @@ func (c *clusters) checkUnwritten(ctx context.Context, d state.Replication, sinc
 }
 
 var errSourceIsCopy = refuse(
-	"cannot finalize: the source is itself an unfinalized copy, so it has no unique or TTL behaviour to pass on",
-	"finalize the replication into the source first; with `pcsm finalize --force`, the target stays without",
+	cannotFinalize+"the source is itself an unfinalized copy, so it has no unique or TTL behaviour to pass on",
+	"finalize the replication into the source first; with --force, the target stays without",
 )
 
 func (c *clusters) checkSourceFinalized(ctx context.Context, d state.Replication) error {
@@ -146,7 +147,7 @@ func (c *clusters) checkSourceFinalized(ctx context.Context, d state.Replication
 func checkNoDifference(progress state.Progress) error {
 	if progress.Differs() {
 		return refuse(
-			"cannot finalize: differences have been found, and no verify or repair has shown since that they are gone",
+			cannotFinalize+"differences have been found, and no verify or repair has shown since that they are gone",
 			"`pcsm verify` lists any that are left, and `pcsm repair` removes them; "+orForce,
 		)
 	}
@@ -157,14 +158,20 @@ func checkNoObjection(found replicate.Objections) error {
 	switch {
 	case len(found.Differences) > 0:
 		return refuse(
-			"cannot finalize: the target's catalog differs from the source's: "+some(found.Differences),
+			cannotFinalize+"the target's catalog differs from the source's: "+some(found.Differences),
 			"run `pcsm repair`, with --drop-existing for a collection that only the target has; "+orForce,
 		)
 	case len(found.Building) > 0:
 		return refuse(
-			"cannot finalize: the source is still building an index on "+some(found.Building),
-			"wait until it is built; with `pcsm finalize --force`, the target stays without it",
+			cannotFinalize+"the source is still building an index on "+some(found.Building),
+			"wait until it is built; with --force, the target stays without it",
 		)
 	}
 	return nil
+}
+
+// leaseIsLive is true if that cannot be read.
+func (c *clusters) leaseIsLive(ctx context.Context) bool {
+	holder, err := c.election.Read(ctx)
+	return err != nil || holder.Live
 }

@@ -23,7 +23,8 @@ import (
 const (
 	// writesCountedFor bounds a count, which reads each write.
 	writesCountedFor = 5 * time.Second
-	lateWritesFix    = "stop whoever writes there; with source and target swapped, `pcsm start --keep-existing` saves those documents in " + displaced.Namespace
+	lateWritesFix    = "stop whoever writes there, and copy what is needed to the target by hand; the way back, `pcsm start --keep-existing` with source and target swapped, " +
+		"undoes those writes on the old source and keeps their documents only in its " + displaced.Namespace
 )
 
 // SourceWrites are those that an old source has taken, and that its target never got.

@@ -12,7 +12,6 @@ import (
 
 	"pcsm/replicate"
 	"pcsm/replicate/activity"
-	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
 	"pcsm/replicate/users"
@@ -45,7 +44,7 @@ func (p *pass) cutOver(request state.FinalizeRequest) (bool, error) {
 	ready, blocks, err := p.prepareOutage(request)
 	switch {
 	case errors.Is(err, ErrNeedsPerson):
-		return false, p.undo(err)
+		return false, p.undo(withoutForce(err))
 	case err == nil && !ready && request.Cutover.Attended && p.run.stop.Err() != nil:
 		return false, p.undo(errCutShort)
 	case err != nil || !ready:
@@ -83,7 +82,10 @@ func (p *pass) prepareOutage(request state.FinalizeRequest) (ready, blocks bool,
 	}
 	unselected, err := p.clusters.unselected(p.ctx, p.desired.Plan.Selection)
 	if err == nil && len(unselected) == 0 {
-		err = p.checkNoPrivilegedWriter(request.Goal)
+		err = cmp.Or(p.clusters.checkMayBlockSource(p.ctx), p.checkNoPrivilegedWriter(request.Goal))
+	}
+	if err == nil {
+		err = p.clusters.checkTargetCanOpen(p.ctx, p.desired)
 	}
 	if err == nil {
 		err = p.engine.CopyUsers(p.ctx)
@@ -99,7 +101,12 @@ func (p *pass) prepareOutage(request state.FinalizeRequest) (ready, blocks bool,
 
 func (p *pass) checkNoPrivilegedWriter(asked bson.Timestamp) error {
 	recent := bson.Timestamp{T: p.engine.Progress().Checkpoint.Lanes.Position().Through.T - recentSeconds}
-	name, err := users.PrivilegedWriter(p.ctx, p.clusters.source, clock.Latest(asked, recent))
+	name, err := users.PrivilegedWriter(p.ctx, p.clusters.source, recent)
+	if name != "" && asked.After(recent) {
+		// It may have been a person who prepared the cutover.
+		p.run.log.Warn("a user whom a write block does not stop has written to the source in the last minute", "user", name)
+		name, err = users.PrivilegedWriter(p.ctx, p.clusters.source, asked)
+	}
 	if name != "" {
 		return cluster.Quoting(name, refuse("the source is being written by a user whom a write block does not stop: "+name,
 			"stop that writer, or give it a user without the roles root and restore"))

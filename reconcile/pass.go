@@ -56,6 +56,9 @@ func (p *pass) work() (demand, error) {
 	if err != nil {
 		return workNow, err
 	}
+	if awaitsProtection(p.desired) {
+		return workNow, p.clusters.protect(p.ctx)
+	}
 	demanded, err := r.assess(p.desired, progress)
 	if demanded == nothingYet && r.options.Resident {
 		p.supervisor.resting.Store(true)
@@ -72,11 +75,6 @@ func (p *pass) work() (demand, error) {
 	r.activity.Await(awaitingTarget)
 	if r.wantsToAsk(p.desired) {
 		return workNow, p.askToCutOver()
-	}
-	if !progress.Begun() {
-		if err := p.clusters.protect(p.ctx, p.desired); err != nil {
-			return workNow, err
-		}
 	}
 	r.pace.SetLatency(r.limits().roundTrip, p.term.held.Latency())
 	go r.publishHealth(p.ctx, p.term.held, p.desired.Plan.Generation)

@@ -11,8 +11,6 @@ import (
 	"pcsm/replicate/state"
 )
 
-const forcedPromotion = "--force finalizes the target as it is"
-
 // checkPromotion is for a finalize without the source.
 func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, progress state.Progress, force bool) error {
 	reached := c.reachSource(ctx, longLook)
@@ -23,7 +21,7 @@ func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, prog
 		}
 	case cluster.Denied(reached) && !force:
 		return refuse("cannot finalize without the source: it answers, but does not show how far it is ahead: "+reached.Error(),
-			"correct --source, and run `pcsm finalize`; "+forcedPromotion)
+			"correct --source, and run `pcsm finalize`; "+orForce)
 	}
 	if force {
 		return ctx.Err()
@@ -37,11 +35,11 @@ func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, prog
 		return errSourceIsCopy
 	}
 	if d.Failure.Drift || progress.Differs() && progress.Repaired() {
-		return refuse("cannot finalize: differences from the source have been found, and not repaired", "if the source is gone, "+forcedPromotion)
+		return refuse("cannot finalize: differences from the source have been found, and not repaired", "if the source is gone, "+orForce)
 	}
 	missing, err := replicate.MissingOnTarget(ctx, c.target, d.Plan)
 	if err == nil && len(missing) > 0 {
-		return refuse("cannot finalize: the target no longer has "+some(missing), "if the source is gone, "+forcedPromotion)
+		return refuse("cannot finalize: the target no longer has "+some(missing), "if the source is gone, "+orForce)
 	}
 	return err
 }
@@ -66,7 +64,7 @@ func (c *clusters) checkSourceNotAhead(ctx context.Context, d state.Replication,
 		if progress, _, err = c.store.ReadProgress(ctx, d.Plan); err != nil || progress.Tasks.Writing() == 0 && progress.Repaired() {
 			return err
 		}
-		return refuse("cannot finalize without the source: it answers, and a clone or a repair is unfinished", catchUp+"; "+forcedPromotion)
+		return refuse("cannot finalize without the source: it answers, and a clone or a repair is unfinished", catchUp+"; "+orForce)
 	}
 	ahead := written + " has been written there"
 	if err != nil {

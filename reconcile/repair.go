@@ -66,6 +66,10 @@ func (c *clusters) planRepair(ctx context.Context, d state.Replication, progress
 	if d.State != Running && d.State != Failed {
 		return state.Request{}, cannot("repair", &d)
 	}
+	if d.Closing() {
+		return state.Request{}, refuse("cannot repair: a cutover has failed before it was undone, so the source may be blocked",
+			"remove the cause that `pcsm status` names, and run `pcsm resume --from-failure` and `pcsm once`")
+	}
 	err := c.checkExisting(ctx, d, progress)
 	_, broken := errors.AsType[brokenHistory](err)
 	// What made the stream fail may do so again, so a repair after a failure does not depend on it.

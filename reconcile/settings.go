@@ -35,17 +35,19 @@ func (in *Instance) Amend(ctx context.Context, change Amendment) error {
 	if err != nil || change.ProtectTarget == nil {
 		return err
 	}
-	return in.protect(ctx)
+	return in.awaitProtection(ctx)
 }
 
 func (c *clusters) amendProtection(ctx context.Context, d *state.Replication, on bool) (err error) {
+	// On the way back, the block is what keeps applications off the old cluster.
+	lifts := !on && d.Plan.ProtectTarget && d.Plan.WayBack == nil
 	d.Plan.ProtectTarget = on
 	switch {
 	case on && d.TargetBlock == nil:
 		if err = c.checkMayProtect(ctx); err == nil {
 			d.TargetBlock, err = c.newBlock(ctx, c.target)
 		}
-	case !on && d.TargetBlock != nil:
+	case lifts && d.TargetBlock != nil:
 		d.TargetBlock, err = nil, c.target.UnblockWrites(ctx)
 	}
 	return err

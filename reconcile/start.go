@@ -92,8 +92,7 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) (dropped []
 	if err != nil || !in.config.ProtectTarget || options.DryRun {
 		return dropped, err
 	}
-	// The first holder would do this too, but others should be kept off from now on.
-	return dropped, in.protect(ctx)
+	return dropped, in.awaitProtection(ctx)
 }
 
 func consentTo(dropped []Dropped, generation string) state.Consent {

@@ -128,7 +128,7 @@ func (e *Engine) findDivergence(ctx context.Context) (map[change.Namespace]*dive
 		err = stream.Scan(scanning, e.Target, e.plan.Selection, nil, at.Through, now, func(event *change.Event) bool {
 			e.Activity.Alive()
 			switch ns := event.Namespace(); {
-			case event.Kind == change.Schema && onlySuspends(event):
+			case event.Kind == change.Schema && onlySuspends(event, e.schema.Named(ns)):
 			case event.Kind == change.Schema:
 				of(ns).whole, of(event.RenamedTo()).whole = true, true
 			case e.plan.Selection.Has(ns.DB, ns.Name):
@@ -147,10 +147,15 @@ func (e *Engine) findDivergence(ctx context.Context) (map[change.Namespace]*dive
 	return changed, nil
 }
 
-// onlySuspends says that a schema event leaves documents and lasting options alone. Indexes have been compared already.
-func onlySuspends(event *change.Event) bool {
-	others := catalog.Spec(event.Description()).Without("index", "expireAfterSeconds")
-	return event.Operation() == "dropIndexes" || event.Operation() == "createIndexes" || event.Operation() == "modify" && len(others.Fields()) == 0
+// onlySuspends says that a schema event of the target is one that Suspend makes.
+func onlySuspends(event *change.Event, collection *catalog.Collection) bool {
+	details := catalog.Spec(event.Description())
+	if event.Operation() == "dropIndexes" && collection != nil {
+		dropped := catalog.Spec(details.Get("indexes", "0").Data)
+		return collection.Double(dropped) != nil || collection.TimeSeries() && dropped.Has("expireAfterSeconds")
+	}
+	ofIndex := details.Sub("index").Without("name", "forceNonUnique", "prepareUnique", "expireAfterSeconds")
+	return event.Operation() == "modify" && len(details.Without("index", "expireAfterSeconds").Fields())+len(ofIndex.Fields()) == 0
 }
 
 // add returns the bytes that it has come to hold more.

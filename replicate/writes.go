@@ -3,6 +3,7 @@ package replicate
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -135,4 +136,21 @@ func (j deleteJudge) flush(ctx context.Context, ns change.Namespace) (int, error
 	name := catalog.SourceName{Namespace: ns}.OnTarget()
 	unexpired, err = j.copied.All(ctx, name.DB, cluster.Command("find", name.Name).With(query))
 	return len(unexpired), err
+}
+
+// SpansShards says whether a sharded source has committed a transaction across shards since a time. Only such a one has events at several times.
+func SpansShards(ctx context.Context, source *cluster.Cluster, since bson.Timestamp) (found bool, err error) {
+	const mostRemembered = 50_000
+	now, err := source.Now(ctx)
+	if err != nil {
+		return false, err
+	}
+	times := map[string]bson.Timestamp{}
+	err = stream.Scan(ctx, source, selection.Selection{}, bson.M{"txnNumber": bson.M{"$exists": true}}, since, now, func(event *change.Event) bool {
+		transaction := fmt.Sprint(string(event.Session), event.Transaction)
+		earlier, seen := times[transaction]
+		found, times[transaction] = seen && earlier != event.Time, event.Time
+		return !found && len(times) < mostRemembered
+	})
+	return found, err
 }

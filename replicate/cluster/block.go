@@ -6,10 +6,12 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/mnet"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/wiremessage"
 
+	"pcsm/replicate/clock"
 	"pcsm/replicate/rawbson"
 )
 
@@ -60,8 +62,35 @@ func (c *Cluster) BlockWrites(ctx context.Context) error {
 func (c *Cluster) UnblockWrites(ctx context.Context) error { return c.setWriteBlock(ctx, false) }
 
 func (c *Cluster) setWriteBlock(ctx context.Context, on bool) error {
+	if c.Info().Sharded {
+		// The caller's session is busy with the command.
+		watching, stop := context.WithCancel(mongo.NewSessionContext(ctx, nil))
+		defer stop()
+		go c.breakDeadlocks(watching)
+	}
 	_, err := c.Run(ctx, "admin", Command("setUserWriteBlockMode", 1).With(bson.M{"global": on}))
 	return err
+}
+
+// DeadlockActions are what it takes to block a sharded cluster safely while it runs transactions across shards.
+var DeadlockActions = []string{"inprog", "killop"}
+
+// breakDeadlocks ends a shard's wait for its exclusive lock, and the cluster then tries again. That lock waits for
+// transactions, and those across shards need commands that queue behind it. Otherwise the cluster stands still until they time out.
+func (c *Cluster) breakDeadlocks(ctx context.Context) {
+	const lockWait = 75 * time.Millisecond
+	for clock.Sleep(ctx, lockWait); ctx.Err() == nil; clock.Sleep(ctx, lockWait) {
+		waiting, err := c.All(ctx, "admin", Command("aggregate", 1).With(bson.M{"cursor": bson.M{}, "pipeline": []bson.M{
+			{"$currentOp": bson.M{"allUsers": true}},
+			{"$match": bson.M{"command._shardsvrSetUserWriteBlockMode": bson.M{"$exists": true}, "waitingForLock": true, "microsecs_running": bson.M{"$gt": lockWait.Microseconds() / 2}}},
+		}}))
+		for _, operation := range waiting {
+			_, err = c.Run(ctx, "admin", Command("killOp", 1).With(bson.M{"op": operation.Lookup("opid")}))
+		}
+		if Denied(err) {
+			return
+		}
+	}
 }
 
 // KillSession ends what one of this user's sessions is running.

@@ -35,6 +35,9 @@ func (e *Editor) Suspend(ctx context.Context, collection *catalog.Collection, on
 
 func (e *Editor) suspendIndex(ctx context.Context, collection *catalog.Collection, have, want catalog.Spec) (err error) {
 	expires := have.Has("expireAfterSeconds")
+	if expires && !want.Has("expireAfterSeconds") {
+		return nil // It differs, and is built again.
+	}
 	if collection.Double(want) != nil || expires && collection.TimeSeries() {
 		return e.dropIndex(ctx, collection, have.Name())
 	}

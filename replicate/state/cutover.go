@@ -38,6 +38,8 @@ type WriteBlock struct {
 	ClusterID   string    `bson:"clusterId"`
 	ClusterName string    `bson:"clusterName"`
 	Since       time.Time `bson:"since"`
+	// Pending says that a target's is yet to be set.
+	Pending bool `bson:"pending,omitempty"`
 }
 
 // Cutover is that of the request to finalize, or nil.

@@ -126,6 +126,8 @@ func (c Control) setIn(update lease.Update) error {
 func (w *Writer) commit(ctx context.Context, slot int, update lease.Update, c Commit) error {
 	if !w.Checkpoint.Milestones.Sealed {
 		update.Now["writtenAt"] = bson.M{"$type": "timestamp"}
+	} else if !c.Differs {
+		delete(update.Now, "differedAt") // What a verify finds now may be the applications' own writes.
 	}
 	return w.transact(ctx, slot, update, c.Documents,
 		batch{lease.SlotCollection, c.allSlots()}, w.editCatalog(c.Catalog), batch{taskStore, w.Tasks.edit(c.Tasks)}, c.Saving.batch(),

@@ -3,6 +3,7 @@ package users
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -12,8 +13,8 @@ import (
 	"pcsm/replicate/selection"
 )
 
-// TargetActions are what a copy takes on the target. The restore role has them.
-var TargetActions = []string{"createRole", "dropRole", "dropUser", "grantRole", "revokeRole", "setAuthenticationRestriction", "viewRole"}
+// TargetActions are what a copy takes on the target. Only the restore role may also write a user's document, and forceUUID stands for that.
+var TargetActions = []string{"forceUUID", "createRole", "dropRole", "dropUser", "grantRole", "revokeRole", "setAuthenticationRestriction", "viewRole"}
 
 // Summary is how the last copy went.
 type Summary struct {
@@ -45,7 +46,8 @@ type plan struct {
 	ownership Ownership
 	alike     int
 	leftOut   map[Key]string
-	refused   map[Key]bool
+	// refused are those of which the target has refused a change, and unmade the roles that it would not create.
+	refused, unmade map[Key]bool
 }
 
 // Copy can be cut short anywhere. What the target refuses for good is left out, and named.
@@ -73,33 +75,45 @@ func (c Copier) readTarget(ctx context.Context, source accounts) (accounts, erro
 	if err != nil {
 		return nil, err
 	}
-	names := map[Key]bool{}
-	for key := range source {
-		names[key] = true
-	}
+	target, asked := accounts{}, map[Key]bool{}
+	wanted := slices.Collect(maps.Keys(source))
 	for _, owned := range c.Owned {
-		names[owned.Key] = true
+		wanted = append(wanted, owned.Key)
 	}
-	var roles []Key
-	for key := range names {
-		if key.IsRole {
-			roles = append(roles, key)
+	for err = target.addAll(docs); err == nil; wanted = nil {
+		// The target's own users and roles lead to the others that matter.
+		for _, a := range target {
+			wanted = append(wanted, a.roles...)
 		}
+		wanted = slices.DeleteFunc(wanted, func(key Key) bool {
+			known := asked[key] || !key.IsRole
+			asked[key] = true
+			return known
+		})
+		if len(wanted) == 0 {
+			break
+		}
+		err = c.addRoles(ctx, target, wanted)
 	}
+	return target, err
+}
+
+func (c Copier) addRoles(ctx context.Context, target accounts, roles []Key) error {
 	const rolesPerQuestion = 50 // Each answer also lists all that the role inherits.
 	for some := range slices.Chunk(roles, rolesPerQuestion) {
 		reply, err := c.Target.Run(ctx, "admin", cluster.Doc{{Key: "rolesInfo", Value: references(some)}}.With(bson.M{
 			"showPrivileges": true, "showAuthenticationRestrictions": true,
 		}))
-		if err != nil {
-			return nil, err
-		}
 		for _, role := range rawbson.Fields(reply.Lookup("roles").Value) {
-			docs = append(docs, role.Data)
+			if builtIn, _ := bson.Raw(role.Data).Lookup("isBuiltin").BooleanOK(); err == nil && !builtIn {
+				err = target.add(role.Data)
+			}
+		}
+		if err != nil {
+			return err
 		}
 	}
-	target := accounts{}
-	return target, target.addAll(docs)
+	return nil
 }
 
 func references(roles []Key) []bson.M {
@@ -111,7 +125,7 @@ func references(roles []Key) []bson.M {
 }
 
 func (c Copier) plan(source, target accounts, login cluster.Login) *plan {
-	p := &plan{leftOut: map[Key]string{}, refused: map[Key]bool{}}
+	p := &plan{leftOut: map[Key]string{}, refused: map[Key]bool{}, unmade: map[Key]bool{}}
 	ours, needed := map[Key]bool{}, map[Key]bool{}
 	for _, owned := range c.Owned {
 		if there, exists := target[owned.Key]; exists && there.Identity == owned {
@@ -128,8 +142,8 @@ func (c Copier) plan(source, target accounts, login cluster.Login) *plan {
 		}
 	}
 	for key, there := range target {
-		for _, role := range there.roles {
-			needed[role] = needed[role] || !ours[key]
+		if !ours[key] {
+			target.inherits(there, func(role account) bool { needed[role.Key] = true; return false })
 		}
 	}
 	clashes := func(a account) bool {
@@ -165,7 +179,7 @@ func (c Copier) plan(source, target accounts, login cluster.Login) *plan {
 			continue
 		}
 		if needed[there.Key] {
-			p.leftOut[there.Key] = "it is not dropped, since one of the target's own users has it"
+			p.leftOut[there.Key] = "it is not dropped, since one of the target's own users or roles has it"
 		} else {
 			p.drop = append(p.drop, there)
 		}
@@ -181,6 +195,7 @@ func (c Copier) carryOut(ctx context.Context, p *plan) error {
 		_, err := c.Target.Run(ctx, db, command.Durable())
 		if err != nil && !cluster.Transient(err) && !cluster.Denied(err) {
 			p.refused[a.Key], p.leftOut[a.Key], err = true, "the target refuses it: "+refusal(a, err), nil
+			p.unmade[a.Key] = command[0].Key == "createRole"
 		}
 		return err
 	}
@@ -225,6 +240,10 @@ func (c Copier) carryOut(ctx context.Context, p *plan) error {
 		if err := alter(a, db, command); err != nil {
 			return err
 		}
+	}
+	// The name may have been refused because someone else has just taken it.
+	if refused := slices.DeleteFunc(p.ownership.Claimed, func(id Identity) bool { return !p.unmade[id.Key] }); len(refused) > 0 {
+		return c.Commit(ctx, Ownership{Released: refused})
 	}
 	return nil
 }
