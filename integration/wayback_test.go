@@ -187,7 +187,7 @@ func TestKeepExistingRewritesOnlyWhatDiffersOnAnUnrelatedTarget(t *testing.T) {
 	p.catchUp()
 
 	repair := p.status().Repair
-	assert.Equal(t, []int64{1, 1, 1, 1, 2}, []int64{repair.Catalog, repair.Missing, repair.Different, repair.Extra, repair.Saved})
+	assert.Equal(t, []int64{0, 1, 1, 1, 2}, []int64{repair.Catalog, repair.Missing, repair.Different, repair.Extra, repair.Saved})
 	assert.Equal(t, []string{"db.c 1", "db.c 2"}, p.target.savedIDs())
 	assert.NotContains(t, fmt.Sprint(p.target.writesSince(before, `^db\.`)), "ndexBuild")
 	assert.Equal(t, []string{"db.old catalog"}, differencesOf(p.sweep(invoke.ExitNeedsPerson, "verify")))

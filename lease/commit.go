@@ -29,7 +29,9 @@ type Update struct {
 // Commit applies update to slot n, and runs writes if it is not nil, in one
 // transaction that commits only in this term. After an error the outcome is
 // unknown until the next Fence. Calls on one slot must not overlap.
-func (h *Held) Commit(ctx context.Context, n int, update Update, writes func(context.Context) error) error {
+//
+// gathered, which takes MongoDB 8.0, goes before writes, and in one round trip with the slot's update.
+func (h *Held) Commit(ctx context.Context, n int, update Update, writes func(context.Context) error, gathered ...Write) error {
 	session := h.sessions[n]
 	inSession := mongo.NewSessionContext(ctx, session)
 	var err error
@@ -37,7 +39,7 @@ func (h *Held) Commit(ctx context.Context, n int, update Update, writes func(con
 		defer h.timeLatency()()
 		err = h.writeSlot(inSession, n, update)
 	} else {
-		err = h.transact(inSession, n, update, writes)
+		err = h.transact(inSession, n, update, writes, gathered)
 	}
 	if err == nil {
 		now := time.Now()
@@ -47,14 +49,14 @@ func (h *Held) Commit(ctx context.Context, n int, update Update, writes func(con
 	return err
 }
 
-func (h *Held) transact(ctx context.Context, n int, update Update, writes func(context.Context) error) error {
+func (h *Held) transact(ctx context.Context, n int, update Update, writes func(context.Context) error, gathered []Write) error {
 	session := h.sessions[n]
 	err := session.StartTransaction(options.Transaction().
 		SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority()))
 	if err != nil {
 		return err
 	}
-	if err = h.writeSlot(ctx, n, update); err == nil {
+	if err = h.writeSlot(ctx, n, update, gathered...); err == nil {
 		err = writes(ctx)
 	}
 	if err != nil {
@@ -69,18 +71,18 @@ func (h *Held) transact(ctx context.Context, n int, update Update, writes func(c
 	return nil
 }
 
-func (h *Held) writeSlot(ctx context.Context, n int, update Update) error {
+func (h *Held) writeSlot(ctx context.Context, n int, update Update, gathered ...Write) error {
 	// An update that changed nothing would take no lock, and so fence nothing.
 	inc := bson.M{"commits": int64(1)}
 	maps.Copy(inc, update.Inc)
 	update.Inc = inc
 	// The session defeats a write of this same term that the network delayed past the next Fence.
 	fence := bson.M{"_id": SlotID(n), "term": h.Term, "session": h.sessions[n].ID()}
-	result, err := h.election.db.Collection(SlotCollection).UpdateOne(ctx, fence, update)
+	matched, err := h.election.updateSlot(ctx, fence, update, gathered)
 	if err != nil {
 		return fmt.Errorf("write the checkpoint: %w", err)
 	}
-	if result.MatchedCount == 0 {
+	if !matched {
 		return h.depose()
 	}
 	return nil

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -37,7 +39,8 @@ type Candidate struct {
 	// process tells this candidate from an earlier one with the same ID.
 	process string
 	// deposed stops two live processes with one ID from deposing each other for ever.
-	deposed atomic.Bool
+	deposed   atomic.Bool
+	seenLease atomic.Bool
 }
 
 // NewCandidate fills in the defaults and checks the durations against each other.
@@ -115,7 +118,7 @@ func (e *Election) Took(state State) bool { return state.Process == e.process }
 
 // Acquire takes the lease if it is free or bears this candidate's ID, and otherwise returns ErrHeld.
 func (e *Election) Acquire(ctx context.Context) (*Held, error) {
-	state, err := e.Read(ctx)
+	state, floor, err := e.readToTake(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -127,31 +130,48 @@ func (e *Election) Acquire(ctx context.Context) (*Held, error) {
 	if !mine {
 		filter["$expr"] = bson.M{"$not": isLive()}
 	}
-	return e.take(ctx, filter, state)
+	return e.take(ctx, filter, state, floor)
 }
 
 // Seize takes the lease even from a live holder.
 func (e *Election) Seize(ctx context.Context) (*Held, error) {
-	state, err := e.Read(ctx)
+	state, floor, err := e.readToTake(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return e.take(ctx, bson.M{"_id": leaseID}, state)
+	return e.take(ctx, bson.M{"_id": leaseID}, state, floor)
 }
 
-func (e *Election) take(ctx context.Context, filter bson.M, seen State) (*Held, error) {
-	if seen.Term == 0 {
-		term, err := e.create(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("create the lease: %w", err)
-		}
-		if _, conditional := filter["term"]; conditional {
-			filter["term"] = term
-		}
+// readToTake also returns the slots' term, unless this candidate has seen a lease. A new lease
+// starts from that, so that the term rises even if someone deleted the lease.
+func (e *Election) readToTake(ctx context.Context) (state State, floor int64, err error) {
+	var slots []slot
+	var reading errgroup.Group
+	asksSlots := !e.seenLease.Load()
+	if asksSlots {
+		reading.Go(func() (err error) { slots, err = e.readSlots(ctx); return err })
+	}
+	state, err = e.Read(ctx)
+	if err := cmp.Or(err, reading.Wait()); err != nil {
+		return state, 0, err
+	}
+	if e.seenLease.Store(state.Term > 0); state.Term == 0 && !asksSlots {
+		return e.readToTake(ctx)
+	}
+	for _, slot := range slots {
+		floor = max(floor, slot.Term)
+	}
+	return state, floor, nil
+}
+
+func (e *Election) take(ctx context.Context, filter bson.M, seen State, floor int64) (*Held, error) {
+	// If another has made the lease meanwhile, the upsert meets its _id.
+	if _, conditional := filter["term"]; conditional && seen.Term == 0 {
+		filter = bson.M{"_id": leaseID, "process": bson.M{"$exists": false}}
 	}
 	failover := bson.M{"$and": bson.A{"$unreleased", bson.M{"$ne": bson.A{"$process", e.process}}}}
 	update := bson.A{bson.M{"$set": bson.M{
-		"term":         plus("$term", bson.M{"$toLong": 1}),
+		"term":         bson.M{"$add": bson.A{bson.M{"$max": bson.A{"$term", floor}}, int64(1)}},
 		"instanceId":   bson.M{"$literal": e.ID},
 		"process":      e.process,
 		"electionDate": "$$NOW",
@@ -165,8 +185,8 @@ func (e *Election) take(ctx context.Context, filter bson.M, seen State) (*Held, 
 	sent := time.Now()
 	var state State
 	err := e.leases().FindOneAndUpdate(ctx, filter, update,
-		options.FindOneAndUpdate().SetReturnDocument(options.After)).Decode(&state)
-	if errors.Is(err, mongo.ErrNoDocuments) {
+		options.FindOneAndUpdate().SetReturnDocument(options.After).SetUpsert(seen.Term == 0)).Decode(&state)
+	if errors.Is(err, mongo.ErrNoDocuments) || mongo.IsDuplicateKeyError(err) {
 		return nil, ErrHeld
 	}
 	if err != nil {
@@ -179,23 +199,6 @@ func (e *Election) take(ctx context.Context, filter bson.M, seen State) (*Held, 
 		held.note("acquired", "")
 	}
 	return held, nil
-}
-
-// create starts from the slots' term, so that the term rises even if someone deleted the lease.
-func (e *Election) create(ctx context.Context) (int64, error) {
-	slots, err := e.readSlots(ctx)
-	if err != nil {
-		return 0, err
-	}
-	var term int64
-	for _, slot := range slots {
-		term = max(term, slot.Term)
-	}
-	_, err = e.leases().InsertOne(ctx, bson.M{"_id": leaseID, "term": term, "expiresAt": time.Unix(0, 0)})
-	if mongo.IsDuplicateKeyError(err) {
-		err = nil
-	}
-	return term, err
 }
 
 // AskToStepDown asks the holder of term to hand over.

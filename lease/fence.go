@@ -125,7 +125,8 @@ func (h *Held) stamp(ctx context.Context) error {
 	// Control goes last. Otherwise a predecessor could stamp it, freeze, and make a new slot after this Fence, on which it could commit.
 	for n := len(h.sessions) - 2; n >= Control; n-- {
 		own = append(own, SlotID(n))
-		stamps = append(stamps, mongo.NewUpdateOneModel().SetUpsert(true).
+		// All are of one kind, or the driver would send two commands.
+		stamps = append(stamps, mongo.NewUpdateManyModel().SetUpsert(true).
 			SetFilter(bson.M{"_id": SlotID(n), "term": bson.M{"$lte": h.Term}}).
 			SetUpdate(bson.M{"$set": bson.M{"term": h.Term, "session": h.sessions[n].ID()}}))
 	}

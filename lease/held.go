@@ -33,7 +33,7 @@ type Held struct {
 	// confirmed is when the request behind the latest confirmed expiry was sent.
 	confirmed  atomic.Pointer[time.Time]
 	lastCommit atomic.Pointer[time.Time]
-	// observed is when the latest read that found this term was sent.
+	// observed is when the latest read that found this term was answered.
 	observed  atomic.Pointer[time.Time]
 	committed atomic.Bool
 	latency   atomic.Int64
@@ -86,12 +86,11 @@ func (h *Held) MayHaveExpired() bool { return time.Since(*h.confirmed.Load()) >=
 
 // Observe reads the lease, and ends the context if it has passed to another.
 func (h *Held) Observe(ctx context.Context) (State, error) {
-	sent := time.Now()
 	state, err := h.election.Read(ctx)
 	if err == nil && state.Term > h.Term {
 		err = h.depose()
 	} else if err == nil {
-		h.observed.Store(&sent)
+		h.observed.Store(new(time.Now()))
 	}
 	return state, err
 }

@@ -35,12 +35,14 @@ func (r *run) check() (demand, error) {
 }
 
 func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
-	d, err := c.identifyAndRead(ctx)
+	// A standby that has just checked looks only at the desired state.
+	glances := time.Since(r.proven) < sourceCheck && (r.options.Goal == NoGoal || time.Since(r.polled) < goalPoll)
+	d, progress, err := c.identifyAndRead(ctx, !glances)
 	if err == nil && d.TargetBlock != nil {
 		err = c.target.BypassWriteBlock(ctx)
 	}
 	if err == nil && d.Revision == 0 && !r.options.Resident {
-		d, err = r.beginFirst(ctx, c, d)
+		d, progress, err = r.beginFirst(ctx, c, d, progress)
 	}
 	// An instance that waits on an idle target writes to it, which must not be the cluster that is really the source.
 	if err == nil && d.State == Idle && !r.membership.joined() && (r.options.Resident || r.options.RunFor > 0) {
@@ -55,12 +57,13 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 			return nothing, err
 		}
 	}
-	if d.State == Running && r.checkOutcome(d) == nil && time.Since(r.proven) < sourceCheck && (r.options.Goal == NoGoal || time.Since(r.polled) < goalPoll) {
+	if d.State == Running && r.checkOutcome(d) == nil && glances {
 		return workNow, nil
 	}
-	progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
-	if err != nil {
-		return nothing, err
+	if progress.Checkpoint == nil {
+		if progress, err = c.store.ReadCheckpoint(ctx, d.Plan); err != nil {
+			return nothing, err
+		}
 	}
 	demanded, err := r.assess(d, progress)
 	if err == nil && demanded == workNow {
@@ -78,13 +81,19 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	return workNow, nil
 }
 
-// identifyAndRead asks both at once, to save a distant target's round trips.
-func (c *clusters) identifyAndRead(ctx context.Context) (d state.Replication, err error) {
+// identifyAndRead asks all at once, to save a distant target's round trips.
+func (c *clusters) identifyAndRead(ctx context.Context, withCheckpoint bool) (d state.Replication, progress state.Progress, err error) {
 	var reading sync.WaitGroup
-	reading.Go(func() { d, err = c.store.Read(ctx) })
+	reading.Go(func() {
+		if withCheckpoint {
+			d, progress, err = c.store.ReadBoth(ctx)
+		} else {
+			d, err = c.store.Read(ctx)
+		}
+	})
 	unfit := c.identifyTarget(ctx)
 	reading.Wait()
-	return d, cmp.Or(unfit, err)
+	return d, progress, cmp.Or(unfit, err)
 }
 
 func (r *run) checkIdle(ctx context.Context, c *clusters, d state.Replication) error {
@@ -102,24 +111,31 @@ func (r *run) checkIdle(ctx context.Context, c *clusters, d state.Replication) e
 }
 
 // beginFirst begins the replication on a target that has never had state.
-func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication) (state.Replication, error) {
-	progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
-	if err != nil {
-		return d, err
-	}
-	err = c.amend(ctx, func(d *state.Replication) error {
+func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) (state.Replication, state.Progress, error) {
+	start := func(d *state.Replication) error {
 		if d.Revision > 0 {
 			return state.ErrUnchanged
 		}
-		_, err := r.in.start(ctx, c, d, progress, rand.Text(), r.in.selection, StartOptions{unasked: true})
+		_, err := r.in.start(ctx, c, d, state.Progress{Checkpoint: &state.Checkpoint{}}, rand.Text(), r.in.selection, StartOptions{unasked: true})
 		return err
-	})
+	}
+	var err error
+	if !progress.Untouched {
+		err = c.amend(ctx, start)
+	} else if err = start(&d); err == nil {
+		var first bool
+		if first, err = c.store.Create(ctx, &d); first {
+			r.membership.heartbeats.Go(func() { c.election.Record(context.Background(), "state", 0, string(Running)) })
+			progress.Plan = d.Plan
+			return d, progress, nil
+		}
+	}
 	// Another invocation may have begun it, and the documents that stood in the way may be its work.
-	d, readErr := c.store.Read(ctx)
+	d, progress, readErr := c.store.ReadBoth(ctx)
 	if d.Revision > 0 || err == nil {
 		err = readErr
 	}
-	return d, err
+	return d, progress, err
 }
 
 // assess says what the desired state asks for. It notes a goal that is reached.

@@ -82,7 +82,7 @@ func (p *pass) work() (demand, error) {
 		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
 		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),
 		Prove: p.proveSource, Proven: r.proven,
-	}, p.desired.Plan)
+	}, progress)
 	if err != nil {
 		return workNow, err
 	}
@@ -95,19 +95,17 @@ func (p *pass) work() (demand, error) {
 // takeOver fences, and reads what the pass goes by.
 func (p *pass) takeOver() (progress state.Progress, err error) {
 	p.run.activity.Await(awaitingTarget)
-	if p.desired, err = p.term.writer.Fence(p.ctx); err != nil {
+	group, ctx := errgroup.WithContext(p.ctx)
+	group.Go(func() error { return p.run.loadHealth(ctx) })
+	group.Go(func() (err error) { p.desired, progress, err = p.term.writer.FenceAndRead(ctx); return err })
+	if err := group.Wait(); err != nil {
 		return progress, err
 	}
 	p.run.desired = p.desired
 	p.supervisor.loaded.Store(p.desired.Revision)
-	store := p.clusters.store
-	group, ctx := errgroup.WithContext(p.ctx)
-	group.Go(func() (err error) { progress, err = store.ReadCheckpoint(ctx, p.desired.Plan); return err })
-	group.Go(func() error { return p.run.loadHealth(ctx) })
 	if p.desired.Observed != p.desired.Revision {
-		group.Go(func() error { return store.Observe(ctx, p.desired.Revision) })
+		err = p.clusters.store.Observe(p.ctx, p.desired.Revision)
 	}
-	err = group.Wait()
 	return progress, err
 }
 

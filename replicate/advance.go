@@ -75,6 +75,9 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		return e.passBarrier(ctx, stop, batch)
 	case len(batch.Events) == 0 && batch.End == lanes.Position() && time.Since(e.committed) < heartbeat:
 		return nil
+	// A sweep is waiting, and the next reply is about to pass its time.
+	case len(batch.Events) == 0 && !e.draining && !batch.End.Covers(e.fresh) && time.Since(e.freshSince) < heartbeat/5:
+		return nil
 	case oversized(batch) && e.State.Checkpoint.Consistent() && e.EventsApplied.Load() > 0 && e.Late():
 		return ErrLate
 	}

@@ -54,6 +54,7 @@ func (e *Engine) begin(ctx context.Context) error {
 		asking    errgroup.Group
 	)
 	e.Activity.Await(awaitingListings)
+	asking.Go(func() error { return e.load(ctx) })
 	asking.Go(func() error { return e.State.Prepare(ctx) })
 	asking.Go(func() (err error) { databases, err = catalog.Databases(ctx, e.Source); return err })
 	asking.Go(func() (err error) { s, err = e.survey(ctx); return err })
@@ -67,6 +68,9 @@ func (e *Engine) begin(ctx context.Context) error {
 		first, err = e.adopt(ctx, s)
 	} else if err == nil {
 		first.collections, err = e.claim(ctx, s)
+	}
+	if err == nil && !first.adopting {
+		err = e.describeFew(ctx, first.collections)
 	}
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
@@ -95,6 +99,28 @@ type beginning struct {
 	// adopting says that some copies go on as they are. repair names the request that the others answer, if there is one.
 	adopting bool
 	repair   string
+}
+
+// describeFew spares the first sweep a turn and its commits. Many collections are described in steps that a later run goes on from.
+func (e *Engine) describeFew(ctx context.Context, collections []*catalog.Collection) error {
+	const few = 32
+	if len(collections) > few {
+		return nil
+	}
+	group, asking := errgroup.WithContext(ctx)
+	for _, collection := range collections {
+		if collection.Phase != catalog.Skipped {
+			group.Go(func() error { return e.schema.Describe(asking, collection) })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	now, err := e.Source.Settle(ctx)
+	for _, collection := range collections {
+		collection.SettlesAt = now
+	}
+	return err
 }
 
 // firstAction is none for a copy that goes on as it is.

@@ -57,6 +57,7 @@ type Engine struct {
 	barrier *stream.Batch
 	// goal is the time that the caller is waiting for, and fresh the one that the next sweep is.
 	goal, fresh bson.Timestamp
+	freshSince  time.Time
 	// quietAfter is a time taken after the last event of a sharded source.
 	quietAfter bson.Timestamp
 	// unproven says that the source may have been restored between its proof and the opening of the stream.
@@ -70,27 +71,31 @@ type Engine struct {
 	usersCompared time.Time
 }
 
-// Open loads the replication, or begins it. The holder must have fenced. The Engine's background work ends with ctx.
-func Open(ctx context.Context, job Job, plan state.Plan) (*Engine, error) {
-	e := &Engine{Job: job, plan: plan}
-	if err := e.load(ctx); err != nil {
-		return nil, err
+// Open loads the replication, or begins it. The holder must have fenced, and then read stored. The Engine's background work ends with ctx.
+func Open(ctx context.Context, job Job, stored state.Progress) (*Engine, error) {
+	e := &Engine{Job: job, plan: stored.Plan}
+	open := e.begin
+	if stored.Begun() {
+		open = e.resume
 	}
-	var err error
-	switch milestones := e.State.Checkpoint.Milestones; {
-	case milestones.Generation != plan.Generation:
-		err = e.begin(ctx)
-	case e.Progress().RestartAwaited():
-		err = e.beginRepair(ctx)
-	case !milestones.Sealed:
-		if err = e.letGoOfUnselected(ctx); err == nil {
-			err = e.schema.DropDeferredIndexes(ctx)
-		}
-	}
+	err := open(ctx)
 	if err == nil && e.State.Checkpoint.Milestones.Adopting {
 		err = e.finishAdopting(ctx)
 	}
 	return e, err
+}
+
+func (e *Engine) resume(ctx context.Context) error {
+	switch err := e.load(ctx); {
+	case err != nil || e.State.Checkpoint.Milestones.Sealed:
+		return err
+	case e.Progress().RestartAwaited():
+		return e.beginRepair(ctx)
+	}
+	if err := e.letGoOfUnselected(ctx); err != nil {
+		return err
+	}
+	return e.schema.DropDeferredIndexes(ctx)
 }
 
 func (e *Engine) load(ctx context.Context) error {
@@ -153,7 +158,7 @@ func (e *Engine) step(ctx, stop context.Context) error {
 			return err
 		}
 		// Without a no-op of pcsm's own, a sharded source's stream can be sure only of what precedes the last entry.
-		e.fresh = now
+		e.fresh, e.freshSince = now, time.Now()
 		if !e.Source.WritesNotes() && !e.Source.Info().HasOneOplog() {
 			e.fresh = clock.JustBefore(now)
 		}

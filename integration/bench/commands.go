@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 )
 
@@ -76,4 +77,14 @@ func (s *stage) afterClone(ctx context.Context, commands ...string) ([]*row, err
 		}
 	}
 	return rows, nil
+}
+
+// firstDocument times a clone of a few documents from the start of the process. The link is so long that little but its round trips counts.
+func (s *stage) firstDocument(ctx context.Context) ([]*row, error) {
+	rows, err := s.alone(ctx)
+	if err == nil && rows[0].samples != nil {
+		// The commit itself takes half a round trip to arrive.
+		rows[0].name, rows[0].count = fmt.Sprintf("%d round trips", (rows[0].elapsed()-s.targetLink.RoundTrip/2)/s.targetLink.RoundTrip), 0
+	}
+	return rows, err
 }

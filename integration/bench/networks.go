@@ -69,6 +69,9 @@ func linkBenchmarks(n scaler, realistic dataset) (all []benchmark) {
 		}
 		all = append(all, mix, sweeps, short, shortClone)
 	}
+	start := benchmark{name: "far-target", targetLink: proxy.Shape{RoundTrip: 400 * time.Millisecond}}.named("start", "Round trips before a new replication's first document")
+	start.data, start.data.documents, start.method, start.goal = realistic, 1000, (*stage).firstDocument, goal{}
+	all = append(all, start)
 	for _, site := range []benchmark{{name: "members", title: "three members a side", members: 3}, {name: "wide-target", targetLink: wide}} {
 		guest := site.named("guest", "An application's writes during a clone")
 		guest.data, guest.method = realistic, (*stage).guest

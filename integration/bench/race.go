@@ -47,7 +47,12 @@ func (s *stage) race(ctx context.Context) ([]*row, error) {
 	if !s.againstPeer() && s.withLimits {
 		contenders = append(contenders, s.limits()...)
 	}
-	return s.contest(ctx, contenders...)
+	if !s.withBareLoops {
+		return s.contest(ctx, contenders...)
+	}
+	rows, err := s.heats(ctx, append(contenders, s.bareLoops()...))
+	s.judge(rows[:len(contenders)])
+	return rows, err
 }
 
 func (s *stage) contest(ctx context.Context, contenders ...contender) ([]*row, error) {

@@ -136,7 +136,7 @@ func (a *Applier) commit(ctx context.Context, n int, commit state.Commit, lane w
 		return a.State.Commit(ctx, n, commit)
 	}
 	commit.Documents = func(ctx context.Context) error {
-		w := &writer{target: a.Target, gathers: gathers(a.Target.Info())}
+		w := &writer{target: a.Target, gathers: a.Target.Info().GathersWrites()}
 		for _, to := range lane.order {
 			if err := a.displace(ctx, n, to, lane.events[to]); err != nil {
 				return err

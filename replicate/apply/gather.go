@@ -16,11 +16,6 @@ import (
 // A larger request is worth a round trip of its own: the server spends more on each statement of a bulkWrite.
 const gatheredBytes = 256 << 10
 
-// gathers says that the writes to several collections share a bulkWrite, to save round trips.
-func gathers(target cluster.Info) bool {
-	return target.Distant() && target.RunsCommandsItself() && target.Version.AtLeast(cluster.Version{8})
-}
-
 // sendGathered sends a transaction's requests in few commands, and each collection's in their order.
 func sendGathered(ctx context.Context, target *cluster.Cluster, requests []request) error {
 	// One command is validated or not as a whole.

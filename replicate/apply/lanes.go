@@ -28,7 +28,7 @@ const (
 // commandsPerLane is zero for no limit.
 func (a *Applier) commandsPerLane() int {
 	const ofOneCollection = 3
-	if target := a.Target.Info(); target.Distant() && !gathers(target) {
+	if target := a.Target.Info(); target.Distant() && !target.GathersWrites() {
 		return max(ofOneCollection, int(travelPerLane/target.RoundTrip))
 	}
 	return 0
@@ -89,7 +89,7 @@ func (a *Applier) travel(perLane []work) time.Duration {
 	if !target.Distant() {
 		return 0
 	}
-	if gathers(target) || !a.State.Checkpoint.Lanes.ByCollection {
+	if target.GathersWrites() || !a.State.Checkpoint.Lanes.ByCollection {
 		return ofAnyTransaction * target.RoundTrip
 	}
 	most := 0

@@ -26,7 +26,9 @@ const (
 	// With fewer connections, batches could starve the lease's renewal.
 	smallestPool = 160
 	// The driver would open two at a time, and each takes up to five round trips.
-	openedAtOnce     = 32
+	openedAtOnce = 32
+	// A run begins with about this many questions at once, none of which should wait for a connection of its own.
+	openedFirst      = 10
 	selectionTimeout = 5 * time.Second
 	// heartbeatInterval is how old the members' lag may be.
 	heartbeatInterval = 2 * time.Second
@@ -66,6 +68,9 @@ func Connect(side, uri string) (*Cluster, error) {
 	// The URI may not weaken these. A client timeout would become maxTimeMS, which aborts index builds.
 	opts.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority())
 	opts.Timeout = nil
+	if side == "target" && opts.MinPoolSize == nil {
+		opts.SetMinPoolSize(openedFirst)
+	}
 	c := &Cluster{Side: side, gauge: gauge{done: make(chan struct{})}}
 	var err error
 	if c.wire, err = newWire(opts); err == nil {

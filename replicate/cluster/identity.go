@@ -1,12 +1,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -89,33 +89,37 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 		Hosts   []string `bson:"hosts"`
 		Msg     string   `bson:"msg"`
 	}
+	var (
+		info      Info
+		uuid      string
+		questions errgroup.Group
+	)
+	questions.Go(func() (err error) { info.Version, err = c.version(ctx); return err })
+	questions.Go(func() (err error) { uuid, err = c.foundingUUID(ctx); return err })
+	asked := time.Now()
 	reply, err := c.Run(ctx, "admin", Command("hello", 1))
+	roundTrip, unanswered := min(time.Since(asked), c.heartbeatRoundTrip()), questions.Wait()
 	if err == nil {
 		err = bson.Unmarshal(reply, &hello)
 	}
-	if err != nil {
+	if err == nil && !hello.Primary {
+		err = fmt.Errorf("the %s's connection string leads to a member that is not the primary: %w", c.Side, ErrUnavailable)
+	}
+	if err := cmp.Or(err, unanswered); err != nil {
 		return Info{}, err
 	}
-	if !hello.Primary {
-		return Info{}, fmt.Errorf("the %s's connection string leads to a member that is not the primary: %w", c.Side, ErrUnavailable)
-	}
-	info := Info{Name: hello.SetName, Hosts: hello.Hosts, Sharded: hello.Msg == "isdbgrid", Primary: primaryOf(reply)}
-	info.Standalone = !info.Sharded && info.Name == ""
-	var (
-		uuid      string
-		answered  sync.Once
-		questions errgroup.Group
-	)
-	asked := time.Now()
-	noteAnswer := func() { answered.Do(func() { info.RoundTrip = min(time.Since(asked), c.heartbeatRoundTrip()) }) }
-	questions.Go(func() (err error) { defer noteAnswer(); info.Version, err = c.version(ctx); return err })
-	questions.Go(func() (err error) { defer noteAnswer(); uuid, err = c.foundingUUID(ctx); return err })
-	if err := questions.Wait(); err != nil {
-		return Info{}, err
-	}
+	info.Name, info.Hosts, info.Sharded, info.Primary = hello.SetName, hello.Hosts, hello.Msg == "isdbgrid", primaryOf(reply)
+	info.Standalone, info.RoundTrip = !info.Sharded && info.Name == "", roundTrip
 	info.ID = info.Name + "/" + uuid
 	if info.Sharded {
 		info.Name = c.clusterID(ctx, uuid)
+	}
+	// The first question may have shared a busy machine with the opening of connections.
+	if info.Distant() && info.RoundTrip < certainlyDistant {
+		asked = time.Now()
+		if _, err := c.Run(ctx, "admin", Command("ping", 1)); err == nil {
+			info.RoundTrip = min(info.RoundTrip, time.Since(asked))
+		}
 	}
 	c.info.Store(&info)
 	c.judgeLink()

@@ -18,6 +18,11 @@ func (i Info) HasOneOplog() bool { return !i.Sharded }
 // Behind mongos, a capped collection that is created or renamed must be cloned.
 func (i Info) ShowsMigrations() bool { return !i.Sharded }
 
+// GathersWrites says that writes to several collections had better share a bulkWrite, which came with 8.0, to save round trips.
+func (i Info) GathersWrites() bool {
+	return i.Distant() && i.RunsCommandsItself() && i.Version.AtLeast(Version{8})
+}
+
 // RunsCommandsItself says that a command is carried out as it was sent. A mongos cannot seek to a record,
 // keeps asking its shards for batches of the first size, and sends an ordered bulkWrite one statement at a time.
 func (i Info) RunsCommandsItself() bool { return !i.Sharded }

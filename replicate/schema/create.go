@@ -1,11 +1,13 @@
 package schema
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
@@ -17,7 +19,12 @@ const openCap = 1 << 49
 // Create makes the collection on the target, empty and without secondary indexes.
 // With toClone, a cap stays open until CloseCap.
 func (e *Editor) Create(ctx context.Context, collection *catalog.Collection, toClone bool) error {
-	if err := e.vacate(ctx, collection.TargetName(), collection.Replaces); err != nil {
+	// The two questions share a round trip, and the answer of the lease then serves the create.
+	var asking errgroup.Group
+	if e.Target.Info().Distant() {
+		asking.Go(func() error { return e.held.Check(ctx) })
+	}
+	if err := cmp.Or(e.vacate(ctx, collection.TargetName(), collection.Replaces), asking.Wait()); err != nil {
 		return err
 	}
 	options := catalog.CreationOptions(collection.Options)

@@ -36,6 +36,8 @@ type Checkpoint struct {
 	LastSuccess time.Time
 	// WrittenAt is the target's cluster time within the last commit before the seal.
 	WrittenAt bson.Timestamp
+
+	slots int
 }
 
 // Control is the part of the checkpoint that only the control slot has.
@@ -169,7 +171,7 @@ func (s Store) loadCheckpoint(ctx context.Context) (*Checkpoint, error) {
 }
 
 func merge(slots map[int]slot) *Checkpoint {
-	c := &Checkpoint{Control: slots[lease.Control].Control}
+	c := &Checkpoint{Control: slots[lease.Control].Control, slots: len(slots)}
 	var newest Lane
 	c.Lanes, newest = mergeLanes(slots)
 	c.Behind, c.Quiet = newest.Behind, newest.Quiet

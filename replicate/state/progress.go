@@ -1,7 +1,9 @@
 package state
 
 import (
+	"cmp"
 	"context"
+	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -12,16 +14,35 @@ type Progress struct {
 	Checkpoint     *Checkpoint
 	Tasks          TaskCounts
 	IndexesPending int
+	// Untouched says that no holder has ever fenced the target.
+	Untouched bool
 }
 
 // ReadCheckpoint returns a Progress without Tasks and IndexesPending. Its checkpoint is empty until the plan has begun.
 func (s Store) ReadCheckpoint(ctx context.Context, plan Plan) (Progress, error) {
 	stored, err := s.loadCheckpoint(ctx)
-	p := Progress{Plan: plan, Checkpoint: stored}
-	if err == nil && !p.Begun() {
+	return progressOf(plan, stored), err
+}
+
+func progressOf(plan Plan, stored *Checkpoint) Progress {
+	p := Progress{Plan: plan, Checkpoint: stored, Untouched: stored != nil && stored.slots == 0}
+	if stored != nil && !p.Begun() {
 		p.Checkpoint = &Checkpoint{}
 	}
-	return p, err
+	return p
+}
+
+// ReadBoth is Read and ReadCheckpoint in one round trip. Beside a holder, the checkpoint may be a moment older than the desired state.
+func (s Store) ReadBoth(ctx context.Context) (Replication, Progress, error) {
+	var (
+		stored  *Checkpoint
+		loadErr error
+		loading sync.WaitGroup
+	)
+	loading.Go(func() { stored, loadErr = s.loadCheckpoint(ctx) })
+	r, err := s.Read(ctx)
+	loading.Wait()
+	return r, progressOf(r.Plan, stored), cmp.Or(err, loadErr)
 }
 
 // ReadProgress returns all of it. The checkpoint goes first, so work that it gave rise to may be seen early, but is never missed.

@@ -191,11 +191,7 @@ func (s Store) Amend(ctx context.Context, edit func(*Replication) error) (entere
 		if err := s.checkOldHolderCanObey(ctx, before, after); err != nil {
 			return "", err
 		}
-		after.Format, after.Revision, after.Features = before.Format, before.Revision+1, after.requiredFeatures()
-		// The upsert inserts only the first revision: for a later one it meets the _id.
-		_, err = s.collection(replicationStore).ReplaceOne(ctx,
-			bson.M{"_id": replicationStore, "revision": before.Revision}, after, options.Replace().SetUpsert(true))
-		switch {
+		switch err = s.replace(ctx, before, &after); {
 		case mongo.IsDuplicateKeyError(err) && mongo.SessionFromContext(ctx) == nil:
 		case mongo.IsDuplicateKeyError(err):
 			return "", cluster.Unavailable("the desired state changed meanwhile")
@@ -207,6 +203,24 @@ func (s Store) Amend(ctx context.Context, edit func(*Replication) error) (entere
 			return after.State, nil
 		}
 	}
+}
+
+func (s Store) replace(ctx context.Context, before Replication, after *Replication) error {
+	after.Format, after.Revision, after.Features = before.Format, before.Revision+1, after.requiredFeatures()
+	// The upsert inserts only the first revision: for a later one it meets the _id.
+	_, err := s.collection(replicationStore).ReplaceOne(ctx,
+		bson.M{"_id": replicationStore, "revision": before.Revision}, after, options.Replace().SetUpsert(true))
+	return err
+}
+
+// Create stores the first desired state of a target on which nobody has ever fenced, in one round trip. It says whether nobody came first.
+func (s Store) Create(ctx context.Context, first *Replication) (bool, error) {
+	first.Observed = 1
+	err := s.replace(ctx, Replication{Format: Format}, first)
+	if err != nil && !mongo.IsDuplicateKeyError(err) {
+		return false, fmt.Errorf("write the target's state: %w", err)
+	}
+	return err == nil, nil
 }
 
 // Observe records that a holder has taken a revision up.

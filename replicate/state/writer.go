@@ -65,17 +65,23 @@ func (w *Writer) EnsureSlots(ctx context.Context, count int) error {
 
 // Fence settles all earlier transactions, and returns the desired state. It migrates the state of an earlier release.
 func (w *Writer) Fence(ctx context.Context) (Replication, error) {
+	r, _, err := w.FenceAndRead(ctx)
+	return r, err
+}
+
+// FenceAndRead is Fence, with the checkpoint in the same round trip.
+func (w *Writer) FenceAndRead(ctx context.Context) (Replication, Progress, error) {
 	if err := w.Held.Fence(ctx, w.slots); err != nil {
-		return Replication{}, err
+		return Replication{}, Progress{}, err
 	}
-	r, err := w.Read(ctx)
+	r, progress, err := w.ReadBoth(ctx)
 	if err != nil || r.Format == Format {
-		return r, err
+		return r, progress, err
 	}
 	if err := w.migrate(ctx); err != nil {
-		return r, fmt.Errorf("migrate the target's state to format %d: %w", Format, err)
+		return r, progress, fmt.Errorf("migrate the target's state to format %d: %w", Format, err)
 	}
-	return w.Read(ctx)
+	return w.ReadBoth(ctx)
 }
 
 // Load reads the working copies, the catalog into one that is empty.
@@ -146,6 +152,10 @@ func (w *Writer) transact(ctx context.Context, slot int, update lease.Update, fi
 	if first == nil && len(batches) == 0 {
 		return w.Held.Commit(ctx, slot, update, nil)
 	}
+	gathered := w.gather(batches)
+	if gathered != nil {
+		batches = nil
+	}
 	writes := func(ctx context.Context) error {
 		if first != nil {
 			if err := first(ctx); err != nil {
@@ -161,13 +171,27 @@ func (w *Writer) transact(ctx context.Context, slot int, update lease.Update, fi
 	}
 	pause := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, MaxInterval: 100 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5}
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := w.Held.Commit(ctx, slot, update, writes)
+		err := w.Held.Commit(ctx, slot, update, writes, gathered...)
 		if err != nil && !cluster.Conflict(err) {
 			err = backoff.Permanent(err)
 		}
 		return struct{}{}, err
 	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(conflictTimeout))
 	return backoff.LastError(err)
+}
+
+// gather returns nil unless the batches should travel with the slot's update. Many might not fit in one command.
+func (w *Writer) gather(batches []batch) (gathered []lease.Write) {
+	const mostGathered = 128
+	for _, b := range batches {
+		for _, model := range b.writes {
+			gathered = append(gathered, lease.Write{Collection: b.collection, Model: model})
+		}
+	}
+	if !w.target.Info().GathersWrites() || len(gathered) > mostGathered {
+		return nil
+	}
+	return gathered
 }
 
 // Amend is Store.Amend in a fenced transaction.
