@@ -218,3 +218,11 @@ func aggregate[T State | Member | Host | Event | slot](ctx context.Context, from
 	}
 	return results, nil
 }
+
+// Indexed lets a filter that does not name the _id run on a server with notablescan.
+func Indexed(filter bson.M) bson.M {
+	if len(filter) > 0 {
+		filter["_id"] = bson.M{"$gt": bson.MinKey{}}
+	}
+	return filter
+}

@@ -65,7 +65,7 @@ func (e *Election) keepLatest(ctx context.Context, name string, id, fields bson.
 		return nil
 	}
 	if err == nil {
-		_, err = collection.DeleteMany(ctx, bson.M{"order": bson.M{"$lte": firstExcess.Lookup("order")}})
+		_, err = collection.DeleteMany(ctx, Indexed(bson.M{"order": bson.M{"$lte": firstExcess.Lookup("order")}}))
 	}
 	return err
 }

@@ -48,7 +48,7 @@ func (e *Election) Heartbeat(ctx context.Context, role string, term int64) error
 			"$set":         bson.M{"host": e.Host, "port": e.Port, "role": role, "term": term},
 			"$currentDate": bson.M{"lastHeartbeat": true},
 		}),
-		mongo.NewDeleteManyModel().SetFilter(bson.M{"$expr": bson.M{"$not": isAlive()}}),
+		mongo.NewDeleteManyModel().SetFilter(Indexed(bson.M{"$expr": bson.M{"$not": isAlive()}})),
 	})
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func (e *Election) Leave(ctx context.Context) error {
 // Members lists the live instances.
 func (e *Election) Members(ctx context.Context) ([]Member, error) {
 	return aggregate[Member](ctx, e.db.Collection("members"),
-		bson.M{"$match": bson.M{"$expr": isAlive()}}, bson.M{"$sort": bson.M{"_id": 1}})
+		bson.M{"$match": Indexed(bson.M{"$expr": isAlive()})}, bson.M{"$sort": bson.M{"_id": 1}})
 }
 
 // Hosts lists the most recently seen hosts.

@@ -88,7 +88,19 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 		f.warn("versions", "the target cannot store a top-level Timestamp(0, 0), so such a document would stop the replication",
 			"upgrade the target to 6.0.17, 7.0.13 or later")
 	}
-	f.rule("privileges", "both users have what pcsm needs", c.checkPrivileges(ctx))
+	for _, side := range []*cluster.Cluster{c.source, c.target} {
+		if info := side.Info(); info.Version.AtLeast(firstUntested) {
+			f.warn("versions", "pcsm has not been run against the "+side.Side+"'s MongoDB "+info.Version.SeriesName(), "run `pcsm verify` before you rely on the copy")
+		} else if info.Features != info.Version.Series() {
+			f.rule("versions", "the "+side.Side+"'s feature compatibility version is "+info.Features.SeriesName(), nil)
+		}
+	}
+	for _, note := range c.unheeded() {
+		f.warn("connection", note, "remove it, unless it is there for another program")
+	}
+	if f.rule("privileges", "both users have what pcsm needs", c.checkPrivileges(ctx)) {
+		f.rule("commands", "both servers have what pcsm needs", c.checkAbilities(ctx))
+	}
 	d, err := c.store.Read(ctx)
 	var progress state.Progress
 	if err == nil {
@@ -117,6 +129,18 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 	}
 	if err != nil {
 		f.rule("selection", "", err)
+	}
+	idle, _ := c.checkSelects(ctx, plan.Selection, listing, true)
+	for _, note := range idle {
+		f.warn("selection", note, "correct it, unless it is for what will be created later")
+	}
+	f.rule("collections", "the target can hold each of them", c.checkCollections(ctx, plan.Selection, listing))
+	translations, err := c.translations(ctx, listing)
+	for _, note := range translations {
+		f.rule("translations", note, nil)
+	}
+	if err != nil {
+		f.rule("translations", "", err)
 	}
 	c.checkOplog(ctx, f, progress)
 	c.checkSnapshots(ctx, f)

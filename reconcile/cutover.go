@@ -144,7 +144,7 @@ func (c *clusters) checkMayBlockSource(ctx context.Context) error {
 
 // unselected names the source's collections that the selection leaves out. A block would stop their applications too.
 func (c *clusters) unselected(ctx context.Context, selected selection.Selection) (names []string, err error) {
-	if selected.Equal(selection.Selection{}) {
+	if selected.IsAll() {
 		return nil, nil
 	}
 	all, err := catalog.List(ctx, c.source, selection.Selection{})

@@ -75,7 +75,7 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 			d.Plan.Repair = state.Request{}
 		}
 		if d.State == Finalized {
-			request.Cutover = d.Cutover()
+			request.Cutover, request.Accepted = d.Cutover(), options.Force || d.Finalize.Accepted
 		}
 		request.StartedAt, err = c.store.Now(ctx)
 		d.AskToFinalize(request)

@@ -75,14 +75,14 @@ func (r *run) judgeGoal(status *Status) error {
 	case goal == RepairDone && status.Repair != nil && status.Repair.Unmendable > 0:
 		return refuse(fmt.Sprintf("repair could not mend %s, which the target cannot store byte for byte: the _id is not the first field; "+
 			"replace each on the source, and run `pcsm verify`", english.Plural(int(status.Repair.Unmendable), "document", "")), "")
-	case goal == FinalizeDone && status.Finalization != nil && len(status.Finalization.UnsuccessfulIndexes) > 0:
+	case goal == FinalizeDone && status.Finalization != nil && len(status.Finalization.UnsuccessfulIndexes) > 0 && !status.Finalization.Accepted:
 		var names []string
 		for _, index := range status.Finalization.UnsuccessfulIndexes {
 			names = append(names, index.IndexName+" on "+index.Namespace)
 		}
 		slices.Sort(names)
 		return refuse("finalize could not restore the index "+strings.Join(names, ", ")+
-			"; remove the cause that `pcsm status` names, and run `pcsm finalize` again", "")
+			"; remove the cause that `pcsm status` names, and run `pcsm finalize` again, or with --force to do without it", "")
 	case goal == FinalizeDone && status.Finalization != nil && status.Finalization.Incomplete != "":
 		return refuse("the target is finalized, but these were still being cloned or repaired, "+
 			"and may lack documents or have older ones: "+status.Finalization.Incomplete, "")

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -59,11 +60,11 @@ type Instance struct {
 
 // clusters is a pair of clients, which are replaced together if they stay broken.
 type clusters struct {
-	source, target *cluster.Cluster
-	election       *lease.Election
-	store          state.Store
-	layout         sharding.LayoutOptions
-	targetFit      atomic.Bool
+	source, target         *cluster.Cluster
+	election               *lease.Election
+	store                  state.Store
+	layout                 sharding.LayoutOptions
+	targetFit, diffsProven atomic.Bool
 }
 
 // Open checks the configuration. It waits for no server.
@@ -98,6 +99,9 @@ func Open(config Config) (*Instance, error) {
 	} else if err != nil {
 		return nil, misuse(err.Error())
 	}
+	for _, note := range in.clusters.Load().unheeded() {
+		in.log.Warn(note)
+	}
 	return in, nil
 }
 
@@ -120,6 +124,13 @@ func (in *Instance) connect() (err error) {
 		old.close()
 	}
 	return nil
+}
+
+func (c *clusters) unheeded() []string {
+	if c.source == nil {
+		return c.target.Unheeded
+	}
+	return slices.Concat(c.source.Unheeded, c.target.Unheeded)
 }
 
 func (c *clusters) close() {

@@ -1,9 +1,11 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"pcsm/replicate/catalog"
@@ -32,13 +34,13 @@ func (c *clusters) checkLayout(ctx context.Context, selected selection.Selection
 			return refuse(fmt.Sprintf("cannot shard %s: %s", option.Namespace, objection), "correct --shard-key")
 		}
 	}
-	return c.checkZones(ctx, selected)
+	return c.checkZones(ctx, selected, c.layout)
 }
 
 // checkZones refuses before any data moves, because zones often carry rules on where data may reside.
-func (c *clusters) checkZones(ctx context.Context, selected selection.Selection) error {
+func (c *clusters) checkZones(ctx context.Context, selected selection.Selection, layout sharding.LayoutOptions) error {
 	ranges, err := sharding.ZoneRanges(ctx, c.source)
-	if err != nil || len(ranges)+len(c.layout.Zones) == 0 {
+	if err != nil || len(ranges)+len(layout.Zones) == 0 {
 		return err
 	}
 	sourceShards, targetShards, err := sharding.BothShards(ctx, c.source, c.target)
@@ -46,7 +48,7 @@ func (c *clusters) checkZones(ctx context.Context, selected selection.Selection)
 		return err
 	}
 	var zones []string
-	for _, option := range c.layout.Zones {
+	for _, option := range layout.Zones {
 		if !slices.ContainsFunc(sourceShards, func(shard sharding.Shard) bool { return slices.Contains(shard.Zones, option.Zone) }) {
 			return refuse(fmt.Sprintf("the source has no zone %q", option.Zone), "correct --zone")
 		}
@@ -57,8 +59,14 @@ func (c *clusters) checkZones(ctx context.Context, selected selection.Selection)
 			zones = append(zones, r.Zone)
 		}
 	}
+	if len(zones) > 0 && c.target.Info().Sharded {
+		if may, err := c.target.MayZone(ctx); err != nil || !may {
+			return cmp.Or(err, refuse("the source has the zone "+strconv.Quote(zones[0])+", and the target's user may not change zones",
+				"grant it clusterManager; Atlas has no such role, so there remove the source's zone ranges, or exclude their collections"))
+		}
+	}
 	for _, zone := range zones {
-		if _, err := c.layout.Place(zone, sourceShards, targetShards); err != nil {
+		if _, err := layout.Place(zone, sourceShards, targetShards); err != nil {
 			return refuse(err.Error(), "say where it goes with --zone NAME=SHARD,..., or exclude its collections")
 		}
 	}

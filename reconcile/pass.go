@@ -81,7 +81,7 @@ func (p *pass) work() (demand, error) {
 	p.engine, err = replicate.Open(p.ctx, replicate.Job{
 		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
 		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),
-		Prove: p.proveSource, Proven: r.proven,
+		Prove: p.proveSource, Proven: r.proven, WithoutSource: p.desired.State == Finalizing && p.desired.Finalize.WithoutSource,
 	}, progress)
 	if err != nil {
 		return workNow, err

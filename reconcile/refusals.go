@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/continuity"
 	"pcsm/replicate/selection"
@@ -18,8 +17,9 @@ import (
 
 var (
 	oldestSupported = cluster.Version{6}
-	firstUntried    = cluster.Version{9}
-	errNoSource     = misuse("no source is given: use --source, --source-file or PCSM_SOURCE_URI")
+	// firstUntested has been worked from its documentation only, and firstUnknown not at all.
+	firstUntested, firstUnknown = cluster.Version{9}, cluster.Version{10}
+	errNoSource                 = misuse("no source is given: use --source, --source-file or PCSM_SOURCE_URI")
 )
 
 func identify(ctx context.Context, side *cluster.Cluster) error {
@@ -29,8 +29,8 @@ func identify(ctx context.Context, side *cluster.Cluster) error {
 		return err
 	case info.Standalone:
 		return refuse("the "+side.Side+" is a standalone server", "pcsm needs a replica set, and one member is enough")
-	case !info.Version.AtLeast(oldestSupported) || info.Version.AtLeast(firstUntried):
-		return refuse(fmt.Sprintf("the %s runs MongoDB %s", side.Side, info.Version), "pcsm supports 6.0 to 8.x")
+	case !info.Version.AtLeast(oldestSupported):
+		return refuse(fmt.Sprintf("the %s runs MongoDB %s", side.Side, info.Version), "pcsm needs 6.0 or later")
 	}
 	return nil
 }
@@ -55,6 +55,18 @@ func (c *clusters) checkPair(ctx context.Context) error {
 	source, target := c.source.Info(), c.target.Info()
 	if source.SameAs(target) {
 		return refuse("the source and the target are the same cluster, "+source.Name, "")
+	}
+	for _, side := range []*cluster.Cluster{c.source, c.target} {
+		switch info := side.Info(); {
+		case info.Version.AtLeast(firstUnknown):
+			return refuse(fmt.Sprintf("the %s runs MongoDB %s", side.Side, info.Version), "this release of pcsm replicates 6.0 to 9.x")
+		case !info.Features.AtLeast(oldestSupported):
+			return refuse(fmt.Sprintf("the %s's feature compatibility version is %s", side.Side, info.Features.SeriesName()),
+				`finish its upgrade with {setFeatureCompatibilityVersion: "6.0"}`)
+		}
+	}
+	if target.Version.AtLeast(firstUntested) && !c.diffsProven.Load() {
+		return c.checkDiffs(ctx)
 	}
 	return nil
 }
@@ -103,28 +115,8 @@ func checkSelection(d state.Replication, given selection.Selection) error {
 		len(given.Exclude) > 0 && !slices.Equal(given.Exclude, stored.Exclude) {
 		return refuse(
 			fmt.Sprintf("this replication began with other namespaces (include %q, exclude %q)", stored.Include, stored.Exclude),
-			"leave the selection out, or run `pcsm reset`, after which everything is copied again, and start with another",
+			"leave the selection out, or change the stored one with `"+amendCommand(stored, given.Or(stored))+"`",
 		)
-	}
-	return nil
-}
-
-func (c *clusters) checkSelects(ctx context.Context, selected selection.Selection, listing []catalog.Listed) (err error) {
-	const wayOut = "correct the selection, or run `pcsm start --force` to replicate what is created later"
-	// An exclusion may cancel a pattern without making it a typo.
-	included := listing
-	if len(selected.Include) > 0 && len(selected.Exclude) > 0 {
-		if included, err = catalog.List(ctx, c.source, selection.Selection{Include: selected.Include}); err != nil {
-			return err
-		}
-	}
-	for _, pattern := range selected.Include {
-		if !slices.ContainsFunc(included, func(l catalog.Listed) bool { return selection.Matches(pattern, l.DB, l.Name) }) {
-			return refuse(fmt.Sprintf("the include pattern %q matches nothing on the source", pattern), wayOut)
-		}
-	}
-	if len(listing) == 0 {
-		return refuse("the selection matches nothing on the source", wayOut)
 	}
 	return nil
 }
@@ -185,10 +177,11 @@ func (b brokenHistory) Error() string   { return b.refusal.Error() }
 func (b brokenHistory) Unwrap() []error { return []error{b.proof, b.refusal} }
 
 func errFailed(d state.Replication) error {
-	return cluster.Quoting(d.Failure.Quoted(), refuse(
-		"the replication has failed: "+d.Failure.Error,
-		"once the cause is removed, run `pcsm resume --from-failure`, or `pcsm repair`, which saves what it replaces",
-	))
+	fix := "once the cause is removed, run `pcsm resume --from-failure`, or `pcsm repair`, which saves what it replaces"
+	if command := commandWithout(d); command != "" {
+		fix += "; to go on without " + d.Failure.Namespace.String() + ", run `" + command + "`"
+	}
+	return cluster.Quoting(d.Failure.Quoted(), refuse("the replication has failed: "+d.Failure.Error, fix))
 }
 
 // some names the first few.

@@ -127,6 +127,7 @@ func describeReplication(status *Status, d state.Replication, progress state.Pro
 	status.EventsRead, status.EventsApplied = stored.Counts.EventsRead, stored.Counts.EventsApplied
 	status.IncludeNamespaces, status.ExcludeNamespaces = d.Plan.Selection.Include, d.Plan.Selection.Exclude
 	status.NotCopied, status.LastSuccess = replicate.NotCopied(d.Plan, summary.Notable, stored.Milestones.LeftOut), stored.LastSuccess
+	status.Translations, status.GoOnWithout = translationsOf(summary.Notable), commandWithout(d)
 	status.InitialSync = &InitialSync{
 		Completed: stored.Milestones.SyncCompleted, CloneCompleted: stored.Milestones.CloneCompleted,
 		EstimatedCloneSizeBytes: summary.Size, ClonedSizeBytes: stored.Counts.CopiedBytes, ClonedDocuments: stored.Counts.CopiedDocuments,
@@ -158,7 +159,7 @@ func describeReplication(status *Status, d state.Replication, progress state.Pro
 	}
 	status.Finalization = &Finalization{
 		Completed: !d.Finalize.CompletedAt.IsZero(), StartedAt: d.Finalize.StartedAt, CompletedAt: d.Finalize.CompletedAt,
-		Incomplete: stored.Milestones.Incomplete,
+		Incomplete: stored.Milestones.Incomplete, Accepted: d.Finalize.Accepted,
 	}
 	if cutover := d.Cutover(); cutover != nil {
 		status.Finalization.Cutover = &Cutover{OpenedAt: cutover.OpenedAt, OutageSeconds: cutover.Outage.Seconds(), Exec: string(cutover.Exec)}

@@ -1,14 +1,25 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
+	"strings"
 
+	"pcsm/replicate/catalog"
+	"pcsm/replicate/displaced"
+	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 )
 
 // Amendment changes a replication's stored settings. What is nil stays as it is.
 type Amendment struct {
+	// Include and Exclude replace the stored lists. An empty one that is not nil clears its list.
+	Include, Exclude         []string
 	CopyUsers, ProtectTarget *bool
+	// AllowEmpty and KeepExisting are as in a start, for what comes in.
+	AllowEmpty, KeepExisting bool
 }
 
 // Amend changes the settings of a running, paused or failed replication.
@@ -18,6 +29,9 @@ func (in *Instance) Amend(ctx context.Context, change Amendment) error {
 			return cannot("amend", d)
 		}
 		if err := c.checkSameSource(ctx, *d); err != nil {
+			return err
+		}
+		if err := in.amendSelection(ctx, c, d, change); err != nil {
 			return err
 		}
 		if change.CopyUsers != nil {
@@ -51,4 +65,99 @@ func (c *clusters) amendProtection(ctx context.Context, d *state.Replication, on
 		d.TargetBlock, err = nil, c.target.UnblockWrites(ctx)
 	}
 	return err
+}
+
+func (in *Instance) amendSelection(ctx context.Context, c *clusters, d *state.Replication, change Amendment) error {
+	stored := d.Plan.Selection
+	selected, err := selection.Parse(change.Include, change.Exclude)
+	if err != nil {
+		return misuse(err.Error())
+	}
+	if change.Include == nil {
+		selected.Include = stored.Include
+	}
+	if change.Exclude == nil {
+		selected.Exclude = stored.Exclude
+	}
+	if selected.Equal(stored) {
+		return nil
+	}
+	if d.Closing() {
+		return refuse("cannot amend: a cutover has failed before it was undone", "run `pcsm resume --from-failure` and `pcsm once` first")
+	}
+	listing, err := catalog.List(ctx, c.source, selected)
+	if err != nil {
+		return err
+	}
+	// A pattern that has been stored may have lost its collections since.
+	idle, err := c.checkSelects(ctx, selected, listing, change.AllowEmpty || slices.Equal(selected.Include, stored.Include))
+	if err != nil {
+		return err
+	}
+	incoming := slices.DeleteFunc(listing, func(l catalog.Listed) bool { return stored.Has(l.DB, l.Name) })
+	if err := cmp.Or(c.checkCollections(ctx, selected, incoming), c.checkIncoming(ctx, d.Plan, incoming, change.KeepExisting), c.checkZones(ctx, selected, d.Plan.Layout)); err != nil {
+		return err
+	}
+	for _, note := range idle {
+		in.log.Warn(note)
+	}
+	if failed := d.Failure.Namespace; d.State == Failed && !failed.IsZero() && !selected.Has(failed.DB, failed.Name) {
+		d.Enter(Running, nil)
+		d.Finalize = nil
+	}
+	d.Plan.Selection, d.Plan.Former = selected, append(d.Plan.Former, stored)
+	return nil
+}
+
+// checkIncoming refuses to rewrite a collection of the target, unless this replication has had it before.
+func (c *clusters) checkIncoming(ctx context.Context, plan state.Plan, incoming []catalog.Listed, keepExisting bool) error {
+	owners, err := c.store.ReadOwners(ctx, plan.Earlier)
+	if err != nil {
+		return err
+	}
+	for _, listed := range incoming {
+		if slices.ContainsFunc(plan.Former, func(s selection.Selection) bool { return s.Has(listed.DB, listed.Name) }) {
+			continue
+		}
+		occupant, err := catalog.Lookup(ctx, c.target, listed.Namespace)
+		full := false
+		if restartTimeout(ctx); occupant != nil {
+			full, err = occupant.HoldsDocuments(ctx, c.target)
+		}
+		switch {
+		case err != nil:
+			return err
+		case occupant != nil && owners.Promoted(*occupant):
+			return refuse(fmt.Sprintf("cannot amend: the target's %s was finalized, and belongs to its applications", listed.Visible()), "leave it out")
+		case full && !keepExisting:
+			return refuse(fmt.Sprintf("cannot amend: the target already has %s, with documents that pcsm did not write", listed.Visible()),
+				"leave it out, or add --keep-existing, which saves in "+displaced.Namespace+" those that differ, and replaces them")
+		}
+	}
+	return nil
+}
+
+// amendCommand is the one that turns a selection into another, as a shell takes it.
+func amendCommand(from, to selection.Selection) string {
+	command := "pcsm amend"
+	if !slices.Equal(from.Include, to.Include) {
+		command += " --include-namespaces " + quoted(to.Include)
+	}
+	if !slices.Equal(from.Exclude, to.Exclude) {
+		command += " --exclude-namespaces " + quoted(to.Exclude)
+	}
+	return command
+}
+
+func quoted(patterns []string) string {
+	return "'" + strings.ReplaceAll(strings.Join(patterns, ","), "'", `'\''`) + "'"
+}
+
+// commandWithout is empty unless the replication has failed on one collection.
+func commandWithout(d state.Replication) string {
+	failed := d.Failure.Namespace
+	if d.State != Failed || failed.Name == "" || !d.Plan.Selection.Has(failed.DB, failed.Name) {
+		return ""
+	}
+	return amendCommand(d.Plan.Selection, d.Plan.Selection.Excluding(failed.DB, failed.Name))
 }

@@ -113,7 +113,7 @@ func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication
 	}
 	// What is at stake comes first: the way out of the later refusals is --force, which would also consent to its loss.
 	for _, rule := range []func(context.Context) error{
-		s.checkDirection, s.checkVersions, s.checkPrivileges, s.checkContents, s.checkSelection, s.checkLayout, s.checkUsers, s.checkBlock,
+		s.checkDirection, s.checkVersions, s.checkPrivileges, s.checkAbilities, s.checkContents, s.checkSelection, s.checkCollections, s.checkLayout, s.checkUsers, s.checkBlock,
 	} {
 		if err := rule(ctx); err != nil {
 			return nil, err
@@ -141,6 +141,9 @@ func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication
 	}
 	if options.DryRun {
 		return s.dropped, nil
+	}
+	for _, note := range s.idle {
+		in.log.Warn(note)
 	}
 	return s.dropped, s.settleBlocks(ctx, d)
 }

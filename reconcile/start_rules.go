@@ -42,6 +42,10 @@ type startRules struct {
 	unprivileged error
 	// listing is the source's, and present the target's.
 	listing, present []catalog.Listed
+	// idle describes the patterns that match nothing, once the selection is checked.
+	idle []string
+	// unable is what the check of the servers' commands has returned.
+	unable error
 	// dropped is known once the contents are checked.
 	dropped []Dropped
 }
@@ -66,6 +70,7 @@ func (in *Instance) surveyStart(ctx context.Context, c *clusters, d state.Replic
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	asking.Go(func() { s.unprivileged = c.checkPrivileges(ctx) })
+	asking.Go(func() { s.unable = c.checkAbilities(ctx) })
 	group, listing := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { s.listing, err = catalog.List(listing, c.source, s.selected); return err })
 	group.Go(func() error {
@@ -104,13 +109,21 @@ func (s *startRules) checkUsers(ctx context.Context) error {
 	return err
 }
 
+func (s *startRules) checkAbilities(context.Context) error { return s.unable }
+
+func (s *startRules) checkCollections(ctx context.Context) error {
+	return s.clusters.checkCollections(ctx, s.selected, s.listing)
+}
+
 func (s *startRules) checkPrivileges(context.Context) error { return s.unprivileged }
 
 func (s *startRules) checkSelection(ctx context.Context) error {
-	if s.options.AllowEmpty || s.inherited && len(s.listing) > 0 {
+	if s.inherited && len(s.listing) > 0 {
 		return nil
 	}
-	return s.clusters.checkSelects(ctx, s.selected, s.listing)
+	var err error
+	s.idle, err = s.clusters.checkSelects(ctx, s.selected, s.listing, s.options.AllowEmpty)
+	return err
 }
 
 func (s *startRules) checkLayout(ctx context.Context) error {

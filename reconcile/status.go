@@ -38,8 +38,10 @@ const (
 type Status struct {
 	OK    bool   `json:"ok"`
 	Error string `json:"error,omitempty"`
-	State State  `json:"state"`
-	Info  string `json:"info"`
+	// GoOnWithout is the command that lets a failed replication go on without the collection that it has failed on.
+	GoOnWithout string `json:"goOnWithout,omitempty"`
+	State       State  `json:"state"`
+	Info        string `json:"info"`
 	// WaitingFor is absent while the replication moves, or has nothing to do.
 	WaitingFor *WaitingFor `json:"waitingFor,omitempty"`
 	// Level says that the target is as the source was at LastReplicatedOpTime.
@@ -62,7 +64,9 @@ type Status struct {
 	Verification *Sweep `json:"verification,omitempty"`
 	Repair       *Sweep `json:"repair,omitempty"`
 	// NotCopied names what the source has and pcsm leaves behind.
-	NotCopied         []string `json:"notCopied,omitempty"`
+	NotCopied []string `json:"notCopied,omitempty"`
+	// Translations say where a copy has another form than the source's, which the target no longer takes.
+	Translations      []string `json:"translations,omitempty"`
 	IncludeNamespaces []string `json:"includeNamespaces,omitempty"`
 	ExcludeNamespaces []string `json:"excludeNamespaces,omitempty"`
 
@@ -136,6 +140,8 @@ type Finalization struct {
 	StartedAt           time.Time           `json:"startedAt"`
 	CompletedAt         time.Time           `json:"completedAt,omitzero"`
 	UnsuccessfulIndexes []UnsuccessfulIndex `json:"unsuccessfulIndexes,omitempty"`
+	// Accepted says that a person has agreed to do without those.
+	Accepted bool `json:"accepted,omitzero"`
 	// Incomplete names collections whose clone or repair was cut short by a finalize without the source.
 	Incomplete string   `json:"incomplete,omitempty"`
 	Cutover    *Cutover `json:"cutover,omitempty"`

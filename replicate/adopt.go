@@ -57,21 +57,10 @@ func (e *Engine) adopt(ctx context.Context, s survey) (beginning, error) {
 	// The stream will bring what has become of those.
 	known := &catalog.Catalog{Source: e.Source}
 	known.Fill(first.collections, nil)
+	first.collections = append(first.collections, unknownAmong(known, s)...)
 	sourceDatabases := map[string]bool{}
 	for _, listed := range s.source {
 		sourceDatabases[listed.DB] = true
-		if known.WithUUID(listed.Namespace, listed.UUID) != nil || known.HoldsName(listed) {
-			continue
-		}
-		collection := listed.Collection(s.after)
-		first.collections = append(first.collections, collection)
-		if occupant, present := s.target[listed.Visible()]; present && collection.Phase != catalog.Skipped {
-			collection.Replaces = true
-			if sameKind(occupant, listed) {
-				collection.AdoptUnchecked(occupant.UUID)
-			}
-		}
-		delete(s.target, listed.Visible())
 	}
 	for name, occupant := range s.target {
 		if e.plan.Resumes && e.plan.Mirrors(occupant, e.owners, e.Source.Info().ID) {

@@ -82,7 +82,7 @@ func (e *Engine) begin(ctx context.Context) error {
 	}
 	leftOut := LeftOut(databases)
 	e.State.Checkpoint.Milestones = state.Milestones{
-		Generation: e.plan.Generation, ListedAt: s.after, LeftOut: leftOut, Adopting: first.adopting, Repair: state.Sweep{Request: first.repair},
+		Generation: e.plan.Generation, ListedAt: s.after, LeftOut: leftOut, Adopting: first.adopting, Amendments: len(e.plan.Former), Repair: state.Sweep{Request: first.repair},
 	}
 	e.Log.Info("beginning the replication", "collections", len(first.collections),
 		"notCopied", strings.Join(NotCopied(e.plan, first.collections, leftOut), "; "))

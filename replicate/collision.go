@@ -77,7 +77,12 @@ func (e *Engine) awaitDeparture(ctx context.Context, batch stream.Batch, failure
 // diagnose tells drift from what sharding does by right, and readies the target for another attempt.
 func (e *Engine) diagnose(ctx context.Context, failure error) error {
 	collision, collided := errors.AsType[*apply.Collision](failure)
+	mixed, isMixed := errors.AsType[apply.MixedSchema](failure)
 	switch {
+	case isMixed:
+		return e.allowMixedSchema(ctx, mixed.Collection.Key, failure)
+	case cluster.HasCode(failure, cluster.NoPrepareWithArbiters):
+		return fmt.Errorf("%w; a shard of the target has an arbiter: %s", failure, cluster.ArbiterAdvice)
 	case collided:
 		return cluster.Quoting(collision.Detail, e.explainCollision(ctx, collision, failure))
 	case errors.Is(failure, catalog.ErrTargetGone) && !e.Target.Info().KeepsUUIDs():
@@ -86,6 +91,30 @@ func (e *Engine) diagnose(ctx context.Context, failure error) error {
 		}
 	}
 	return failure
+}
+
+func (e *Engine) allowMixedSchema(ctx context.Context, key string, failure error) error {
+	if _, err := e.State.Fence(ctx); err != nil {
+		return err
+	}
+	if err := e.load(ctx); err != nil {
+		return err
+	}
+	// A small collection's copy is recorded only with its documents, and is made again.
+	collection := e.schema.Get(key)
+	if collection == nil {
+		return failure
+	}
+	collection.NoteTranslation(catalog.MixedSchemaNote)
+	if collection.OnTarget() {
+		if err := e.schema.AllowMixedSchema(ctx, collection); err != nil {
+			return catalog.Blame("modify", collection.SourceName.Namespace, err)
+		}
+	}
+	if err := e.commit(ctx, state.Commit{Catalog: catalog.Edit{Changed: []*catalog.Collection{collection}}}); err != nil {
+		return err
+	}
+	return cluster.Unavailable(collection.String() + ": " + catalog.MixedSchemaNote)
 }
 
 func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collision, failure error) error {
@@ -109,11 +138,13 @@ func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collisio
 		if err := e.schema.Mirror(ctx, collection); err != nil {
 			return err
 		}
-		return fmt.Errorf("%s has one _id on two shards of the source, and the target would hold both in one place (%s); "+
-			"give each document its own _id, then run `pcsm repair`, as you should if something else wrote to the target",
-			collection, collision.Detail)
+		return catalog.Fault{Namespace: collection.SourceName.Visible(), Err: fmt.Errorf(
+			"%s has one _id on two shards of the source, and the target would hold both in one place (%s); "+
+				"give each document its own _id, then run `pcsm repair`, as you should if something else wrote to the target",
+			collection, collision.Detail)}
 	case collection.TargetShardKey != nil:
-		return errors.New(failure.Error()) // Unlike drift, this is tried again: an orphan may have gone just now.
+		// Unlike drift, this is tried again: an orphan may have gone just now.
+		return catalog.Fault{Namespace: collection.SourceName.Visible(), Err: errors.New(failure.Error())}
 	}
 	return failure
 }

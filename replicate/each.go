@@ -2,7 +2,6 @@ package replicate
 
 import (
 	"context"
-	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
@@ -43,7 +42,7 @@ func (e *Engine) forEach(ctx, stop context.Context, verb string, collections []*
 	return onSlots(ctx, stop, state.SchemaWorkers, collections, func(ctx context.Context, slot int, collection *catalog.Collection) error {
 		commit, err := change(ctx, collection)
 		if err != nil {
-			return fmt.Errorf("%s %s: %w", verb, collection, err)
+			return catalog.Blame(verb, collection.SourceName.Namespace, err)
 		}
 		commit.Catalog.Changed = []*catalog.Collection{collection}
 		if err = e.State.Commit(ctx, slot, commit); err == nil {

@@ -38,6 +38,8 @@ type Job struct {
 	Late func() bool
 	// LongestRead is how long a transaction is read before it is applied in parts.
 	LongestRead time.Duration
+	// WithoutSource says that the source must not be asked.
+	WithoutSource bool
 	// Prove fails unless the source still has the checkpoint's history. It last passed at Proven.
 	Prove  func(context.Context, state.Progress) error
 	Proven time.Time
@@ -86,14 +88,14 @@ func Open(ctx context.Context, job Job, stored state.Progress) (*Engine, error) 
 }
 
 func (e *Engine) resume(ctx context.Context) error {
-	switch err := e.load(ctx); {
-	case err != nil || e.State.Checkpoint.Milestones.Sealed:
+	if err := e.load(ctx); err != nil || e.State.Checkpoint.Milestones.Sealed {
 		return err
-	case e.Progress().RestartAwaited():
-		return e.beginRepair(ctx)
 	}
-	if err := e.letGoOfUnselected(ctx); err != nil {
+	if err := e.reselect(ctx); err != nil {
 		return err
+	}
+	if e.Progress().RestartAwaited() {
+		return e.beginRepair(ctx)
 	}
 	return e.schema.DropDeferredIndexes(ctx)
 }
@@ -105,6 +107,9 @@ func (e *Engine) load(ctx context.Context) error {
 	group.Go(func() (err error) { e.owners, err = e.State.ReadOwners(loading, e.plan.Earlier); return err })
 	if err := group.Wait(); err != nil {
 		return err
+	}
+	for _, collection := range known.All() {
+		known.Translate(collection) // An earlier release has stored the source's own form.
 	}
 	saved := displaced.In(e.Target, e.State)
 	e.schema = schema.NewEditor(known, e.State.Held, e.Log)
@@ -126,7 +131,7 @@ func (e *Engine) load(ctx context.Context) error {
 // targetIsAhead says that what is being repaired may hold writes that the source never had, or has lost.
 func (e *Engine) targetIsAhead() bool {
 	adopted := e.plan.Adopts() && (!e.Progress().Begun() || !e.State.Checkpoint.Milestones.CloneCompleted)
-	return adopted || e.plan.Repair.FollowsLoss && !e.Progress().Repaired()
+	return adopted || len(e.plan.Former) > 0 || e.plan.Repair.FollowsLoss && !e.Progress().Repaired()
 }
 
 // Progress is where the replication stands. Of its totals, only the target's copy is current.

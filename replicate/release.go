@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"slices"
 
-	"pcsm/lease"
 	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
@@ -42,18 +41,4 @@ func (e *Engine) letGo(ctx context.Context, collections []*catalog.Collection) (
 	}
 	slices.Sort(faults)
 	return faults, nil
-}
-
-// letGoOfUnselected drops from the catalog what its selection no longer has.
-func (e *Engine) letGoOfUnselected(ctx context.Context) error {
-	unselected := slices.DeleteFunc(e.schema.All(), func(c *catalog.Collection) bool { return e.plan.Selection.Has(c.SourceName.DB, c.SourceName.Name) })
-	if len(unselected) == 0 {
-		return nil
-	}
-	faults, err := e.letGo(ctx, unselected)
-	if err != nil {
-		return err
-	}
-	e.Log.Warn("some collections are no longer replicated", "first", unselected[0].String(), "count", len(unselected), "notRestored", faults)
-	return e.State.Commit(ctx, lease.Control, state.Commit{Catalog: catalog.Edit{Removed: unselected}, Tasks: state.TaskEdit{CancelCollections: unselected}})
 }

@@ -16,7 +16,7 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 		if !e.plan.Selection.Has(ns.DB, ns.Name) || !event.Time.After(e.State.Checkpoint.Milestones.ListedAt) {
 			return nil, nil
 		}
-		return nil, fmt.Errorf("%s has events, but neither the first listing nor the stream has shown it; run `pcsm repair`", ns)
+		return nil, catalog.Fault{Namespace: catalog.Visible(ns), Err: fmt.Errorf("%s has events, but neither the first listing nor the stream has shown it; run `pcsm repair`", ns)}
 	}
 	if collection.Phase != catalog.Following {
 		return nil, nil // Its sweep will find these changes in the source's documents.

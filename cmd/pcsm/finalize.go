@@ -21,7 +21,7 @@ Examples:
   pcsm finalize --without-source --target mongodb://new   # the source is lost`,
 		Flags: workFlags(
 			runForFlag("until it is done"),
-			decisionFlag("force", "finalize although the source is ahead or still being written, or the target is known to differ"),
+			decisionFlag("force", "finalize although the source is ahead or still being written, or the target is known to differ; once finalized, do without the indexes that cannot be restored"),
 			decisionFlag("without-source", "promote the target as it is, and print the point in time that it reached"),
 		),
 		Action: func(c *cli.Context) error {

@@ -72,7 +72,7 @@ func clusterFlags(own ...cli.Flag) []cli.Flag {
 func selectionFlags() []cli.Flag {
 	const selection = "Settings that are stored at the start"
 	return []cli.Flag{
-		listFlag(selection, "include-namespaces", "copy only this `LIST` of db.coll, db.* or db, separated by commas"),
+		listFlag(selection, "include-namespaces", "copy only this `LIST` of db.coll or db, separated by commas; * stands for any text"),
 		listFlag(selection, "exclude-namespaces", "leave out this `LIST`, even if it is included"),
 		listFlag(selection, "zone", "place a zone on the target's shards: `NAME=SHARD,...`"),
 		listFlag(selection, "shard-key", "shard a collection on the target: `db.coll={\"field\":1}`"),

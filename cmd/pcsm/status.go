@@ -40,6 +40,9 @@ func describeStatus(out page, s reconcile.Status) {
 	if s.Error != "" {
 		out.rows("Error", strings.Split(s.Error, "\n"))
 	}
+	if s.GoOnWithout != "" {
+		out.row("Without it", s.GoOnWithout)
+	}
 	if s.State != reconcile.Idle {
 		out.row("Events", fmt.Sprintf("%s read, %s applied", humanize.Comma(s.EventsRead), humanize.Comma(s.EventsApplied)))
 	}
@@ -50,6 +53,7 @@ func describeStatus(out page, s reconcile.Status) {
 	out.rows("Included", s.IncludeNamespaces)
 	out.rows("Excluded", s.ExcludeNamespaces)
 	out.rows("Not copied", s.NotCopied)
+	out.rows("Translated", s.Translations)
 	describeSweep(out, "Verify", s.Verification)
 	describeSweep(out, "Repair", s.Repair)
 	describeFinalization(out, s.Finalization)

@@ -129,7 +129,7 @@ func (a *Applier) writeCapped(ctx context.Context, slot int, to *Destination, ev
 	lift := !to.Filling && (to.Trust == Doubtful || slices.ContainsFunc(first, unfolded))
 	if lift {
 		if err := a.Schema.OpenCap(ctx, to.Collection); err != nil {
-			return fmt.Errorf("write to %s: %w", to, catalog.AsDrift(err))
+			return failedWrite(to.Collection, catalog.AsDrift(err))
 		}
 	}
 	for _, ops := range [][]change.Op{first, rest} {

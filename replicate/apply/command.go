@@ -119,20 +119,29 @@ func appendBypasses(dst []byte, target *cluster.Cluster, collection *catalog.Col
 }
 
 func failedWrite(collection *catalog.Collection, err error) error {
-	return fmt.Errorf("write to %s: %w", collection, err)
+	return catalog.Blame("write to", collection.SourceName.Namespace, err)
 }
 
 func explain(collection *catalog.Collection, err error) error {
-	const pathNotViable = 28
+	const pathNotViable, mixedSchema = 28, 408
 	var write mongo.WriteException
 	if cluster.HasCode(err, cluster.DuplicateKey) && errors.As(err, &write) && len(write.WriteErrors) > 0 {
 		detail := cluster.Abridge(write.WriteErrors[0].Message)
 		return cluster.Quoting(detail, &Collision{Collection: collection, Detail: detail})
 	}
+	if cluster.HasCode(err, mixedSchema) {
+		return MixedSchema{collection, err}
+	}
 	if cluster.HasCode(err, pathNotViable) {
 		return fmt.Errorf("%w: %w", err, catalog.ErrDrift)
 	}
 	return explainDuplicates(catalog.AsDrift(err))
+}
+
+// MixedSchema is a bucket as 5.0 wrote them, which the copy takes only once it has been told to expect that.
+type MixedSchema struct {
+	Collection *catalog.Collection
+	error
 }
 
 // writer sends requests at once or, if it gathers them, at the end of a transaction.

@@ -46,6 +46,8 @@ type Collection struct {
 	Size        int64          `bson:"size"`
 	Count       int64          `bson:"count"`
 
+	// Translations say how Options and Indexes differ from the source's own.
+	Translations []string `bson:"translations,omitempty"`
 	// ShardKey and UniqueKey are the source's.
 	ShardKey  Spec `bson:"shardKey,omitempty"`
 	UniqueKey bool `bson:"uniqueKey,omitempty"`

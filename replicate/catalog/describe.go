@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -51,6 +52,8 @@ func (c *Catalog) Describe(ctx context.Context, collection *Collection) error {
 			described.Description, described.Options = Described, listed.Options
 			described.Readable = listed.UUID
 			described.judge()
+			described.Translations = slices.DeleteFunc(slices.Clone(described.Translations), func(note string) bool { return note != MixedSchemaNote })
+			c.Translate(&described)
 			*collection = described
 			return nil
 		}

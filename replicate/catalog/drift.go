@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 )
 
@@ -19,4 +20,18 @@ func AsDrift(err error) error {
 		return ErrTargetGone
 	}
 	return err
+}
+
+// Fault is an error that belongs to one collection, without which the replication could go on.
+type Fault struct {
+	Namespace change.Namespace
+	Err       error
+}
+
+func (f Fault) Error() string { return f.Err.Error() }
+func (f Fault) Unwrap() error { return f.Err }
+
+// Blame words an error as that of an action on a collection.
+func Blame(action string, ns change.Namespace, err error) error {
+	return Fault{Visible(ns), fmt.Errorf("%s %s: %w", action, Visible(ns), err)}
 }

@@ -6,9 +6,11 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/rawbson"
 )
 
 // IndexNamed returns nil if there is none.
@@ -55,7 +57,12 @@ func (c *Collection) Double(index Spec) Spec {
 
 // comparableIndex leaves out what has no effect, and what only spells out a default.
 func comparableIndex(index Spec) Spec {
-	index = index.Portable().Without("ns", "background")
+	index = newest().index(index).Portable().Without("ns", "background")
+	for _, name := range []string{"key", "partialFilterExpression", "wildcardProjection", "weights"} {
+		if index.Has(name) {
+			index = index.With(name, byValue(index.Get(name)))
+		}
+	}
 	if locale, _ := index.Get("collation", "locale").StringValueOK(); locale == "simple" {
 		index = index.Without("collation")
 	}
@@ -67,6 +74,31 @@ func comparableIndex(index Spec) Spec {
 		}
 	}
 	return index
+}
+
+// byValue gives all numbers one type, as a server holds 1 and 1.0 equal.
+func byValue(value bsoncore.Value) bsoncore.Value {
+	if number, ok := value.AsFloat64OK(); ok && number == math.Trunc(number) && math.Abs(number) < 1<<53 {
+		return LongValue(int64(number))
+	}
+	if value.Type != bsoncore.TypeEmbeddedDocument && value.Type != bsoncore.TypeArray {
+		return value
+	}
+	start, doc := bsoncore.AppendDocumentStart(nil)
+	for name, inner := range rawbson.Fields(value.Data) {
+		doc = bsoncore.AppendValueElement(doc, name, byValue(inner))
+	}
+	return bsoncore.Value{Type: value.Type, Data: rawbson.EndDocument(doc, start)}
+}
+
+// Ordinary says that every server takes the index.
+func Ordinary(index Spec) bool {
+	for _, direction := range rawbson.Fields(index.Sub("key")) {
+		if !direction.IsNumber() {
+			return false
+		}
+	}
+	return len(index.Without("v", "key", "name", "ns", "background", "unique", "sparse", "hidden").Fields()) == 0
 }
 
 // SameIndex says that two specs have the same effect.

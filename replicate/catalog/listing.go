@@ -80,6 +80,10 @@ func ListDatabase(ctx context.Context, side *cluster.Cluster, db string, filter 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", db, err)
 	}
+	names := make(map[string]bool, len(docs))
+	for _, doc := range docs {
+		names[Spec(doc).Name()] = true
+	}
 	var listing []Listed
 	for _, doc := range docs {
 		listed := Listed{
@@ -88,11 +92,14 @@ func ListDatabase(ctx context.Context, side *cluster.Cluster, db string, filter 
 			UUID:    change.UUIDOf(doc.Lookup("info", "uuid")),
 			Options: Spec(doc).Sub("options").Without(),
 		}
-		if kind, _ := doc.Lookup("type").StringValueOK(); kind != "timeseries" {
-			listing = append(listing, listed)
-		} else if listed.UUID != NoUUID {
-			return nil, fmt.Errorf("%s on the %s is a time series without a buckets collection, which pcsm cannot copy", listed, side.Side)
+		// Any view on buckets is listed as a time series.
+		if kind, _ := doc.Lookup("type").StringValueOK(); kind == "timeseries" && listed.UUID == NoUUID {
+			if names[selection.BucketsPrefix+listed.Name] {
+				continue
+			}
+			listed.Options = Spec(nil).With("viewOn", TextValue(selection.BucketsPrefix))
 		}
+		listing = append(listing, listed)
 	}
 	return listing, nil
 }

@@ -16,7 +16,7 @@ var DefaultOptions = Spec(bsoncore.NewDocumentBuilder().
 
 // CreationOptions are those that the create command takes. Expiry is suspended until finalize.
 func CreationOptions(options Spec) Spec {
-	options = options.Portable().Without("uuid", "temp", "idIndex", "autoIndexId", "recordIdsReplicated", "expireAfterSeconds")
+	options = options.Portable().Without("uuid", "temp", "idIndex", "autoIndexId", "flags", "recordIdsReplicated", "expireAfterSeconds")
 	series := options.Sub("timeseries")
 	if series == nil {
 		return options
@@ -30,7 +30,7 @@ func CreationOptions(options Spec) Spec {
 
 // comparableOptions leaves out whatever only spells out a default.
 func comparableOptions(options Spec, withExpiry bool) Spec {
-	plain := CreationOptions(options)
+	plain := CreationOptions(newest().options(options))
 	if expiry := options.Get("expireAfterSeconds"); withExpiry && expiry.Type != 0 {
 		plain = plain.With("expireAfterSeconds", expiry)
 	}

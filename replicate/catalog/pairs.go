@@ -90,7 +90,7 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 		}
 		found.Building = found.Building || onAnyShard
 	}
-	if known != nil {
+	if c.Translate(now); known != nil {
 		now.TargetShardKey, now.IndexesPending, now.Deferred = known.TargetShardKey, known.IndexesPending, known.Deferred
 		now.ParksTTL = known.ParksTTL
 		now.takeInconsistentFrom(known)

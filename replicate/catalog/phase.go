@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/selection"
 )
 
 // Phase is how a collection stands on the target. Only the methods in this file change it.
@@ -86,7 +87,14 @@ func (c *Collection) judge() {
 	case c.Phase != Absent:
 	case c.Options.Has("encryptedFields") || strings.HasPrefix(c.SourceName.Name, "enxcol_."):
 		c.Phase, c.SkipReason = Skipped, "Queryable Encryption"
+	case onBuckets(c.Options):
+		c.Phase, c.SkipReason = Skipped, "a view on the buckets of a time series, whose definition no server lists"
 	case c.SourceName.Name == "system.js":
 		c.Phase, c.SkipReason = Skipped, "stored functions"
 	}
+}
+
+func onBuckets(options Spec) bool {
+	on, _ := options.Get("viewOn").StringValueOK()
+	return strings.HasPrefix(on, selection.BucketsPrefix)
 }

@@ -152,4 +152,7 @@ type Namespace struct {
 	Name string `bson:"coll"`
 }
 
+// IsZero lets a field of this type be omitted.
+func (n Namespace) IsZero() bool { return n == Namespace{} }
+
 func (n Namespace) String() string { return n.DB + "." + n.Name }

@@ -39,14 +39,19 @@ type Cluster struct {
 	// Side is "source" or "target".
 	Side   string
 	Client *mongo.Client
+	// Unheeded describes the parts of the connection string that have no effect.
+	Unheeded []string
 
-	info         atomic.Pointer[Info]
-	noNotesUntil atomic.Pointer[time.Time]
-	wire         *wire
-	gauge        gauge
-	counted      sync.Once
-	writers      chan struct{}
-	spacing      spacing
+	// reads is the user's choice of the member that serves documents and the stream, or nil for the primary.
+	reads          *readpref.ReadPref
+	probedFeatures atomic.Pointer[probedFeatures]
+	info           atomic.Pointer[Info]
+	noNotesUntil   atomic.Pointer[time.Time]
+	wire           *wire
+	gauge          gauge
+	counted        sync.Once
+	writers        chan struct{}
+	spacing        spacing
 }
 
 // Connect checks uri and returns a client that dials in the background.
@@ -65,13 +70,16 @@ func Connect(side, uri string) (*Cluster, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("the %s is not a valid connection string: %w", side, explainBadURI(uri))
 	}
+	c := &Cluster{Side: side, Unheeded: unheeded(side, uri), gauge: gauge{done: make(chan struct{})}}
+	if reads := opts.ReadPreference; side == "source" && reads != nil && reads.Mode() != readpref.PrimaryMode {
+		c.reads = reads
+	}
 	// The URI may not weaken these. A client timeout would become maxTimeMS, which aborts index builds.
 	opts.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority())
 	opts.Timeout = nil
 	if side == "target" && opts.MinPoolSize == nil {
 		opts.SetMinPoolSize(openedFirst)
 	}
-	c := &Cluster{Side: side, gauge: gauge{done: make(chan struct{})}}
 	var err error
 	if c.wire, err = newWire(opts); err == nil {
 		c.Client, err = mongo.Connect(opts)

@@ -9,6 +9,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver"
 )
@@ -21,9 +23,24 @@ type Cursor struct {
 	batches *driver.BatchCursor
 }
 
+type sparingKey struct{}
+
+// Sparing says whether the cursors of a context may be served by the member that the user's readPreference chooses.
+// That can be behind, so each such read must name the time that it needs.
+func Sparing(ctx context.Context, spares bool) context.Context {
+	return context.WithValue(ctx, sparingKey{}, spares)
+}
+
+// SparesPrimary says that the user has chosen another member to read from.
+func (c *Cluster) SparesPrimary() bool { return c.reads != nil }
+
 // Open runs a command that returns a cursor.
 func (c *Cluster) Open(ctx context.Context, db string, command Doc) (*Cursor, error) {
-	cursor, err := c.Client.Database(db).RunCommandCursor(ctx, bson.D(command))
+	reads := readpref.Primary()
+	if spares, _ := ctx.Value(sparingKey{}).(bool); spares && c.reads != nil {
+		reads = c.reads
+	}
+	cursor, err := c.Client.Database(db).RunCommandCursor(ctx, bson.D(command), options.RunCmd().SetReadPreference(reads))
 	if err != nil {
 		return nil, c.blame(command[0].Key, err)
 	}

@@ -30,6 +30,7 @@ const (
 	StaleChunkHistory       = 250
 	MigrationConflict       = 272
 	IndexBuildAborted       = 276
+	NoPrepareWithArbiters   = 148
 	ChangeStreamFatalError  = 280
 	ChangeStreamHistoryLost = 286
 	CollectionUUIDMismatch  = 361

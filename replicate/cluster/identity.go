@@ -22,6 +22,9 @@ func (v Version) AtLeast(other Version) bool { return slices.Compare(v[:], other
 // Series drops the patch number.
 func (v Version) Series() Version { return Version{v[0], v[1]} }
 
+// SeriesName is such as "8.0".
+func (v Version) SeriesName() string { return fmt.Sprintf("%d.%d", v[0], v[1]) }
+
 func (v Version) String() string { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
 
 // Info says what a cluster is.
@@ -34,6 +37,8 @@ type Info struct {
 	Version    Version
 	Sharded    bool
 	Standalone bool
+	// Features is the feature compatibility version, or where that cannot be read, as much as the server has shown.
+	Features Version
 	// Primary is zero for a sharded cluster.
 	Primary Primary
 	// RoundTrip is the time of the quickest question.
@@ -71,7 +76,10 @@ func (i Info) KeepsEmptyTimestamps() bool {
 func (i Info) IsStrict() bool { return i.Version.AtLeast(Version{8, 1}) }
 
 // CompressesAllBuckets says that the server compresses a time series' bucket from its first measurement on, and updates it by binary diffs.
-func (i Info) CompressesAllBuckets() bool { return i.Version.AtLeast(Version{8}) }
+func (i Info) CompressesAllBuckets() bool { return i.Features.AtLeast(Version{8}) }
+
+// HasBucketCollections says that a time series is a view on a collection of buckets, as before 9.0.
+func (i Info) HasBucketCollections() bool { return !i.Version.AtLeast(Version{9}) }
 
 // Info returns what Identify last found.
 func (c *Cluster) Info() Info {
@@ -96,6 +104,7 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 	)
 	questions.Go(func() (err error) { info.Version, err = c.version(ctx); return err })
 	questions.Go(func() (err error) { uuid, err = c.foundingUUID(ctx); return err })
+	questions.Go(func() error { info.Features = c.readFeatures(ctx); return nil })
 	asked := time.Now()
 	reply, err := c.Run(ctx, "admin", Command("hello", 1))
 	roundTrip, unanswered := min(time.Since(asked), c.heartbeatRoundTrip()), questions.Wait()
@@ -111,6 +120,9 @@ func (c *Cluster) Identify(ctx context.Context) (Info, error) {
 	info.Name, info.Hosts, info.Sharded, info.Primary = hello.SetName, hello.Hosts, hello.Msg == "isdbgrid", primaryOf(reply)
 	info.Standalone, info.RoundTrip = !info.Sharded && info.Name == "", roundTrip
 	info.ID = info.Name + "/" + uuid
+	if info.Features == (Version{}) {
+		info.Features = c.probeFeatures(ctx, info.Version)
+	}
 	if info.Sharded {
 		info.Name = c.clusterID(ctx, uuid)
 	}

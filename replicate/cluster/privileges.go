@@ -12,7 +12,7 @@ func Roles(side string) string {
 	if side == "source" {
 		return "readAnyDatabase and backup"
 	}
-	return "readWriteAnyDatabase and dbAdminAnyDatabase, with clusterManager on a sharded cluster"
+	return "readWriteAnyDatabase and dbAdminAnyDatabase, with clusterManager on a sharded cluster; on Atlas, atlasAdmin"
 }
 
 // The actions that a write block takes: to set or lift it, and to write through it.

@@ -20,7 +20,7 @@ func (i Info) ShowsMigrations() bool { return !i.Sharded }
 
 // GathersWrites says that writes to several collections had better share a bulkWrite, which came with 8.0, to save round trips.
 func (i Info) GathersWrites() bool {
-	return i.Distant() && i.RunsCommandsItself() && i.Version.AtLeast(Version{8})
+	return i.Distant() && i.RunsCommandsItself() && i.Features.AtLeast(Version{8})
 }
 
 // RunsCommandsItself says that a command is carried out as it was sent. A mongos cannot seek to a record,

@@ -164,11 +164,12 @@ func (e *Editor) judge(b *build, current *catalog.Collection) error {
 	case errors.Is(b.err, errBuildVanished) || cluster.HasCode(b.err, cluster.IndexBuildAborted, interrupted):
 		current.Building, current.AbortedBuilds = nil, current.AbortedBuilds+1
 		if current.AbortedBuilds%abortsPerFailure == 0 {
-			return fmt.Errorf("the build of the indexes of %s has been aborted %d times: %w", current, current.AbortedBuilds, ErrBuildAborted)
+			return catalog.Fault{Namespace: current.SourceName.Visible(), Err: fmt.Errorf(
+				"the build of the indexes of %s has been aborted %d times: %w", current, current.AbortedBuilds, ErrBuildAborted)}
 		}
 		e.log.Warn("an index build was aborted on the target, and starts again", "namespace", current.String(), "times", current.AbortedBuilds, "error", b.err)
 	default:
-		return fmt.Errorf("build the indexes of %s: %w", current, catalog.AsDrift(b.err))
+		return catalog.Blame("build the indexes of", current.SourceName.Namespace, catalog.AsDrift(b.err))
 	}
 	return nil
 }

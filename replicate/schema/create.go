@@ -3,8 +3,10 @@ package schema
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
@@ -19,6 +21,10 @@ const openCap = 1 << 49
 // Create makes the collection on the target, empty and without secondary indexes.
 // With toClone, a cap stays open until CloseCap.
 func (e *Editor) Create(ctx context.Context, collection *catalog.Collection, toClone bool) error {
+	if objection := e.Objection(collection); objection != "" {
+		return errors.New(objection)
+	}
+	e.Translate(collection)
 	// The two questions share a round trip, and the answer of the lease then serves the create.
 	var asking errgroup.Group
 	if e.Target.Info().Distant() {
@@ -47,11 +53,22 @@ func (e *Editor) Create(ctx context.Context, collection *catalog.Collection, toC
 		return fmt.Errorf("it vanished as it was created: %w", catalog.ErrDrift)
 	}
 	collection.Created(created.UUID, toClone && e.WantedKey(collection) != nil)
+	if err := e.AllowMixedSchema(ctx, collection); err != nil {
+		return err
+	}
 	if collection.TimeSeries() {
 		// Newer servers add an index by themselves, which the source may not have.
 		return e.alter(ctx, collection.TargetName().DB, cluster.Command("dropIndexes", collection.TargetName().Name).With(bson.M{"index": "*"}))
 	}
 	return nil
+}
+
+// AllowMixedSchema sets that flag of a time series' copy, if it has been found to need it.
+func (e *Editor) AllowMixedSchema(ctx context.Context, collection *catalog.Collection) error {
+	if !slices.Contains(collection.Translations, catalog.MixedSchemaNote) {
+		return nil
+	}
+	return e.collMod(ctx, collection, bson.M{"timeseriesBucketsMayHaveMixedSchemaData": true})
 }
 
 var otherCaseInError = regexp.MustCompile(`already have: \[([^ ]+)\]`)

@@ -3,7 +3,6 @@ package schema
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -47,7 +46,7 @@ func (e *Editor) Apply(ctx context.Context, event *change.Event) (catalog.Edit, 
 		err = errors.New("pcsm does not know this kind of event")
 	}
 	if err != nil {
-		return edit, fmt.Errorf("%s of %s: %w", event.Operation(), catalog.Visible(ns), catalog.AsDrift(err))
+		return edit, catalog.Blame(event.Operation()+" of", ns, catalog.AsDrift(err))
 	}
 	return edit, nil
 }

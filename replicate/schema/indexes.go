@@ -104,6 +104,15 @@ func (e *Editor) BuildFirstIndexes(ctx context.Context, collection *catalog.Coll
 	return e.createIndexes(ctx, collection, collection.WantedIndexes(false))
 }
 
+// TryIndexes shows on a copy that was just created whether the target takes the indexes that are built only after its documents.
+func (e *Editor) TryIndexes(ctx context.Context, collection *catalog.Collection) error {
+	doubtful := slices.DeleteFunc(slices.Clone(collection.Indexes), catalog.Ordinary)
+	if err := e.createIndexes(ctx, collection, doubtful); err != nil || len(doubtful) == 0 {
+		return err
+	}
+	return e.dropIndex(ctx, collection, "*")
+}
+
 func (e *Editor) createIndexes(ctx context.Context, collection *catalog.Collection, indexes []catalog.Spec) error {
 	if len(indexes) == 0 {
 		return nil

@@ -34,6 +34,7 @@ func (e *Editor) changeIndexes(ctx context.Context, event *change.Event, collect
 		collection.Inconsistent = slices.DeleteFunc(slices.Clone(collection.Inconsistent), func(fault catalog.IndexFault) bool { return dropping && fault.Name == index.Name() })
 		if !dropping {
 			collection.Indexes = append(collection.Indexes, index)
+			e.Translate(collection)
 		} else if deferring {
 			collection.Deferred.DroppedIndexes = append(slices.Clone(collection.Deferred.DroppedIndexes), index.Name())
 		} else if collection.OnTarget() {
@@ -72,6 +73,7 @@ func (e *Editor) modify(ctx context.Context, changes catalog.Spec, collection *c
 	if size, ok := changes.Get("cappedSize").AsInt64OK(); ok && !e.Source.Info().Version.AtLeast(cluster.Version{7}) {
 		changes = changes.With("cappedSize", catalog.LongValue((size+255)&^255))
 	}
+	changes = e.TranslateChanges(collection, changes)
 	index, passed := changes.Sub("index"), changes.Without("index", "expireAfterSeconds", "collation")
 	names, deferring := slices.Collect(maps.Keys(passed.Fields())), false
 	if len(names) > 0 || index.Has("hidden") {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -25,7 +26,7 @@ func Bookkeeping(db string) bool {
 	return strings.HasPrefix(db, "__mdb_internal_") || strings.HasPrefix(db, "mongosync_")
 }
 
-// Selection is two sorted lists of "db.collection" and "db.*". Its zero value selects everything.
+// Selection is two sorted lists of "db.collection", in either part of which * stands for any text. Its zero value selects everything.
 type Selection struct {
 	Include []string `bson:"include,omitempty"`
 	Exclude []string `bson:"exclude,omitempty"`
@@ -59,9 +60,8 @@ func parseList(entries []string) ([]string, error) {
 		if !dotted {
 			collection = "*"
 		}
-		if db == "" || collection == "" || strings.ContainsAny(db, "*/\\ \"$\x00") ||
-			collection != "*" && strings.ContainsAny(collection, "*\x00") {
-			return nil, fmt.Errorf("%q is not of the form db.collection or db.*, separated by commas", entry)
+		if db == "" || collection == "" || strings.ContainsAny(db, "/\\ \"$\x00") || strings.Contains(collection, "\x00") {
+			return nil, fmt.Errorf("%q is not of the form db.collection, db.* or tenant_*.log_*, separated by commas", entry)
 		}
 		patterns = append(patterns, db+"."+collection)
 	}
@@ -72,7 +72,43 @@ func parseList(entries []string) ([]string, error) {
 // Matches says whether one pattern covers a collection.
 func Matches(pattern, db, collection string) bool {
 	patternDB, name, _ := strings.Cut(pattern, ".")
-	return patternDB == db && (name == "*" || name == strings.TrimPrefix(collection, BucketsPrefix))
+	return matchesPart(patternDB, db) && matchesPart(name, strings.TrimPrefix(collection, BucketsPrefix))
+}
+
+func matchesPart(pattern, name string) bool {
+	prefix, rest, wild := strings.Cut(pattern, "*")
+	name, found := strings.CutPrefix(name, prefix)
+	if !found || !wild {
+		return found && name == ""
+	}
+	pieces := strings.Split(rest, "*")
+	for _, piece := range pieces[:len(pieces)-1] {
+		if _, name, found = strings.Cut(name, piece); !found {
+			return false
+		}
+	}
+	return strings.HasSuffix(name, pieces[len(pieces)-1])
+}
+
+// Excluding returns the selection without one more collection.
+func (s Selection) Excluding(db, collection string) Selection {
+	// A list has no way to spell these, nor a space at its end.
+	name := strings.NewReplacer(",", "*", "\n", "*").Replace(collection)
+	if trimmed := strings.TrimSpace(name); !strings.HasSuffix(name, trimmed) {
+		name = strings.TrimRightFunc(name, unicode.IsSpace) + "*"
+	}
+	s.Exclude = slices.Compact(slices.Sorted(slices.Values(append(slices.Clone(s.Exclude), db+"."+name))))
+	return s
+}
+
+// HasWildcards says that a * stands elsewhere than for all of a database's collections.
+func (s Selection) HasWildcards() bool {
+	return slices.ContainsFunc(slices.Concat(s.Include, s.Exclude), func(pattern string) bool { return strings.Contains(strings.TrimSuffix(pattern, ".*"), "*") })
+}
+
+// IsAll says that it leaves out nothing that can be replicated.
+func (s Selection) IsAll() bool {
+	return len(s.Exclude) == 0 && (len(s.Include) == 0 || slices.Contains(s.Include, "*.*"))
 }
 
 // reshardingBuckets is where a server builds the new buckets of a time series that it moves or reshards.
@@ -94,9 +130,15 @@ func (s Selection) Has(db, collection string) bool {
 
 // Reaches says whether anything in a database can be selected.
 func (s Selection) Reaches(db string) bool {
-	inside := func(pattern string) bool { return strings.HasPrefix(pattern, db+".") }
-	return !internal(db) && !slices.Contains(s.Exclude, db+".*") &&
-		(len(s.Include) == 0 || slices.ContainsFunc(s.Include, inside))
+	inside := func(pattern string) bool {
+		patternDB, _, _ := strings.Cut(pattern, ".")
+		return matchesPart(patternDB, db)
+	}
+	whole := func(pattern string) bool {
+		_, name, _ := strings.Cut(pattern, ".")
+		return name == "*" && inside(pattern)
+	}
+	return !internal(db) && !slices.ContainsFunc(s.Exclude, whole) && (len(s.Include) == 0 || slices.ContainsFunc(s.Include, inside))
 }
 
 // Or fills each list that is empty from another selection.
@@ -118,7 +160,7 @@ func (s Selection) Equal(other Selection) bool {
 // Filter matches the change events of selected namespaces, and possibly others.
 // It is nil if it would leave out next to nothing.
 func (s Selection) Filter() bson.M {
-	if len(s.Include) == 0 && len(s.Exclude) == 0 {
+	if s.IsAll() {
 		return nil
 	}
 	filter := bson.M{}
@@ -136,7 +178,15 @@ func clauses(patterns []string) []bson.M {
 	for _, pattern := range patterns {
 		db, collection, _ := strings.Cut(pattern, ".")
 		if collection == "*" {
-			all = append(all, bson.M{"ns.db": db})
+			all = append(all, bson.M{"ns.db": bson.M{"$in": partFilter("", db)}})
+			continue
+		}
+		if strings.Contains(pattern, "*") {
+			// A name that begins with * must not match by the buckets' prefix alone.
+			plain := bson.M{"$in": partFilter("", collection), "$not": bson.Regex{Pattern: "^" + regexp.QuoteMeta(BucketsPrefix)}}
+			for _, name := range []bson.M{plain, {"$in": partFilter(BucketsPrefix, collection)}} {
+				all = append(all, bson.M{"ns.db": bson.M{"$in": partFilter("", db)}, "ns.coll": name})
+			}
 			continue
 		}
 		// Whole namespaces are the form that the server turns into a plain match on the oplog.
@@ -145,4 +195,12 @@ func clauses(patterns []string) []bson.M {
 		}
 	}
 	return all
+}
+
+// partFilter is the argument of an $in that matches as matchesPart does.
+func partFilter(prefix, pattern string) bson.A {
+	if !strings.Contains(pattern, "*") {
+		return bson.A{prefix + pattern}
+	}
+	return bson.A{bson.Regex{Pattern: `\A` + strings.ReplaceAll(regexp.QuoteMeta(prefix+pattern), `\*`, ".*") + `\z`, Options: "s"}}
 }

@@ -16,7 +16,7 @@ func TestParseTakesListsAsPeopleTypeThem(t *testing.T) {
 }
 
 func TestParseRefusesWhatWouldSilentlyMatchNothing(t *testing.T) {
-	for _, pattern := range []string{"*", "*.c", "db.", ".c", "db.log*", "one two", "admin.*", "local"} {
+	for _, pattern := range []string{"db.", ".c", "one two", "admin.*", "local"} {
 		_, err := Parse([]string{pattern}, nil)
 
 		assert.ErrorContains(t, err, "include-namespaces", pattern)
@@ -58,4 +58,18 @@ func FuzzAStoredSelectionParsesToItselfAndReachesWhatItHas(f *testing.F) {
 		require.Equal(t, s, again)
 		require.True(t, s.Reaches(db) || !s.Has(db, collection))
 	})
+}
+
+func TestAStarStandsForAnyTextInItsOwnPart(t *testing.T) {
+	s := Selection{Include: []string{"*.a*a", "app.log_*", "tenant_*.*"}, Exclude: []string{"*_test.*"}}
+	for namespace, want := range map[string]bool{
+		"tenant_1.c": true, "tenant_.c": true, "tenant.c": false, "tenant_test.c": false, "app.log_": true, "app.logs": false,
+		"app.system.buckets.log_1": true, "db.a": false, "db.aa": true, "db.a.b.a": true, "admin.aa": false,
+	} {
+		db, collection, _ := strings.Cut(namespace, ".")
+
+		assert.Equal(t, want, s.Has(db, collection), namespace)
+	}
+	assert.False(t, s.Reaches("tenant_test"))
+	assert.False(t, Selection{}.Excluding("db", "a,b ").Has("db", "a,b "))
 }

@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"pcsm/lease"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 )
@@ -21,7 +22,7 @@ type entry struct {
 }
 
 func (s Store) readCatalog(ctx context.Context, filter bson.M) (collections []*catalog.Collection, foreign []change.Namespace, err error) {
-	entries, err := s.findAll[*entry](ctx, catalogStore, filter)
+	entries, err := s.findAll[*entry](ctx, catalogStore, lease.Indexed(filter))
 	for _, e := range entries {
 		if e.Foreign {
 			foreign = append(foreign, e.Collection.SourceName.Namespace)
@@ -62,7 +63,8 @@ func catalogBatch(edit catalog.Edit) batch {
 		writes = append(writes, mongo.NewReplaceOneModel().SetUpsert(true).SetFilter(bson.M{"_id": collection.Key}).SetReplacement(collection))
 	}
 	for _, ns := range edit.Foreign {
-		writes = append(writes, mongo.NewInsertOneModel().SetDocument(bson.M{"_id": "foreign:" + ns.String(), "db": ns.DB, "coll": ns.Name, "foreign": true}))
+		writes = append(writes, mongo.NewReplaceOneModel().SetUpsert(true).SetFilter(bson.M{"_id": "foreign:" + ns.String()}).
+			SetReplacement(bson.M{"db": ns.DB, "coll": ns.Name, "foreign": true}))
 	}
 	return batch{catalogStore, writes}
 }
@@ -71,7 +73,7 @@ func catalogBatch(edit catalog.Edit) batch {
 type Summary struct {
 	Size           int64 `bson:"size"`
 	IndexesPending int   `bson:"indexesPending"`
-	// Notable are the collections that are skipped, or have indexes that could not be built or restored.
+	// Notable are the collections that are skipped or translated, or have indexes that could not be built or restored.
 	Notable []*catalog.Collection `bson:"-"`
 }
 
@@ -81,7 +83,7 @@ func (s Store) summarize(ctx context.Context) (Summary, error) {
 		Summary    `bson:",inline"`
 		HasNotable bool `bson:"hasNotable"`
 	}
-	notable := bson.M{"$or": bson.A{"$skipped", "$unrestored", "$abortedBuilds"}}
+	notable := bson.M{"$or": bson.A{"$skipped", "$translations", "$unrestored", "$abortedBuilds"}}
 	cursor, err := s.collection(catalogStore).Aggregate(ctx, []bson.M{{"$group": bson.M{
 		"_id": nil, "size": bson.M{"$sum": "$size"}, "indexesPending": bson.M{"$sum": bson.M{"$toInt": "$indexesPending"}},
 		"hasNotable": bson.M{"$max": notable},

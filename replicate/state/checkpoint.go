@@ -62,6 +62,8 @@ type Milestones struct {
 	CloneCompleted bool           `bson:"cloneCompleted"`
 	// SyncCompleted adds the indexes and one catch-up of the stream.
 	SyncCompleted bool `bson:"syncCompleted"`
+	// Amendments counts those of the selection that the catalog has taken in.
+	Amendments int `bson:"amendments,omitempty"`
 	// Adopting says that the target's own collections are not yet fit to take the stream.
 	Adopting bool `bson:"adopting,omitempty"`
 	// Sealed says that finalize has ended the stream.

@@ -77,7 +77,7 @@ func (c *Commit) ownSlot() lease.Update {
 // allSlots are the changes that follow in every slot.
 func (c *Commit) allSlots() (writes []mongo.WriteModel) {
 	unset := func(filter bson.M, field string) {
-		writes = append(writes, mongo.NewUpdateManyModel().SetFilter(filter).SetUpdate(bson.M{"$unset": bson.M{field: true}}))
+		writes = append(writes, mongo.NewUpdateManyModel().SetFilter(lease.Indexed(filter)).SetUpdate(bson.M{"$unset": bson.M{field: true}}))
 	}
 	if c.ClearTally != "" {
 		unset(bson.M{}, tallyFields[c.ClearTally])

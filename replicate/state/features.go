@@ -11,6 +11,7 @@ func (r *Replication) features() map[string]bool {
 	return map[string]bool{
 		"cutover":       going && r.Cutover() != nil,
 		"write-block":   going && r.TargetBlock != nil,
+		"amend":         going && (len(r.Plan.Former) > 0 || r.Plan.Selection.HasWildcards()),
 		"copy-users":    going && r.Plan.CopyUsers,
 		"keep-existing": going && r.Plan.Adopts(),
 	}

@@ -14,8 +14,10 @@ import (
 // Plan is what the user has asked for. It is fixed for the life of an Engine.
 type Plan struct {
 	// Generation names the replication. A new one starts from nothing.
-	Generation   string                 `bson:"generation"`
-	Selection    selection.Selection    `bson:"selection"`
+	Generation string              `bson:"generation"`
+	Selection  selection.Selection `bson:"selection"`
+	// Former are the selections before each amendment.
+	Former       []selection.Selection  `bson:"former,omitempty"`
 	Layout       sharding.LayoutOptions `bson:"wishes"`
 	DropExisting bool                   `bson:"dropExisting"`
 	// Forced lets DropExisting replace collections that have been promoted.

@@ -68,7 +68,7 @@ func (p Progress) Begun() bool {
 func (p Progress) Consistent() bool {
 	c := p.Checkpoint
 	return p.Begun() && c.Consistent() && c.Lanes.Position().Covers(c.Unsettled) && p.Tasks.Writing() == 0 && p.Repaired() &&
-		c.Milestones.Incomplete == "" && !c.Milestones.Adopting
+		c.Milestones.Incomplete == "" && !c.Milestones.Adopting && !p.AmendmentAwaited()
 }
 
 // CaughtUp says that the target is consistent at goal or later, with all its indexes.
@@ -103,7 +103,14 @@ func (p Progress) Sweeping() bool {
 func (p Progress) Differs() bool { return !p.Checkpoint.DifferedAt.IsZero() }
 
 // Inexact says that the copy was sealed incomplete, or is known to differ.
-func (p Progress) Inexact() bool { return p.Checkpoint.Milestones.Incomplete != "" || p.Differs() }
+func (p Progress) Inexact() bool {
+	return p.Checkpoint.Milestones.Incomplete != "" || p.Differs() || p.AmendmentAwaited()
+}
+
+// AmendmentAwaited says that the selection has changed, and that the catalog is yet to follow.
+func (p Progress) AmendmentAwaited() bool {
+	return p.Checkpoint.Milestones.Amendments < len(p.Plan.Former)
+}
 
 // RestartAwaited says that a repair is about to give the checkpoint up.
 func (p Progress) RestartAwaited() bool { return p.Plan.Repair.Restart && p.RepairAwaited() }

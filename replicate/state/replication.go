@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 )
 
@@ -70,6 +71,8 @@ type Failure struct {
 	PublicError string `bson:"publicError,omitempty"`
 	// Drift says that the target was found to differ from the source.
 	Drift bool `bson:"drift,omitempty"`
+	// Namespace is the collection that it belongs to, if it does to one.
+	Namespace change.Namespace `bson:"namespace,omitempty"`
 }
 
 // FailureOf is empty for a nil error.
@@ -77,7 +80,8 @@ func FailureOf(err error) Failure {
 	if err == nil {
 		return Failure{}
 	}
-	return Failure{Error: err.Error(), PublicError: cluster.PublicText(err), Drift: errors.Is(err, catalog.ErrDrift)}
+	fault, _ := errors.AsType[catalog.Fault](err)
+	return Failure{Error: err.Error(), PublicError: cluster.PublicText(err), Drift: errors.Is(err, catalog.ErrDrift), Namespace: fault.Namespace}
 }
 
 // Quoted is the part of the error that may come from a user's documents.
@@ -109,7 +113,9 @@ type FinalizeRequest struct {
 	Drift       bool      `bson:"drift,omitempty"`
 	StartedAt   time.Time `bson:"startedAt"`
 	CompletedAt time.Time `bson:"completedAt,omitempty"`
-	Cutover     *Cutover  `bson:"cutover,omitempty"`
+	// Accepted says that a person has agreed to do without the indexes that could not be restored.
+	Accepted bool     `bson:"accepted,omitempty"`
+	Cutover  *Cutover `bson:"cutover,omitempty"`
 }
 
 // Enter changes the state, for a cause or for none.

@@ -227,7 +227,7 @@ func (w *Writer) Forget(ctx context.Context, earlier []Past) error {
 	return w.transact(ctx, lease.Control, lease.Update{}, nil,
 		batch{catalogStore, all}, batch{taskStore, all}, batch{savingStore, all}, owners.batch(), promotedUsers,
 		batch{lease.SlotCollection, []mongo.WriteModel{
-			mongo.NewDeleteManyModel().SetFilter(bson.M{"_id": bson.M{"$not": bson.Regex{Pattern: `^(control|slot-\d+)$`}}}),
+			mongo.NewDeleteManyModel().SetFilter(bson.M{"_id": bson.M{"$gt": bson.MinKey{}, "$not": bson.Regex{Pattern: `^(control|slot-\d+)$`}}}),
 			mongo.NewUpdateManyModel().SetFilter(bson.M{}).SetUpdate(bson.A{bson.M{"$project": bson.M{"term": 1, "session": 1, "commits": 1}}}),
 		}})
 }

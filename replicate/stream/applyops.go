@@ -54,8 +54,8 @@ func (r *reader) checkApplyOps(ctx context.Context) error {
 		for _, operation := range entry.Object.Operations {
 			db, name, _ := strings.Cut(operation.Namespace, ".")
 			if ns := (change.Namespace{DB: db, Name: name}); operation.Type != "n" && r.affectsSelection(ns) {
-				return fmt.Errorf("applyOps wrote to %s at %s, and MongoDB 6.0 sends no change event for that; "+
-					"run `pcsm repair`, which copies the documents directly", catalog.Visible(ns), After(entry.Time))
+				return catalog.Fault{Namespace: catalog.Visible(ns), Err: fmt.Errorf("applyOps wrote to %s at %s, and MongoDB 6.0 sends no change event for that; "+
+					"run `pcsm repair`, which copies the documents directly", catalog.Visible(ns), After(entry.Time))}
 			}
 		}
 	}

@@ -7,11 +7,12 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 )
 
-const objectTooLarge = 10334
+const objectTooLarge, takenForDiff = 10334, 40532
 
 // explain gives the way out of the errors that no retry can get past.
 func (r *reader) explain(ctx context.Context, err error) error {
@@ -24,15 +25,41 @@ func (r *reader) explain(ctx context.Context, err error) error {
 			"run `pcsm repair` to resume without copying everything again", r.complete)
 	case cluster.HasCode(err, objectTooLarge):
 		// Splitting the event would not help: what overflows is the _id, which every fragment's token repeats.
-		return fmt.Errorf("a change to %s after %s is larger, with its _id, than a change stream can carry; "+
-			"run `pcsm repair`, which copies the document directly", r.findOversized(ctx), r.complete)
+		return r.blame(r.findOversized(ctx), "is larger, with its _id, than a change stream can carry")
+	case cluster.HasCode(err, takenForDiff):
+		return r.blame(r.findFalseDiff(ctx), "gives a document a field named $v, which this server's change stream takes for a malformed update")
 	}
 	return err
 }
 
+func (r *reader) blame(ns change.Namespace, trouble string) error {
+	name := "a document"
+	if !ns.IsZero() {
+		name = catalog.Visible(ns).String()
+	}
+	return catalog.Fault{Namespace: catalog.Visible(ns), Err: fmt.Errorf(
+		"a change to %s after %s %s; run `pcsm repair`, which copies the document directly", name, r.complete, trouble)}
+}
+
+// findFalseDiff asks the oplog for the next replacement of that kind, in a transaction or not.
+func (r *reader) findFalseDiff(ctx context.Context) change.Namespace {
+	hasVersion := bson.M{"$getField": bson.M{"field": bson.M{"$literal": "$v"}, "input": "$entry.o"}}
+	found, _ := r.source.All(ctx, "local", cluster.Command("aggregate", "oplog.rs").With(bson.M{"cursor": bson.M{}, "pipeline": []bson.M{
+		{"$match": bson.M{"ts": bson.M{"$gt": r.complete.Through}, "op": bson.M{"$in": bson.A{"u", "c"}}}},
+		{"$project": bson.M{"entry": bson.M{"$ifNull": bson.A{"$o.applyOps", bson.A{"$$ROOT"}}}}}, {"$unwind": "$entry"},
+		{"$match": bson.M{"entry.op": "u", "entry.o._id": bson.M{"$exists": true}, "$expr": hasVersion}},
+		{"$project": bson.M{"ns": "$entry.ns"}}, {"$limit": 1},
+	}}))
+	if len(found) == 0 {
+		return change.Namespace{}
+	}
+	text, _ := found[0].Lookup("ns").StringValueOK()
+	db, name, _ := strings.Cut(text, ".")
+	return change.Namespace{DB: db, Name: name}
+}
+
 // findOversized names where the next event of about 16 MB happened.
-func (r *reader) findOversized(ctx context.Context) string {
-	const unknown = "a document"
+func (r *reader) findOversized(ctx context.Context) (unknown change.Namespace) {
 	cursor, err := r.source.Open(ctx, "admin", r.command(1,
 		bson.M{"$match": bson.M{"$expr": bson.M{"$gt": bson.A{eventSize, 16<<20 + 12<<10}}}}, bson.M{"$project": bson.M{"ns": 1}}))
 	if err != nil {
@@ -42,7 +69,7 @@ func (r *reader) findOversized(ctx context.Context) string {
 	// mongos answers first with nothing.
 	for range 3 {
 		if docs, err := cursor.Next(ctx); err == nil && len(docs) > 0 {
-			return (&change.Event{Raw: docs[0]}).Namespace().String()
+			return (&change.Event{Raw: docs[0]}).Namespace()
 		}
 	}
 	return unknown

@@ -96,9 +96,16 @@ type reader struct {
 	// unfiltered says that excluded events are read too, because a server that filters
 	// says nothing, and so gives no place to resume from, until it has scanned them all.
 	unfiltered bool
+	// onPrimary says that the user's chosen member has too short an oplog, as after an initial sync.
+	onPrimary atomic.Bool
 	// checked is the time up to which the oplog has been searched for applyOps, unless the user may not read it.
 	checked     bson.Timestamp
 	oplogDenied bool
+}
+
+// in is the context of one of the reader's cursors.
+func (r *reader) in(ctx context.Context, session *mongo.Session) context.Context {
+	return cluster.Sparing(mongo.NewSessionContext(ctx, session), !r.onPrimary.Load())
 }
 
 func (r *reader) filtering() bool { return !r.unfiltered && r.selection.Filter() != nil }
@@ -151,6 +158,9 @@ func (r *reader) run(ctx context.Context) {
 		if errors.Is(context.Cause(reading), errReopen) || filtering && cluster.HasCode(err, cluster.ChangeStreamFatalError) {
 			r.unfiltered, err = true, errReopen
 		}
+		if cluster.HasCode(err, cluster.ChangeStreamHistoryLost) && r.source.SparesPrimary() && !r.onPrimary.Swap(true) {
+			err = errReopen
+		}
 		abandon(nil)
 		r.noteUnfinished()
 	}
@@ -173,7 +183,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		first = 1
 	}
 	step, asked, wanted := r.size.Begin(r.size.Bytes()), time.Now(), first
-	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.command(first))
+	cursor, err := r.source.Open(r.in(ctx, session), "admin", r.command(first))
 	if err != nil {
 		step.End(err)
 		return err

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
@@ -50,7 +49,7 @@ func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, 
 	size := bson.M{"$add": bson.A{eventSize, envelopeBytes}}
 	chance := bson.M{"$abs": bson.M{"$mod": bson.A{bson.M{"$toHashedIndexKey": "$_id._data"}, sampleBytes}}}
 	// It starts at a time, because a stream cannot resume after an event that it would not show.
-	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.aggregate(bson.M{"startAtOperationTime": previous}, nil, samplesPerReply,
+	cursor, err := r.source.Open(r.in(ctx, session), "admin", r.aggregate(bson.M{"startAtOperationTime": previous}, nil, samplesPerReply,
 		bson.M{"$match": bson.M{"operationType": aboutDocuments, "$expr": bson.M{"$lt": bson.A{chance, size}}}}, bson.M{"$project": bson.M{"size": size}}))
 	if err != nil {
 		return err

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
@@ -72,7 +71,7 @@ func (r *reader) fetchSlice(ctx context.Context, s *slice, send func(part)) erro
 		count = 1 + count*r.size.Bytes()/s.cut.bytes
 	}
 	step := r.size.Begin(r.size.Bytes())
-	cursor, err := r.source.Open(mongo.NewSessionContext(ctx, session), "admin", r.sliceCommand(s, count))
+	cursor, err := r.source.Open(r.in(ctx, session), "admin", r.sliceCommand(s, count))
 	if err != nil {
 		step.End(err)
 		return err

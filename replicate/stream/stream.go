@@ -106,6 +106,10 @@ func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
 		if fresh = s.takeReady(limit) || fresh; s.failure != nil {
 			return Batch{}, s.failure
 		}
+		// The event that the batch must include may be of a collection that is no longer selected.
+		if end := s.latest.end; end != nil && end.Token >= limit.MustInclude && len(s.pending) > 0 {
+			limit.MustInclude = min(limit.MustInclude, s.pending[len(s.pending)-1].Token)
+		}
 		if count, ok := cutPoint(s.pending, s.latest.end != nil, limit); ok && (fresh || count > 0) {
 			return s.cut(count), nil
 		}

@@ -160,7 +160,7 @@ func (p *pass) create(ctx context.Context, slot int, collection *catalog.Collect
 	}
 	collection.IndexesPending = len(collection.Indexes) > 0 && !indexFirst
 	if collection.IndexesPending {
-		return nil
+		return p.Schema.TryIndexes(ctx, collection)
 	}
 	return p.Schema.BuildFirstIndexes(ctx, collection)
 }

@@ -63,14 +63,14 @@ type reading struct {
 func (p *pass) read(ctx context.Context, task *state.Task, collection *catalog.Collection, batch int) (*reading, error) {
 	concern := bson.M{"level": "snapshot", "atClusterTime": p.at}
 	if p.Final || collection.Capped() {
-		concern = bson.M{"level": "majority"}
+		concern = bson.M{"level": "majority", "afterClusterTime": p.at}
 	}
 	session, err := p.source.Client.StartSession()
 	if err != nil {
 		return nil, err
 	}
 	find := findIn(collection.Original(), task, task.Max, batch).With(bson.M{"readConcern": concern})
-	cursor, err := p.open(mongo.NewSessionContext(ctx, session), collection, find)
+	cursor, err := p.open(cluster.Sparing(mongo.NewSessionContext(ctx, session), true), collection, find)
 	if err != nil {
 		session.EndSession(ctx)
 		return nil, fromSource(err)

@@ -31,7 +31,7 @@ func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]b
 		count = collection.Size / int64(min(rangeBytes, 3*p.stepBytes())) // The last range is walked alone, on one connection.
 	}
 	if workers := int64(cap(p.slots)); workers > state.SchemaWorkers {
-		most = max(most, rangesPerWorker*workers/max(1, p.unfinished.Load()))
+		most = max(most, rangesPerWorker*workers/max(1, int64(p.planning), p.unfinished.Load()))
 	}
 	count = min(count, most, collection.Count/fewestPerRange)
 	if count < 2 || collection.Capped() {
@@ -43,7 +43,7 @@ func (p *pass) split(ctx context.Context, collection *catalog.Collection) ([][]b
 	if count*samplesPerRange > collection.Count/documentsPerSample {
 		pipeline = append([]bson.M{{"$sort": bson.M{"_id": 1}}, {"$limit": 2 * collection.Count}}, pipeline[1:]...)
 	}
-	samples, err := p.source.All(ctx, collection.SourceName.DB, cluster.Command("aggregate", collection.SourceName.Name).With(bson.M{
+	samples, err := p.source.All(cluster.Sparing(ctx, true), collection.SourceName.DB, cluster.Command("aggregate", collection.SourceName.Name).With(bson.M{
 		"collectionUUID": collection.Readable.Binary(), "cursor": bson.M{"batchSize": 2 * count * samplesPerRange}, "pipeline": pipeline,
 	}))
 	const tooManyRepeats = 28799
@@ -70,7 +70,7 @@ func canBound(doc bson.Raw) bool {
 func (p *pass) pieces(ctx context.Context, task *state.Task, collection *catalog.Collection, count, perStep int) (bounds [][]byte, err error) {
 	skip := stepsPerPiece * perStep
 	for from := task.Min; len(bounds) < count && skip >= fewestPerPiece && p.pause.Err() == nil; {
-		found, err := p.source.All(ctx, collection.SourceName.DB, findID(collection.Original(), from, task.Max, skip))
+		found, err := p.source.All(cluster.Sparing(ctx, true), collection.SourceName.DB, findID(collection.Original(), from, task.Max, skip))
 		if err != nil || len(found) == 0 || !canBound(found[0]) || bytes.Equal(boundAt(found[0]), from) {
 			return bounds, fromSource(err)
 		}

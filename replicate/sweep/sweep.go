@@ -67,10 +67,13 @@ type pass struct {
 	// previewing says that the stream does not stand still, and that no step commits.
 	previewing bool
 	// pause ends when no more work should start.
-	pause  context.Context
-	group  *errgroup.Group
-	slots  chan int
-	memory *semaphore.Weighted
+	pause context.Context
+	fail  func()
+	// planning counts the collections that are being split into ranges.
+	planning int
+	group    *errgroup.Group
+	slots    chan int
+	memory   *semaphore.Weighted
 	// remote says that a link lies in the way. bundlers is how many workers take small collections.
 	remote   bool
 	bundlers int
@@ -97,8 +100,9 @@ type Outcome struct {
 func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, error) {
 	pause, stop := context.WithCancel(pause)
 	defer stop()
+	defer context.AfterFunc(ctx, stop)()
 	p := &pass{
-		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, started: time.Now(), pause: pause,
+		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, started: time.Now(), pause: pause, fail: stop,
 		memory: semaphore.NewWeighted(memoryUnits),
 	}
 	if err := p.hire(ctx); err != nil {
@@ -106,7 +110,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 	}
 	defer p.target.ExpectTransactions(0)
 	undescribed, goneHandled := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
-	var ready []*state.Task
+	var ready, unplanned []*state.Task
 	small := map[state.Action][]*state.Task{}
 	for _, task := range s.State.Tasks.All() {
 		collection := s.Catalog.Get(task.Collection)
@@ -117,30 +121,58 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 		case !s.Final && collection.SettlesAt.After(at), goneHandled[collection]:
 		case p.isSmall(task, collection):
 			small[task.Action] = append(small[task.Action], task)
+		case task.Action == state.Clone && !task.Planned && collection.Description != catalog.Gone:
+			unplanned = append(unplanned, task)
 		default:
 			goneHandled[collection] = collection.Description == catalog.Gone
 			ready = append(ready, task)
 		}
 	}
+	p.planning = len(unplanned)
+	// Every collection is created before a large one is copied, so that what the target refuses shows in the first seconds.
+	err := p.together(ctx, func(ctx context.Context) {
+		for some := range slices.Chunk(slices.Collect(maps.Keys(undescribed)), min(describedPerStep, 1+len(undescribed)/p.bundlers)) {
+			p.start(func(slot int) error { return p.describe(ctx, slot, some) })
+		}
+		for _, task := range unplanned {
+			p.start(func(slot int) error { return p.planFirst(ctx, slot, task, &ready) })
+		}
+		p.startBundles(ctx, small[state.Clone])
+	})
 	// The largest go first, so that the small ones fill the gaps at the end.
 	slices.SortFunc(ready, func(a, b *state.Task) int {
 		return cmp.Or(cmp.Compare(s.Catalog.Get(b.Collection).Size, s.Catalog.Get(a.Collection).Size), cmp.Compare(a.ID, b.ID))
 	})
-	p.group, ctx = errgroup.WithContext(ctx)
-	context.AfterFunc(ctx, stop)
-	for some := range slices.Chunk(slices.Collect(maps.Keys(undescribed)), min(describedPerStep, 1+len(undescribed)/p.bundlers)) {
-		p.start(func(slot int) error { return p.describe(ctx, slot, some) })
+	if err == nil {
+		err = p.together(ctx, func(ctx context.Context) {
+			p.unfinished.Add(int64(len(ready)))
+			p.startTasks(ctx, ready)
+			p.startBundles(ctx, small[state.Repair])
+			p.startBundles(ctx, small[state.Verify])
+		})
 	}
-	p.unfinished.Add(int64(len(ready)))
-	p.startTasks(ctx, ready)
-	for _, action := range []state.Action{state.Clone, state.Repair, state.Verify} {
-		p.startBundles(ctx, small[action])
-	}
-	err := p.group.Wait()
 	for _, collection := range p.moved {
 		collection.Description = catalog.Outdated
 	}
 	return Outcome{Worked: p.steps.Load() > 0, PutOff: p.putOff}, err
+}
+
+// together waits for all the jobs that begin starts. The first error stops the pass.
+func (p *pass) together(ctx context.Context, begin func(context.Context)) error {
+	p.group, ctx = errgroup.WithContext(ctx)
+	begin(ctx)
+	return p.group.Wait()
+}
+
+// planFirst adds a task's ranges to those that are ready, and walks none.
+func (p *pass) planFirst(ctx context.Context, slot int, task *state.Task, ready *[]*state.Task) error {
+	return p.attempt(ctx, slot, task, func(ctx context.Context, collection *catalog.Collection) error {
+		ranges, err := p.plan(ctx, slot, task, collection)
+		p.mutex.Lock()
+		defer p.mutex.Unlock()
+		*ready = append(*ready, ranges...)
+		return err
+	})
 }
 
 // start waits for a free slot, and runs job on it unless the pass is over by then.
@@ -153,7 +185,11 @@ func (p *pass) start(job func(slot int) error) {
 			if p.pause.Err() != nil {
 				return nil
 			}
-			return job(slot)
+			err := job(slot)
+			if err != nil {
+				p.fail()
+			}
+			return err
 		})
 	}
 }
@@ -230,7 +266,7 @@ func failed(action state.Action, collection *catalog.Collection, err error) erro
 	if action == state.Verify {
 		return fmt.Errorf("%w %s: %w", ErrVerify, collection, err)
 	}
-	return fmt.Errorf("%s %s: %w", action, collection, err)
+	return catalog.Blame(string(action), collection.SourceName.Namespace, err)
 }
 
 func (p *pass) workOn(ctx context.Context, slot int, task *state.Task, collection *catalog.Collection) error {

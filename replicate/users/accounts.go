@@ -129,7 +129,7 @@ func (a accounts) inherits(from account, test func(account) bool) bool {
 // belongs says that an account goes with a selection. Of a partial one, that is those of its databases,
 // and those in admin or $external that reach nothing else.
 func (a accounts) belongs(candidate account, selected selection.Selection) bool {
-	if db := candidate.Key.DB; selected.Equal(selection.Selection{}) {
+	if db := candidate.Key.DB; selected.IsAll() {
 		return true
 	} else if db != "admin" && db != "$external" {
 		return selected.Reaches(db)
