@@ -112,6 +112,7 @@ func TestShardedToSharded(t *testing.T) {
 	r.run("balancer", copiesWhileChunksMove)
 	r.run("target relocations", survivesRelocationsOnTheTarget)
 	r.run("repair", repairsThroughMongos)
+	r.run("amend", amendsBothWays)
 	r.runRandomHistories(3)
 	r.run("frozen holder", fencesAHolderOfAnotherMongos)
 	r.run("lost mongos", survivesTheLossOfAMongos)

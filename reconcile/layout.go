@@ -62,7 +62,7 @@ func (c *clusters) checkZones(ctx context.Context, selected selection.Selection,
 	if len(zones) > 0 && c.target.Info().Sharded {
 		if may, err := c.target.MayZone(ctx); err != nil || !may {
 			return cmp.Or(err, refuse("the source has the zone "+strconv.Quote(zones[0])+", and the target's user may not change zones",
-				"grant it clusterManager; Atlas has no such role, so there remove the source's zone ranges, or exclude their collections"))
+				"grant it clusterManager, or on Atlas a custom role with the actions for zones; or exclude their collections"))
 		}
 	}
 	for _, zone := range zones {

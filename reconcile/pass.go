@@ -78,12 +78,13 @@ func (p *pass) work() (demand, error) {
 	}
 	r.pace.SetLatency(r.limits().roundTrip, p.term.held.Latency())
 	go r.publishHealth(p.ctx, p.term.held, p.desired.Plan.Generation)
+	p.supervisor.inLongCommand.Store(progress.AmendmentAwaited()) // What goes out gets its unique indexes back.
 	p.engine, err = replicate.Open(p.ctx, replicate.Job{
 		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
 		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),
 		Prove: p.proveSource, Proven: r.proven, WithoutSource: p.desired.State == Finalizing && p.desired.Finalize.WithoutSource,
 	}, progress)
-	if err != nil {
+	if p.supervisor.inLongCommand.Store(false); err != nil {
 		return workNow, err
 	}
 	if p.desired.State == Finalizing {

@@ -61,7 +61,7 @@ func (c *clusters) checkSourceNotAhead(ctx context.Context, d state.Replication,
 		catchUp = "run `pcsm repair`, and then `pcsm finalize`"
 	}
 	if err == nil && written == "" {
-		if progress, _, err = c.store.ReadProgress(ctx, d.Plan); err != nil || progress.Tasks.Writing() == 0 && progress.Repaired() {
+		if progress, _, err = c.store.ReadProgress(ctx, d.Plan); err != nil || progress.Tasks.Writing() == 0 && progress.Repaired() && !progress.AdditionAwaited() {
 			return err
 		}
 		return refuse("cannot finalize without the source: it answers, and a clone or a repair is unfinished", catchUp+"; "+orForce)

@@ -24,14 +24,14 @@ type Amendment struct {
 
 // Amend changes the settings of a running, paused or failed replication.
 func (in *Instance) Amend(ctx context.Context, change Amendment) error {
-	err := in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, _ state.Progress) error {
+	err := in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
 		if d.State != Running && d.State != Paused && d.State != Failed {
 			return cannot("amend", d)
 		}
 		if err := c.checkSameSource(ctx, *d); err != nil {
 			return err
 		}
-		if err := in.amendSelection(ctx, c, d, change); err != nil {
+		if err := in.amendSelection(ctx, c, d, progress.Checkpoint.Milestones.Sealed, change); err != nil {
 			return err
 		}
 		if change.CopyUsers != nil {
@@ -67,7 +67,7 @@ func (c *clusters) amendProtection(ctx context.Context, d *state.Replication, on
 	return err
 }
 
-func (in *Instance) amendSelection(ctx context.Context, c *clusters, d *state.Replication, change Amendment) error {
+func (in *Instance) amendSelection(ctx context.Context, c *clusters, d *state.Replication, sealed bool, change Amendment) error {
 	stored := d.Plan.Selection
 	selected, err := selection.Parse(change.Include, change.Exclude)
 	if err != nil {
@@ -84,6 +84,9 @@ func (in *Instance) amendSelection(ctx context.Context, c *clusters, d *state.Re
 	}
 	if d.Closing() {
 		return refuse("cannot amend: a cutover has failed before it was undone", "run `pcsm resume --from-failure` and `pcsm once` first")
+	}
+	if sealed && !selected.Narrows(stored) {
+		return refuse("cannot amend: a finalize has ended the stream, so nothing can come in", "only add to --exclude-namespaces")
 	}
 	listing, err := catalog.List(ctx, c.source, selected)
 	if err != nil {
@@ -102,23 +105,23 @@ func (in *Instance) amendSelection(ctx context.Context, c *clusters, d *state.Re
 		in.log.Warn(note)
 	}
 	if failed := d.Failure.Namespace; d.State == Failed && !failed.IsZero() && !selected.Has(failed.DB, failed.Name) {
-		d.Enter(Running, nil)
-		d.Finalize = nil
+		if d.Enter(Running, nil); sealed {
+			d.State = Finalizing
+		} else {
+			d.Finalize = nil
+		}
 	}
 	d.Plan.Selection, d.Plan.Former = selected, append(d.Plan.Former, stored)
 	return nil
 }
 
-// checkIncoming refuses to rewrite a collection of the target, unless this replication has had it before.
+// checkIncoming refuses to rewrite a collection of the target. One that was let go is the target's too.
 func (c *clusters) checkIncoming(ctx context.Context, plan state.Plan, incoming []catalog.Listed, keepExisting bool) error {
 	owners, err := c.store.ReadOwners(ctx, plan.Earlier)
 	if err != nil {
 		return err
 	}
 	for _, listed := range incoming {
-		if slices.ContainsFunc(plan.Former, func(s selection.Selection) bool { return s.Has(listed.DB, listed.Name) }) {
-			continue
-		}
 		occupant, err := catalog.Lookup(ctx, c.target, listed.Namespace)
 		full := false
 		if restartTimeout(ctx); occupant != nil {
@@ -130,7 +133,7 @@ func (c *clusters) checkIncoming(ctx context.Context, plan state.Plan, incoming 
 		case occupant != nil && owners.Promoted(*occupant):
 			return refuse(fmt.Sprintf("cannot amend: the target's %s was finalized, and belongs to its applications", listed.Visible()), "leave it out")
 		case full && !keepExisting:
-			return refuse(fmt.Sprintf("cannot amend: the target already has %s, with documents that pcsm did not write", listed.Visible()),
+			return refuse(fmt.Sprintf("cannot amend: the target already has %s, with documents that may be its own", listed.Visible()),
 				"leave it out, or add --keep-existing, which saves in "+displaced.Namespace+" those that differ, and replaces them")
 		}
 	}

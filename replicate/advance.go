@@ -70,6 +70,10 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		}
 		e.unproven = false
 	}
+	// Only an amendment shows a schema event that a lane has passed, and its listing has the outcome.
+	if batch.IsSchema() && lanes.Passed(batch.Events[0].Token) {
+		batch.Events = nil
+	}
 	switch {
 	case batch.IsSchema():
 		return e.passBarrier(ctx, stop, batch)

@@ -88,10 +88,10 @@ func Open(ctx context.Context, job Job, stored state.Progress) (*Engine, error) 
 }
 
 func (e *Engine) resume(ctx context.Context) error {
-	if err := e.load(ctx); err != nil || e.State.Checkpoint.Milestones.Sealed {
+	if err := e.load(ctx); err != nil {
 		return err
 	}
-	if err := e.reselect(ctx); err != nil {
+	if err := e.reselect(ctx); err != nil || e.State.Checkpoint.Milestones.Sealed {
 		return err
 	}
 	if e.Progress().RestartAwaited() {

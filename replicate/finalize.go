@@ -19,6 +19,8 @@ import (
 // longestWitness outlasts the ten seconds after which an idle shard writes a no-op of its own.
 const longestWitness = 15 * time.Second
 
+var awaitingUniqueness = activity.Wait{What: "the target to make its indexes unique again, which reads each of them", OnServer: true, NeedsTime: true}
+
 // Seal ends the stream for good, and with it all that was yet to be cloned, repaired or verified:
 // the target is about to take writes of its own. differs says that the caller knows it to be unlike the source.
 func (e *Engine) Seal(ctx context.Context, differs bool) error {
@@ -33,6 +35,9 @@ func (e *Engine) Seal(ctx context.Context, differs bool) error {
 			incomplete = append(incomplete, collection.String())
 		}
 	}
+	if e.Progress().AdditionAwaited() {
+		incomplete = append(incomplete, "all that an amendment has just taken in")
+	}
 	slices.Sort(incomplete)
 	milestones := &e.State.Checkpoint.Milestones
 	milestones.Sealed, milestones.Incomplete = true, strings.Join(incomplete[:min(len(incomplete), mostNamed)], ", ")
@@ -45,7 +50,7 @@ func (e *Engine) Restore(ctx, stop context.Context, request string, withSource b
 	if err := e.recordPromotion(ctx); err != nil {
 		return false, err
 	}
-	e.Activity.Await(activity.Wait{What: "the target to make its indexes unique again, which reads each of them", OnServer: true, NeedsTime: true})
+	e.Activity.Await(awaitingUniqueness)
 	todo := slices.DeleteFunc(e.schema.All(), func(c *catalog.Collection) bool {
 		return c.RestoredBy == request || !c.NeedsRestoring() && len(c.Unrestored) == 0
 	})

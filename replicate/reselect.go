@@ -14,18 +14,25 @@ import (
 
 // reselect brings the catalog in line with a selection that has been amended. What comes in is cloned, as after a rename into it.
 func (e *Engine) reselect(ctx context.Context) error {
-	if err := e.letGoOfUnselected(ctx); err != nil || !e.Progress().AmendmentAwaited() || e.WithoutSource {
+	milestones := &e.State.Checkpoint.Milestones
+	var former []selection.Selection
+	if e.Progress().AmendmentAwaited() && !e.WithoutSource && !milestones.Sealed {
+		former = e.plan.Former[milestones.Amendments:]
+	}
+	wasSelected := func(ns change.Namespace) bool {
+		return !slices.ContainsFunc(former, func(f selection.Selection) bool { return !f.Has(ns.DB, ns.Name) })
+	}
+	// What has been out in between may have been given back in part, so it comes in anew.
+	leaving := slices.DeleteFunc(e.schema.All(), func(c *catalog.Collection) bool {
+		return e.plan.Selection.Has(c.SourceName.DB, c.SourceName.Name) && wasSelected(c.SourceName.Namespace)
+	})
+	if err := e.dismiss(ctx, leaving); err != nil || former == nil {
 		return err
 	}
 	e.Activity.Await(awaitingListings)
 	s, err := e.survey(ctx)
 	if err != nil {
 		return fmt.Errorf("take in the amended selection: %w", err)
-	}
-	// A stray in what was selected all along stays a difference.
-	former := e.plan.Former[e.State.Checkpoint.Milestones.Amendments:]
-	wasSelected := func(ns change.Namespace) bool {
-		return !slices.ContainsFunc(former, func(f selection.Selection) bool { return !f.Has(ns.DB, ns.Name) })
 	}
 	for _, collection := range e.schema.All() {
 		delete(s.target, collection.TargetName().Visible())
@@ -35,8 +42,11 @@ func (e *Engine) reselect(ctx context.Context) error {
 	if err := e.addTasks(ctx, incoming, firstAction); err != nil {
 		return err
 	}
+	// A stray in what was selected all along stays a difference.
 	maps.DeleteFunc(s.target, func(name change.Namespace, _ catalog.Listed) bool { return wasSelected(name) })
-	milestones := &e.State.Checkpoint.Milestones
+	if len(incoming) > 0 && milestones.Verify.UnderWay() {
+		milestones.Verify = state.Sweep{} // It starts again afterwards.
+	}
 	milestones.ListedAt, milestones.Amendments = s.after, len(e.plan.Former)
 	e.Log.Info("the selection is amended", "newCollections", len(incoming))
 	return e.commit(ctx, state.Commit{Catalog: catalog.Edit{Foreign: slices.Collect(maps.Keys(s.target))}})
@@ -61,12 +71,12 @@ func unknownAmong(known *catalog.Catalog, s survey) (collections []*catalog.Coll
 	return collections
 }
 
-// letGoOfUnselected drops from the catalog what its selection no longer has.
-func (e *Engine) letGoOfUnselected(ctx context.Context) error {
-	unselected := slices.DeleteFunc(e.schema.All(), func(c *catalog.Collection) bool { return e.plan.Selection.Has(c.SourceName.DB, c.SourceName.Name) })
+// dismiss drops collections from the catalog, and leaves their copies fit for use.
+func (e *Engine) dismiss(ctx context.Context, unselected []*catalog.Collection) error {
 	if len(unselected) == 0 {
 		return nil
 	}
+	e.Activity.Await(awaitingUniqueness)
 	faults, err := e.letGo(ctx, unselected)
 	if err != nil {
 		return err

@@ -57,6 +57,39 @@ func (c *Cluster) initiate(ctx context.Context, set *ReplicaSet) error {
 	return set.Members[0].StepUp(ctx)
 }
 
+// Reconfigure changes the members of the set's configuration.
+func (r *ReplicaSet) Reconfigure(ctx context.Context, change func(members []bson.M) []bson.M) error {
+	primary, err := r.Primary(ctx)
+	if err != nil {
+		return err
+	}
+	var current struct {
+		Config struct {
+			Version int
+			Members []bson.M
+			Rest    bson.M `bson:",inline"`
+		}
+	}
+	if err := primary.Client.Database("admin").RunCommand(ctx, bson.M{"replSetGetConfig": 1}).Decode(&current); err != nil {
+		return err
+	}
+	current.Config.Version++
+	current.Config.Members = change(current.Config.Members)
+	_, err = primary.Admin(ctx, bson.D{{Key: "replSetReconfig", Value: current.Config}})
+	return err
+}
+
+// AddArbiter starts one for a shard. It is not among the shard's Members.
+func (c *Cluster) AddArbiter(ctx context.Context, shard *ReplicaSet) (*Server, error) {
+	arbiter, err := c.startMongod(ctx, "--shardsvr", "--replSet", shard.Name)
+	if err != nil {
+		return nil, err
+	}
+	return arbiter, shard.Reconfigure(ctx, func(members []bson.M) []bson.M {
+		return append(members, bson.M{"_id": len(members), "host": arbiter.Address(), "arbiterOnly": true})
+	})
+}
+
 // Primary waits until a member takes writes, and returns it.
 func (r *ReplicaSet) Primary(ctx context.Context) (primary *Server, err error) {
 	err = process.Poll(ctx, func() error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"pcsm/integration/process"
 )
@@ -40,28 +41,61 @@ func (r *ReplicaSet) Restore(ctx context.Context, dir string) error {
 // it starts the member standalone, drops the database local, and initiates a set of the same name.
 func (c *Cluster) InitiateAgain(ctx context.Context, set *ReplicaSet) error {
 	server := set.Members[0]
-	asMember := server.args
+	err := server.whileStandalone(ctx, func() error {
+		defer time.Sleep(time.Second) // In a real restore, every client has time to see the standalone.
+		return server.Client.Database("local").Drop(ctx)
+	})
+	if err != nil {
+		return err
+	}
+	return c.initiate(ctx, set)
+}
+
+// Inherit gives a replica set of one member what only an older server could make.
+// The commands go into its oplog, from where recovery applies them unchecked.
+func (r *ReplicaSet) Inherit(ctx context.Context, database string, collection bson.Binary, commands ...bson.D) error {
+	server := r.Members[0]
+	err := server.whileStandalone(ctx, func() error {
+		oplog := server.Client.Database("local").Collection("oplog.rs")
+		var last struct {
+			TS bson.Timestamp
+			T  int64
+		}
+		err := oplog.FindOne(ctx, bson.M{}, options.FindOne().SetSort(bson.M{"$natural": -1})).Decode(&last)
+		for _, command := range commands {
+			last.TS.I++
+			_, failure := oplog.InsertOne(ctx, bson.M{
+				"op": "c", "ns": database + ".$cmd", "ui": collection, "o": command, "ts": last.TS, "t": last.T, "v": int64(2), "wall": time.Now(),
+			})
+			err = errors.Join(err, failure)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return server.StepUp(ctx)
+}
+
+func (s *Server) whileStandalone(ctx context.Context, work func() error) error {
+	asMember := s.args
 	standalone := slices.DeleteFunc(slices.Clone(asMember), func(arg string) bool { return arg == "--shardsvr" })
 	at := slices.Index(standalone, "--replSet")
 	restartWith := func(args []string) error {
-		if err := server.Shutdown(ctx); err != nil {
+		if err := s.Shutdown(ctx); err != nil {
 			return err
 		}
-		server.args = args
-		if err := server.Restart(ctx); err != nil {
+		s.args = args
+		if err := s.Restart(ctx); err != nil {
 			return err
 		}
-		return process.Poll(ctx, func() error { return server.Client.Ping(ctx, nil) })
+		return process.Poll(ctx, func() error { return s.Client.Ping(ctx, nil) })
 	}
 	if err := restartWith(slices.Delete(standalone, at, at+2)); err != nil {
 		return err
 	}
-	if err := server.Client.Database("local").Drop(ctx); err != nil {
+	if err := work(); err != nil {
 		return err
 	}
-	time.Sleep(time.Second) // In a real restore, every client has time to see the standalone.
-	if err := restartWith(asMember); err != nil {
-		return err
-	}
-	return c.initiate(ctx, set)
+	return restartWith(asMember)
 }

@@ -25,6 +25,8 @@ type Status struct {
 	Finalization         Finalization
 	Verification, Repair Sweep
 	NotCopied            []string
+	Translations         []string
+	GoOnWithout          string
 	IncludeNamespaces    []string
 	ExcludeNamespaces    []string
 	TargetName           string

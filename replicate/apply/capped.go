@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -55,7 +55,8 @@ func attemptLength(events []routed, capped state.Capped, bytes int) int {
 func (a *Applier) attempt(ctx context.Context, events []routed) error {
 	record := &a.State.Checkpoint.Capped
 	if record.Drift != "" {
-		return fmt.Errorf("%s: %w", record.Drift, catalog.ErrDrift)
+		db, name, _ := strings.Cut(strings.TrimPrefix(record.Drift, "write to "), ".")
+		return catalog.Blame("write to", change.Namespace{DB: db, Name: name}, catalog.ErrDrift)
 	}
 	redo := events[0].event.Token <= record.Attempt
 	if !redo {

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -34,7 +33,7 @@ func (c *Catalog) Describe(ctx context.Context, collection *Collection) error {
 		described := *collection
 		if !collection.IsView() {
 			if err := c.describeStorage(ctx, ns, &described); err != nil {
-				return fmt.Errorf("describe %s: %w", ns, err)
+				return Blame("describe", ns, err)
 			}
 		}
 		listed, err := Lookup(ctx, c.Source, ns)
@@ -44,7 +43,7 @@ func (c *Catalog) Describe(ctx context.Context, collection *Collection) error {
 		}
 		switch {
 		case err != nil:
-			return fmt.Errorf("describe %s: %w", ns, err)
+			return Blame("describe", ns, err)
 		case !isIt():
 			collection.Description = Gone
 			return nil

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -97,12 +98,29 @@ func ListDatabase(ctx context.Context, side *cluster.Cluster, db string, filter 
 			if names[selection.BucketsPrefix+listed.Name] {
 				continue
 			}
-			listed.Options = Spec(nil).With("viewOn", TextValue(selection.BucketsPrefix))
+			listed.Options = viewOnBuckets
 		}
 		listing = append(listing, listed)
 	}
+	if side.Side == "source" && len(filter) == 0 && slices.ContainsFunc(listing, func(l Listed) bool { return l.Visible() != l.Namespace }) {
+		// From 8.0 on, such a view is not listed at all. A user who may not read the definitions does without.
+		views, err := side.All(ctx, db, cluster.Command("find", "system.views").With(bson.M{
+			"filter": bson.M{"viewOn": bson.Regex{Pattern: "^" + regexp.QuoteMeta(selection.BucketsPrefix)}}, "hint": bson.M{"_id": 1},
+		}))
+		if cluster.Transient(err) {
+			return nil, err
+		}
+		for _, view := range views {
+			id, _ := view.Lookup("_id").StringValueOK()
+			if name := strings.TrimPrefix(id, db+"."); !names[name] && !names[selection.BucketsPrefix+name] {
+				listing = append(listing, Listed{DB: db, Name: name, Options: viewOnBuckets})
+			}
+		}
+	}
 	return listing, nil
 }
+
+var viewOnBuckets = Spec(nil).With("viewOn", TextValue(selection.BucketsPrefix))
 
 // Lookup returns what goes by a name, be it a collection, a view or a time series; or nil.
 func Lookup(ctx context.Context, side *cluster.Cluster, ns change.Namespace) (*Listed, error) {

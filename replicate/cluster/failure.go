@@ -110,7 +110,7 @@ var transientLabels = []string{
 var transientCodes = []int{
 	6, 7, 89, 202, 9001, // the network between servers
 	91, 189, 10107, 11600, 11602, 13435, 13436, 133, 134, // elections and shutdowns
-	24, 46, 50, 64, 112, 262, 290, // locks, conflicts and time limits
+	24, 46, 50, 64, 112, 262, 290, 509, // locks, conflicts, and limits of time and of open transactions
 	43, 237, 11601, 225, 251, 279, QueryPlanKilled, // killed cursors, sessions and transactions
 	63, 117, 150, 234, 249, 13388, SnapshotUnavailable, StaleChunkHistory, MigrationConflict, // stale routing
 	IndexBuildAborted, 12586, 12587, // index builds

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -13,6 +14,8 @@ import (
 
 const moveAway = "rename it there to a name outside the selection and run `pcsm resume --from-failure`, "
 
+var errOccupied = errors.New("the target already has")
+
 // vacate frees a name. What it finds empty there may be of an attempt that was never committed.
 func (e *Editor) vacate(ctx context.Context, name catalog.TargetName, evenDocuments bool) error {
 	occupant, err := catalog.Lookup(ctx, e.Target, name.Namespace)
@@ -20,8 +23,8 @@ func (e *Editor) vacate(ctx context.Context, name catalog.TargetName, evenDocume
 		return err
 	}
 	if !evenDocuments && e.Promoted(*occupant) {
-		return fmt.Errorf("the target already has %s, which was finalized and belongs to its applications; "+moveAway+
-			"or run `pcsm repair --drop-existing --force`, which saves any documents and drops it", name.Visible())
+		return fmt.Errorf("%w %s, which was finalized and belongs to its applications; "+moveAway+
+			"or run `pcsm repair --drop-existing --force`, which saves any documents and drops it", errOccupied, name.Visible())
 	}
 	if !evenDocuments {
 		full, err := occupant.HoldsDocuments(ctx, e.Target)
@@ -29,8 +32,8 @@ func (e *Editor) vacate(ctx context.Context, name catalog.TargetName, evenDocume
 			return err
 		}
 		if full {
-			return fmt.Errorf("the target already has %s, with documents that pcsm did not write; "+moveAway+
-				"or run `pcsm repair --drop-existing`, which saves its documents and drops it", name.Visible())
+			return fmt.Errorf("%w %s, with documents that pcsm did not write; "+moveAway+
+				"or run `pcsm repair --drop-existing`, which saves its documents and drops it", errOccupied, name.Visible())
 		}
 	}
 	return e.Displace(ctx, *occupant)

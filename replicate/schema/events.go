@@ -45,7 +45,9 @@ func (e *Editor) Apply(ctx context.Context, event *change.Event) (catalog.Edit, 
 	default:
 		err = errors.New("pcsm does not know this kind of event")
 	}
-	if err != nil {
+	if errors.Is(err, errOccupied) && event.Operation() == "rename" {
+		return edit, catalog.Blame("rename to", event.RenamedTo(), err)
+	} else if err != nil {
 		return edit, catalog.Blame(event.Operation()+" of", ns, catalog.AsDrift(err))
 	}
 	return edit, nil

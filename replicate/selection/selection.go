@@ -204,3 +204,11 @@ func partFilter(prefix, pattern string) bson.A {
 	}
 	return bson.A{bson.Regex{Pattern: `\A` + strings.ReplaceAll(regexp.QuoteMeta(prefix+pattern), `\*`, ".*") + `\z`, Options: "s"}}
 }
+
+// Narrows says that it selects nothing that a former one left out, as far as the patterns' texts show.
+func (s Selection) Narrows(former Selection) bool {
+	among := func(some, all []string) bool {
+		return !slices.ContainsFunc(some, func(pattern string) bool { return !slices.Contains(all, pattern) })
+	}
+	return among(former.Exclude, s.Exclude) && (len(former.Include) == 0 || len(s.Include) > 0 && among(s.Include, former.Include))
+}

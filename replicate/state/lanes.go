@@ -3,6 +3,7 @@ package state
 import (
 	"slices"
 
+	"pcsm/replicate/change"
 	"pcsm/replicate/continuity"
 	"pcsm/replicate/stream"
 )
@@ -45,6 +46,11 @@ func (l *Lanes) Position() stream.Position {
 		}
 	}
 	return least
+}
+
+// Passed says that some lane has gone beyond an event.
+func (l *Lanes) Passed(token change.Token) bool {
+	return slices.ContainsFunc(l.At, func(at stream.Position) bool { return at.Token >= token })
 }
 
 // Begin starts an epoch of count lanes at from.

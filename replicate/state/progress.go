@@ -3,7 +3,10 @@ package state
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
+
+	"pcsm/replicate/selection"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -104,12 +107,19 @@ func (p Progress) Differs() bool { return !p.Checkpoint.DifferedAt.IsZero() }
 
 // Inexact says that the copy was sealed incomplete, or is known to differ.
 func (p Progress) Inexact() bool {
-	return p.Checkpoint.Milestones.Incomplete != "" || p.Differs() || p.AmendmentAwaited()
+	return p.Checkpoint.Milestones.Incomplete != "" || p.Differs() || p.AdditionAwaited()
 }
 
 // AmendmentAwaited says that the selection has changed, and that the catalog is yet to follow.
 func (p Progress) AmendmentAwaited() bool {
 	return p.Checkpoint.Milestones.Amendments < len(p.Plan.Former)
+}
+
+// AdditionAwaited says that such an amendment may bring collections in.
+func (p Progress) AdditionAwaited() bool {
+	return p.AmendmentAwaited() && slices.ContainsFunc(p.Plan.Former[p.Checkpoint.Milestones.Amendments:], func(former selection.Selection) bool {
+		return !p.Plan.Selection.Narrows(former)
+	})
 }
 
 // RestartAwaited says that a repair is about to give the checkpoint up.

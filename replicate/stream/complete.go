@@ -16,8 +16,10 @@ func (r *reader) endOf(token change.Token, empty bool) (*Position, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A secondary that is behind answers with the time at which the cursor began.
+	mayLag := r.source.SparesPrimary() && at.Equal(clock.JustAfter(r.complete.Through)) && !at.Equal(r.lastEvent)
 	switch resumedInside := token <= r.complete.Token && !r.complete.BetweenTransactions; {
-	case empty && !at.After(r.committed) && !resumedInside && token >= r.complete.Token:
+	case empty && !at.After(r.committed) && !resumedInside && token >= r.complete.Token && !mayLag:
 		// The server has read the last entry that there is, so no later one is needed to show that its time is over.
 		r.complete = Position{Token: token, Through: clock.Latest(at, r.complete.Through), BetweenTransactions: true}
 	case resumedInside:

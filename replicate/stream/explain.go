@@ -48,14 +48,15 @@ func (r *reader) findFalseDiff(ctx context.Context) change.Namespace {
 		{"$match": bson.M{"ts": bson.M{"$gt": r.complete.Through}, "op": bson.M{"$in": bson.A{"u", "c"}}}},
 		{"$project": bson.M{"entry": bson.M{"$ifNull": bson.A{"$o.applyOps", bson.A{"$$ROOT"}}}}}, {"$unwind": "$entry"},
 		{"$match": bson.M{"entry.op": "u", "entry.o._id": bson.M{"$exists": true}, "$expr": hasVersion}},
-		{"$project": bson.M{"ns": "$entry.ns"}}, {"$limit": 1},
+		{"$project": bson.M{"ns": "$entry.ns"}}, {"$limit": 100},
 	}}))
-	if len(found) == 0 {
-		return change.Namespace{}
+	for _, entry := range found {
+		text, _ := entry.Lookup("ns").StringValueOK()
+		if db, name, _ := strings.Cut(text, "."); r.selection.Has(db, name) {
+			return change.Namespace{DB: db, Name: name}
+		}
 	}
-	text, _ := found[0].Lookup("ns").StringValueOK()
-	db, name, _ := strings.Cut(text, ".")
-	return change.Namespace{DB: db, Name: name}
+	return change.Namespace{}
 }
 
 // findOversized names where the next event of about 16 MB happened.

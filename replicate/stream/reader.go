@@ -96,6 +96,10 @@ type reader struct {
 	// unfiltered says that excluded events are read too, because a server that filters
 	// says nothing, and so gives no place to resume from, until it has scanned them all.
 	unfiltered bool
+	// dodging says that the cursor begins at a time, and filters, to get past an excluded entry that the server cannot make an event of.
+	// It then repeats the events up to seen.
+	dodging bool
+	seen    change.Token
 	// onPrimary says that the user's chosen member has too short an oplog, as after an initial sync.
 	onPrimary atomic.Bool
 	// checked is the time up to which the oplog has been searched for applyOps, unless the user may not read it.
@@ -113,7 +117,7 @@ func (r *reader) filtering() bool { return !r.unfiltered && r.selection.Filter()
 // command opens the stream where the reader has got to.
 func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 	start := bson.M{"startAtOperationTime": clock.JustAfter(r.complete.Through)}
-	if from := max(r.complete.Token, r.delivered); from != "" {
+	if from := max(r.complete.Token, r.delivered); from != "" && !r.dodging {
 		start = bson.M{"resumeAfter": from.Document()}
 	}
 	var also []bson.M
@@ -145,7 +149,7 @@ func (r *reader) run(ctx context.Context) {
 	r.checked = r.complete.Through
 	err := errReopen
 	for errors.Is(err, errReopen) {
-		filtering := r.filtering()
+		filtering := r.filtering() && !r.dodging
 		reading, abandon := context.WithCancelCause(ctx)
 		silence := time.AfterFunc(longestScan, func() {
 			if filtering {
@@ -160,6 +164,9 @@ func (r *reader) run(ctx context.Context) {
 		}
 		if cluster.HasCode(err, cluster.ChangeStreamHistoryLost) && r.source.SparesPrimary() && !r.onPrimary.Swap(true) {
 			err = errReopen
+		}
+		if r.dodging = r.unfiltered && cluster.HasCode(err, takenForDiff); r.dodging {
+			r.unfiltered, r.seen, err = false, max(r.complete.Token, r.delivered), errReopen
 		}
 		abandon(nil)
 		r.noteUnfinished()
@@ -202,7 +209,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 			r.activity.Alive()
 		}
 		step.End(err)
-		if !silence.Stop() && r.filtering() {
+		if !silence.Stop() && r.filtering() && !r.dodging {
 			<-ctx.Done() // Were it to end later, the reader would resume after a reply that it has not handed on.
 		}
 		if err != nil || ctx.Err() != nil {
@@ -277,7 +284,7 @@ func (r *reader) parse(docs []bson.Raw) ([]change.Event, error) {
 			return nil, err
 		}
 		r.lastEvent = event.Time
-		if event.Kind != change.Schema || r.concernsSelection(&event) {
+		if event.Token > r.seen && (event.Kind != change.Schema || r.concernsSelection(&event)) {
 			events = append(events, event)
 		}
 	}
