@@ -27,3 +27,13 @@ contents:
     dst: /usr/share/pcsm/dashboard.json
   - src: docs/*.md
     dst: /usr/share/doc/pcsm/
+  - src: dist/NOTICES
+    dst: /usr/share/doc/pcsm/NOTICES
+  - src: dist/share/pcsm.1.gz
+    dst: /usr/share/man/man1/pcsm.1.gz
+  - src: dist/share/pcsm.bash
+    dst: /usr/share/bash-completion/completions/pcsm
+  - src: dist/share/pcsm.fish
+    dst: /usr/share/fish/vendor_completions.d/pcsm.fish
+  - src: dist/share/pcsm.zsh
+    dst: /usr/share/pcsm/completion.zsh

@@ -136,7 +136,7 @@ func TestAmendRefusesWhatIsLikelyAMistake(t *testing.T) {
 	p.target.insert("b.c", `{"_id": "own"}`)
 	p.catchUp("--include-namespaces=a")
 
-	p.refuses([]string{`"typo*" matches nothing`, "--force"}, "amend", "--include-namespaces=a,typo*")
+	p.refuses([]string{`"typo*.*" matches nothing`, "--force"}, "amend", "--include-namespaces=a,typo*")
 	p.refuses([]string{"b.c", "--keep-existing"}, "amend", "--include-namespaces=a,b")
 	assert.Contains(t, p.run("amend", "--exclude-namespaces=*.typo").Stderr, "matches nothing")
 	p.run("amend", "--include-namespaces=a,b", "--keep-existing")

@@ -113,6 +113,8 @@ func TestShardedToSharded(t *testing.T) {
 	r.run("target relocations", survivesRelocationsOnTheTarget)
 	r.run("repair", repairsThroughMongos)
 	r.run("amend", amendsBothWays)
+	r.run("mistaken drop", recoversFromADrop)
+	r.run("pause between transactions", pausesBetweenTransactionsAcrossShards)
 	r.runRandomHistories(3)
 	r.run("frozen holder", fencesAHolderOfAnotherMongos)
 	r.run("lost mongos", survivesTheLossOfAMongos)

@@ -3,8 +3,10 @@
 package integration
 
 import (
+	"context"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -41,4 +43,36 @@ func TestShardedTargetWithAnArbiterIsRefused(t *testing.T) {
 	for _, command := range []string{"check", "once"} {
 		p.refusesUntouched([]string{arbiter.Address(), "arbiter"}, command)
 	}
+}
+
+// pausesBetweenTransactionsAcrossShards is given a time between the two shards' commits of one.
+func pausesBetweenTransactionsAcrossShards(p *pair) {
+	p.source.administer("db", splitAcross("c", `{"_id": 1}`, `{"_id": 0}`)...)
+	p.settle("--delay=1h")
+	events, err := p.source.collection("db.c").Watch(p.t.Context(), []bson.M{})
+	require.NoError(p.t, err)
+	defer events.Close(p.t.Context())
+	var whole int
+	var between bson.Timestamp
+	for id := 1; between.IsZero(); id++ {
+		require.Less(p.t, id, 200, "no transaction was committed at two times")
+		p.source.inTransaction(func(ctx context.Context) error {
+			_, err := p.source.collection("db.c").InsertMany(ctx, []bson.M{{"_id": id}, {"_id": -id}})
+			return err
+		})
+		var times [2]bson.Timestamp
+		for n := range times {
+			require.True(p.t, events.Next(p.t.Context()), events.Err())
+			times[n].T, times[n].I = events.Current.Lookup("clusterTime").Timestamp()
+		}
+		if id > 2 && times[0] != times[1] {
+			whole, between = id-1, times[1]
+		}
+		// A write to one shard moves its clock ahead of the other's.
+		p.source.insertNumbered("db.noise", 10*id, 10, 1)
+	}
+
+	assert.Contains(p.t, p.run("pause", "--before", timeText(between)).Stderr, "a little earlier")
+
+	assert.EqualValues(p.t, 2*whole, p.target.count("db.c", `{}`))
 }

@@ -53,7 +53,7 @@ func (e *Election) Heartbeat(ctx context.Context, role string, term int64) error
 	if err != nil {
 		return err
 	}
-	return e.keepLatest(ctx, "hosts", bson.M{"_id": e.Host}, bson.M{}, hostsKept)
+	return e.keepLatest(ctx, "hosts", bson.M{"_id": e.Host}, bson.M{}, bson.M{}, hostsKept)
 }
 
 // Leave removes this instance from the members.

@@ -7,6 +7,7 @@
 package pushgateway
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -52,6 +53,11 @@ var (
 	oplogOldest  = gauge("oplog_oldest_timestamp_seconds", "The time of the source's oldest oplog entry.")
 	hostLastSeen = gauge("host_last_seen_timestamp_seconds", "When each of the most recent hosts last ran pcsm.", "host")
 
+	delay         = gauge("delay_seconds", "How far the target is kept behind on purpose.")
+	differs       = gauge("differs", "1 from when a difference is found until a repair or a later verify shows that it is gone.")
+	lastVerify    = gauge("last_verify_timestamp_seconds", "When the last verify of everything ended, or 0.")
+	verifyOverdue = gauge("verify_overdue_timestamp_seconds", "From when the periodic verify is overdue, or 0 without one.")
+
 	state         = gauge("state", "1 for the replication's state, 0 for the others.", "state")
 	lastRunFailed = gauge("last_run_failed", "1 if the invocation that ended last ended in an error.")
 )
@@ -81,6 +87,11 @@ func (s *series) addTime(m metric, t time.Time, labels ...string) {
 	if !t.IsZero() {
 		s.add(m, float64(t.UnixMilli())/1000, labels...)
 	}
+}
+
+// addTimeOrZero is for a time that can go away again. A push replaces only the series that it has.
+func (s *series) addTimeOrZero(m metric, t time.Time) {
+	s.add(m, float64(max(0, t.UnixMilli()))/1000)
 }
 
 func (s *series) addBool(m metric, yes bool, labels ...string) {
@@ -114,12 +125,12 @@ func (s *series) addReplication(status reconcile.Status) {
 
 	s.addTime(leaseExpiry, status.Lease.ExpiresAt)
 	s.addTime(lastSuccess, status.LastSuccess)
-	// A push replaces only the series that it has, so the end of a wait must be sent too.
-	if waiting := status.WaitingFor; waiting != nil && !waiting.Since.IsZero() {
-		s.addTime(waitingSince, waiting.Since)
-	} else {
-		s.add(waitingSince, 0)
-	}
+	s.addTimeOrZero(waitingSince, cmp.Or(status.WaitingFor, &reconcile.WaitingFor{}).Since)
+	s.add(delay, float64(status.DelaySeconds))
+	s.addBool(differs, status.Differs)
+	periodic := cmp.Or(status.PeriodicVerify, &reconcile.PeriodicVerify{})
+	s.addTimeOrZero(lastVerify, periodic.LastCompletedAt)
+	s.addTimeOrZero(verifyOverdue, periodic.OverdueAt)
 	s.addTime(oplogOldest, status.OldestOplogEntry)
 	if status.LastReplicatedOpTime != nil {
 		s.addTime(checkpoint, status.LastReplicatedOpTime.ISODate)

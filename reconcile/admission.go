@@ -154,7 +154,7 @@ func (r *run) assess(d state.Replication, progress state.Progress) (demand, erro
 		return nothingYet, nil
 	case d.State == Failed:
 		return nothing, errFailed(d)
-	case d.State == Finalized:
+	case d.State == Finalized, d.Plan.PausedBefore && r.options.Goal != NoGoal:
 		r.reaches(d, progress)
 		return nothing, nil
 	case r.options.Goal == NoGoal && r.options.RunFor > 0:

@@ -1,16 +1,19 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/reconcile/preflight"
 	"pcsm/replicate"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
 )
@@ -142,7 +145,7 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 	if err != nil {
 		f.rule("translations", "", err)
 	}
-	c.checkOplog(ctx, f, progress)
+	c.checkOplog(ctx, f, progress, *cmp.Or(in.config.Delay, &d.Plan.Delay))
 	c.checkSnapshots(ctx, f)
 	f.advise("sharding", preflight.Sharding(ctx, c.source, c.target, c.layout, listing)...)
 	c.checkEnd(ctx, f, plan, progress, listing)
@@ -182,7 +185,7 @@ func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d st
 	return s.listing, plan, nil
 }
 
-func (c *clusters) checkOplog(ctx context.Context, f *findings, progress state.Progress) {
+func (c *clusters) checkOplog(ctx context.Context, f *findings, progress state.Progress, delay time.Duration) {
 	const topic = "oplog"
 	first, err := c.source.FirstOplogEntry(ctx, bson.Timestamp{})
 	oldest := first.Time
@@ -198,6 +201,9 @@ func (c *clusters) checkOplog(ctx context.Context, f *findings, progress state.P
 		f.rule(topic, "", refuse("the source's oplog has rolled past the checkpoint at "+at.String(), "run `pcsm repair`"))
 	default:
 		f.advise(topic, preflight.Oplog(c.source.Info(), oldest, newest))
+		if warning := checkDelay(delay, clock.Date(newest).Sub(clock.Date(oldest))); warning != "" && !oldest.IsZero() {
+			f.warn("delay", warning, "unless the oplog is still filling, enlarge it or shorten the delay")
+		}
 	}
 }
 

@@ -2,8 +2,9 @@ package reconcile
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/clock"
 	"pcsm/replicate/state"
@@ -26,6 +27,9 @@ func cannot(operation string, d *state.Replication) error {
 		return errFailed(*d)
 	}
 	fix := map[State]string{Idle: "run `pcsm start` first", Paused: "run `pcsm resume` first"}[d.State]
+	if d.State == Paused && d.Plan.PausedBefore {
+		fix = "`pcsm finalize --without-source` promotes the target as it is, and `pcsm resume` applies what it has paused before"
+	}
 	return refuse(fmt.Sprintf("cannot %s: the replication is %s", operation, d.State), fix)
 }
 
@@ -48,9 +52,13 @@ func (in *Instance) Pause(ctx context.Context) error {
 func (in *Instance) Resume(ctx context.Context, fromFailure bool) error {
 	return in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, _ state.Progress) error {
 		switch {
-		case d.State == Running:
+		case d.State == Running && d.Plan.Before.IsZero():
 			return state.ErrUnchanged
-		case d.State == Paused, d.State == Failed && fromFailure:
+		case d.State == Running, d.State == Paused, d.State == Failed && fromFailure:
+			// A time to pause that still lies ahead outlasts another pause, or a failure.
+			if d.State == Running || d.Plan.PausedBefore {
+				d.Plan.Before, d.Plan.PausedBefore = bson.Timestamp{}, false
+			}
 			if d.Enter(Running, nil); d.Finalize != nil {
 				d.State = Finalizing
 			}
@@ -73,26 +81,5 @@ func (in *Instance) AwaitObserved(ctx context.Context) error {
 				return err
 			}
 		}
-	})
-}
-
-// Verify asks for a comparison of both sides, unless one is under way.
-func (in *Instance) Verify(ctx context.Context) error {
-	return in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
-		if d.State != Running && d.State != Finalized {
-			return cannot("verify", d)
-		}
-		if err := c.checkExisting(ctx, *d, progress); err != nil {
-			return err
-		}
-		if err := c.checkReachedNotSwapped(ctx, *d); err != nil {
-			return err
-		}
-		if !progress.Verified() {
-			return state.ErrUnchanged
-		}
-		now, err := c.store.Now(ctx)
-		d.AskToVerify(state.Request{ID: rand.Text(), At: now})
-		return err
 	})
 }

@@ -34,7 +34,11 @@ type CutoverOptions struct {
 }
 
 // CheckCutover refuses what the holder would call a cutover off for, and warns of what it will not do. It writes nothing.
-func (in *Instance) CheckCutover(ctx context.Context) error {
+// force lets a target that is held back apply drops.
+func (in *Instance) CheckCutover(ctx context.Context, force bool) error {
+	if err := in.checkPendingDrops(ctx, force); err != nil {
+		return err
+	}
 	return in.command(ctx, func(ctx context.Context, c *clusters) error {
 		d, err := c.store.Read(ctx)
 		if err != nil {
@@ -50,6 +54,9 @@ func (in *Instance) CheckCutover(ctx context.Context) error {
 
 // Cutover asks for one that any holder carries out. It has no Exec.
 func (in *Instance) Cutover(ctx context.Context, maxOutage time.Duration) error {
+	if err := in.checkPendingDrops(ctx, false); err != nil {
+		return err
+	}
 	return in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
 		if err := in.checkCutover(ctx, c, *d, progress); err != nil {
 			return err
@@ -186,7 +193,7 @@ func (c *clusters) newCutover(ctx context.Context, id string, cutover state.Cuto
 
 // askToCutOver also asks for a verify, unless one is under way or a new one would tell little more.
 func askToCutOver(d *state.Replication, progress state.Progress, request state.FinalizeRequest) {
-	if progress.Verified() && !verifiedLately(progress, request.StartedAt) {
+	if last := d.Plan.Verify; !last.Whole() || last.Spread > 0 || progress.Verified() && !verifiedLately(progress, request.StartedAt) {
 		d.AskToVerify(state.Request{ID: request.ID, At: request.StartedAt})
 	}
 	d.AskToFinalize(request)

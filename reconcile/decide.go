@@ -223,7 +223,7 @@ const (
 
 func consequenceOf(cause error, in State, progress state.Progress) consequence {
 	switch {
-	case !progress.Repaired() && !progress.Plan.Repair.Restart:
+	case !progress.Repaired() && !progress.Plan.Repair.Restart && !progress.Plan.HoldsBack():
 		return restartRepair
 	case in == Finalized || errors.Is(cause, sweep.ErrVerify):
 		return giveUpVerify

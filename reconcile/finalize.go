@@ -34,6 +34,11 @@ const (
 
 // Finalize asks for the replication to end. On a finalized target, it tries again any index that could not be restored.
 func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error {
+	if !options.WithoutSource {
+		if err := in.checkPendingDrops(ctx, options.Force); err != nil {
+			return err
+		}
+	}
 	return in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
 		request := state.FinalizeRequest{ID: rand.Text(), Force: options.Force, WithoutSource: options.WithoutSource, Drift: d.Failure.Drift}
 		milestones := progress.Checkpoint.Milestones
@@ -78,6 +83,7 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 			request.Cutover, request.Accepted = d.Cutover(), options.Force || d.Finalize.Accepted
 		}
 		request.StartedAt, err = c.store.Now(ctx)
+		withdrawPeriodicVerify(d, progress)
 		d.AskToFinalize(request)
 		return err
 	})

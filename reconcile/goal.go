@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
 )
@@ -18,6 +19,9 @@ import (
 func (r *run) checkOutcome(d state.Replication) error {
 	if r.options.Cutover != nil && !r.cutover.isAsked(d) {
 		return nil
+	}
+	if r.options.Goal == PauseDone && d.Plan.Before.IsZero() {
+		return refuse(cmp.Or(d.Failure.Error, "the pause was withdrawn"), "")
 	}
 	kind := map[Goal]state.RequestKind{VerifyDone: state.ToVerify, FinalizeDone: state.ToFinalize}[r.options.Goal]
 	if outcome, undone := d.Outcomes[kind]; undone {
@@ -34,7 +38,9 @@ func (r *run) checkOutcome(d state.Replication) error {
 func (r *run) reaches(d state.Replication, progress state.Progress) bool {
 	switch r.options.Goal {
 	case CaughtUp:
-		r.reached = d.State == Finalized || !r.goal.IsZero() && progress.CaughtUp(r.goal)
+		r.reached = d.State == Finalized || d.Plan.PausedBefore || !r.goal.IsZero() && progress.CaughtUp(r.delayedGoal(d.Plan))
+	case PauseDone:
+		r.reached = d.Plan.PausedBefore
 	case FinalizeDone:
 		r.reached = d.State == Finalized
 	case VerifyDone:
@@ -46,6 +52,14 @@ func (r *run) reaches(d state.Replication, progress state.Progress) bool {
 	return r.reached
 }
 
+// delayedGoal is the time up to which the target must come to have caught up.
+func (r *run) delayedGoal(plan state.Plan) bson.Timestamp {
+	if plan.Delay == 0 || !plan.Before.IsZero() || r.goal.IsZero() {
+		return r.goal
+	}
+	return clock.Ago(r.goal, plan.Delay)
+}
+
 // judgeGoal is for a run that met no error.
 func (r *run) judgeGoal(status *Status) error {
 	goal := r.options.Goal
@@ -55,7 +69,7 @@ func (r *run) judgeGoal(status *Status) error {
 	case !r.reached:
 		text := map[Goal]string{
 			CaughtUp: "the target has not caught up", FinalizeDone: "finalize is not done",
-			VerifyDone: "verify is not done", RepairDone: "repair is not done",
+			VerifyDone: "verify is not done", RepairDone: "repair is not done", PauseDone: "the target has not come to the time to pause",
 		}[goal]
 		if status != nil && (status.State == Idle || status.State == Paused) {
 			text += ": the replication is " + string(status.State)

@@ -38,6 +38,8 @@ type Config struct {
 	Zones, ShardKeys []string
 	// CopyUsers and ProtectTarget are stored at the start, as the namespaces are.
 	CopyUsers, ProtectTarget bool
+	// Delay and VerifyEvery are stored too. They are nil if they are not given, and zero for none.
+	Delay, VerifyEvery *time.Duration
 	// MaxRate is in documents a second. Zero is no limit.
 	MaxRate int
 	// Port is where this instance serves HTTP, for others to see.

@@ -17,6 +17,8 @@ const (
 	FinalizeDone
 	VerifyDone
 	RepairDone
+	// PauseDone is the pause before a time.
+	PauseDone
 )
 
 // Options say how long an invocation runs. With none, it holds one lease to

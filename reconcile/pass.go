@@ -82,6 +82,10 @@ func (p *pass) work() (demand, error) {
 	p.engine, err = replicate.Open(p.ctx, replicate.Job{
 		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
 		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),
+		Running: p.desired.State == Running, Spare: p.spare(),
+		Record: func(ctx context.Context, id, detail string) {
+			p.clusters.election.RecordApplied(ctx, id, p.term.held.Term, detail)
+		},
 		Prove: p.proveSource, Proven: r.proven, WithoutSource: p.desired.State == Finalizing && p.desired.Finalize.WithoutSource,
 	}, progress)
 	if p.supervisor.inLongCommand.Store(false); err != nil {
@@ -110,6 +114,9 @@ func (p *pass) takeOver() (progress state.Progress, err error) {
 	return progress, err
 }
 
+// spare says that nobody is waiting for this run.
+func (p *pass) spare() bool { return p.desired.State == Running && p.run.options.Goal == NoGoal }
+
 func (p *pass) proveSource(ctx context.Context, progress state.Progress) error {
 	return p.clusters.checkExisting(ctx, p.desired, progress)
 }
@@ -118,13 +125,20 @@ func (p *pass) replicate() (demand, error) {
 	if err := p.watchUpstream(); err != nil {
 		return workNow, err
 	}
-	p.engine.WaitingFor(p.run.goal)
-	var pausing, finished bool
+	p.engine.WaitingFor(p.run.delayedGoal(p.desired.Plan))
+	var pausing, finished, verifyDue bool
 	err := p.stepUntil(func(progress state.Progress) bool {
 		pausing = p.desired.PauseOnInitialSync && progress.Checkpoint.Milestones.SyncCompleted
 		finished = p.desired.State == Finalized && progress.Verified()
-		return p.run.reaches(p.desired, progress) || pausing || finished
+		verifyDue = p.spare() && progress.VerifyDue()
+		return p.run.reaches(p.desired, progress) || pausing || finished || verifyDue || p.engine.AtStop()
 	})
+	if err == nil && p.engine.AtStop() {
+		return workNow, p.pauseBefore()
+	}
+	if err == nil && verifyDue {
+		err = p.askForPeriodicVerify()
+	}
 	if err == nil && pausing {
 		err = p.term.amend(p.ctx, func(d *state.Replication) error {
 			if d.PauseOnInitialSync = false; d.State == Running {

@@ -26,7 +26,7 @@ func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, prog
 	if force {
 		return ctx.Err()
 	}
-	if reached == nil && c.source.Info().ID == d.SourceID {
+	if reached == nil && c.source.Info().ID == d.SourceID && (!d.Plan.PausedBefore || !progress.Consistent()) {
 		if err := c.checkSourceNotAhead(ctx, d, progress); err != nil {
 			return err
 		}

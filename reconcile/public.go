@@ -42,7 +42,7 @@ func (s *Sweep) public() *Sweep {
 	public.Error = withhold(s.Error, s.publicError)
 	public.Differences = slices.Clone(s.Differences)
 	for n := range public.Differences {
-		public.Differences[n].ID = ""
+		public.Differences[n].ID, public.Differences[n].Field = "", ""
 	}
 	return &public
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/continuity"
@@ -104,6 +105,15 @@ func (in *Instance) checkSettings(d state.Replication) error {
 	} {
 		if unmet && d.State != Finalized {
 			return refuse("this replication began without "+flag, "leave it out, or run `pcsm amend "+flag+"`")
+		}
+	}
+	for _, setting := range []struct {
+		flag   string
+		given  *time.Duration
+		stored time.Duration
+	}{{"--delay", in.config.Delay, d.Plan.Delay}, {"--verify-every", in.config.VerifyEvery, d.Plan.VerifyPeriod()}} {
+		if setting.given != nil && *setting.given != setting.stored && d.State != Finalized {
+			return refuse(fmt.Sprintf("this replication has %s %s", setting.flag, setting.stored), fmt.Sprintf("leave it out, or run `pcsm amend %s %s`", setting.flag, setting.given))
 		}
 	}
 	return checkSelection(d, in.selection)

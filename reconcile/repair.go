@@ -14,6 +14,7 @@ import (
 	"pcsm/replicate"
 	"pcsm/replicate/continuity"
 	"pcsm/replicate/displaced"
+	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 	"pcsm/replicate/sweep"
 )
@@ -24,6 +25,8 @@ type RepairOptions struct {
 	DropExisting bool
 	// Force follows a source that has lost history, and lets DropExisting reach collections that have been promoted.
 	Force bool
+	// Namespaces narrow it.
+	Namespaces []string
 }
 
 // lossCountedFor bounds the comparison with which a repair says what following a source that has lost history deletes.
@@ -45,8 +48,11 @@ func (in *Instance) Repair(ctx context.Context, options RepairOptions) error {
 			return err
 		}
 		if under := d.Plan.Repair; !progress.Repaired() {
-			if !request.Restart && (under.DropExisting || !options.DropExisting) {
+			if !request.Restart && (under.DropExisting || !options.DropExisting) && (under.Whole() || under.Only.Equal(request.Only)) {
 				return state.ErrUnchanged
+			}
+			if !under.Only.Equal(request.Only) {
+				request.Only = selection.Selection{}
 			}
 			request.Restart, request.FollowsLoss = request.Restart || under.Restart, request.FollowsLoss || under.FollowsLoss
 			request.SavedBefore = under.SavedBefore
@@ -80,7 +86,16 @@ func (c *clusters) planRepair(ctx context.Context, d state.Replication, progress
 	if broken {
 		err = nil
 	}
-	return request, err
+	if err != nil {
+		return request, err
+	}
+	if request.Restart && len(options.Namespaces) > 0 {
+		return request, refuse("cannot repair only some namespaces: the stream must begin anew, so all of them are compared", "leave the names out")
+	}
+	if request.Only, err = c.parseOnly(ctx, d.Plan, options.Namespaces); err != nil {
+		return request, err
+	}
+	return request, checkMayCompare("repair", d, request.Restart)
 }
 
 // checkLoss says what the target loses by following a source that has lost history, and refuses that unless it is forced.
@@ -145,7 +160,7 @@ func (in *Instance) PreviewRepair(ctx context.Context, options RepairOptions) (f
 		if err != nil {
 			return err
 		}
-		preview := &sweep.Preview{DropExisting: options.DropExisting}
+		preview := &sweep.Preview{DropExisting: options.DropExisting, Only: request.Only}
 		if !request.Restart && !progress.RestartAwaited() {
 			preview.Since = progress.Checkpoint.Lanes.Position().Through
 		}

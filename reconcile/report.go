@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/lease"
 	"pcsm/replicate"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/displaced"
 	"pcsm/replicate/state"
@@ -56,6 +56,9 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	group.Go(func() (err error) {
 		if d, err = c.store.Read(inGroup); err == nil {
 			progress, summary, err = c.store.ReadProgress(inGroup, d.Plan)
+		}
+		if err == nil && d.State != Idle && progress.Sweeping() {
+			status.CollectionsLeft, status.LargestLeft, err = c.store.CollectionsLeft(inGroup)
 		}
 		return err
 	})
@@ -123,7 +126,8 @@ func (c *clusters) describeGroup(ctx context.Context, status *Status) error {
 
 func describeReplication(status *Status, d state.Replication, progress state.Progress, summary state.Summary) {
 	stored := progress.Checkpoint
-	status.Level = progress.Consistent() && (!d.SourceSharded || stored.Quiet)
+	status.Differs = progress.Differs() || d.Failure.Drift
+	status.Level = progress.Consistent() && (!d.SourceSharded || stored.Quiet) && !status.Differs
 	status.EventsRead, status.EventsApplied = stored.Counts.EventsRead, stored.Counts.EventsApplied
 	status.IncludeNamespaces, status.ExcludeNamespaces = d.Plan.Selection.Include, d.Plan.Selection.Exclude
 	status.NotCopied, status.LastSuccess = replicate.NotCopied(d.Plan, summary.Notable, stored.Milestones.LeftOut), stored.LastSuccess
@@ -133,15 +137,21 @@ func describeReplication(status *Status, d state.Replication, progress state.Pro
 		EstimatedCloneSizeBytes: summary.Size, ClonedSizeBytes: stored.Counts.CopiedBytes, ClonedDocuments: stored.Counts.CopiedDocuments,
 	}
 	if progress.Begun() {
-		through := stored.Lanes.Position().Through
-		status.LastReplicatedOpTime = &OpTime{TS: fmt.Sprintf("%d.%d", through.T, through.I), ISODate: time.Unix(int64(through.T), 0).UTC()}
+		status.LastReplicatedOpTime = new(opTime(stored.Lanes.Position().Through))
 		if !stored.Milestones.Sealed {
 			// Each part is measured on one clock, so the two clusters' need not agree.
 			status.LagTimeSeconds = stored.Behind + max(0, int64(status.Now.Sub(stored.SavedAt).Seconds()))
 		}
 	}
 	if !stored.OldestOplogEntry.IsZero() {
-		status.OldestOplogEntry = time.Unix(int64(stored.OldestOplogEntry.T), 0).UTC()
+		status.OldestOplogEntry = clock.Date(stored.OldestOplogEntry)
+	}
+	if !stored.Milestones.Sealed {
+		status.DelaySeconds, status.PeriodicVerify = int64(d.Plan.Delay.Seconds()), describePeriodicVerify(d, progress)
+		status.DelayWarning = checkDelay(d.Plan.Delay, stored.LastSuccess.Sub(status.OldestOplogEntry))
+	}
+	if !d.Plan.Before.IsZero() {
+		status.PauseBefore, status.PausedBefore = new(opTime(d.Plan.Before)), d.Plan.PausedBefore
 	}
 	status.Verification = describeSweep(d.Plan.Verify, stored.Milestones.Verify, stored.Verified, summary)
 	if outcome, givenUp := d.Outcomes[state.ToVerify]; givenUp {
@@ -181,7 +191,7 @@ func describeSweep(request state.Request, begun state.Sweep, tally state.Tally, 
 	if request.ID == "" {
 		return nil
 	}
-	sweep := &Sweep{StartedAt: request.At, EstimatedBytes: summary.Size}
+	sweep := &Sweep{StartedAt: request.At, EstimatedBytes: summary.Size, Periodic: request.Spread > 0, Namespaces: request.Only.Include}
 	if begun.Request != request.ID {
 		return sweep
 	}
@@ -196,7 +206,12 @@ func (s *Sweep) count(tally state.Tally) {
 	s.Missing, s.Different = tally.Found[state.Missing], tally.Found[state.Different]
 	s.Extra, s.Catalog = tally.Found[state.Extra], tally.Found[state.Catalog]
 	for _, d := range tally.Listed {
-		s.Differences = append(s.Differences, Difference{Namespace: d.Namespace, Kind: d.Kind, ID: ExtendedJSON(d.ID), Detail: d.Detail})
+		s.Differences = append(s.Differences, Difference{Namespace: d.Namespace, Kind: d.Kind, ID: ExtendedJSON(d.ID), Field: d.Field, Detail: d.Detail})
+	}
+	for namespace, kinds := range tally.ByCollection {
+		s.Collections = append(s.Collections, CollectionTotals{
+			Namespace: namespace, Missing: kinds[state.Missing], Different: kinds[state.Different] + kinds[state.Unmendable], Extra: kinds[state.Extra],
+		})
 	}
 }
 

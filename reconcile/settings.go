@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/displaced"
@@ -18,6 +19,7 @@ type Amendment struct {
 	// Include and Exclude replace the stored lists. An empty one that is not nil clears its list.
 	Include, Exclude         []string
 	CopyUsers, ProtectTarget *bool
+	Delay, VerifyEvery       *time.Duration
 	// AllowEmpty and KeepExisting are as in a start, for what comes in.
 	AllowEmpty, KeepExisting bool
 }
@@ -33,6 +35,10 @@ func (in *Instance) Amend(ctx context.Context, change Amendment) error {
 		}
 		if err := in.amendSelection(ctx, c, d, progress.Checkpoint.Milestones.Sealed, change); err != nil {
 			return err
+		}
+		if change.Delay != nil || change.VerifyEvery != nil {
+			d.Plan.Delay, d.Plan.VerifyEvery = *cmp.Or(change.Delay, &d.Plan.Delay), cmp.Or(change.VerifyEvery, d.Plan.VerifyEvery)
+			withdrawPeriodicVerify(d, progress)
 		}
 		if change.CopyUsers != nil {
 			if d.Plan.CopyUsers = *change.CopyUsers; d.Plan.CopyUsers {

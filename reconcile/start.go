@@ -1,9 +1,11 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -131,6 +133,7 @@ func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication
 			Generation: generation, Selection: s.selected, Layout: c.layout.NotingZonesByName(sourceShards, targetShards),
 			DropExisting: options.DropExisting, Forced: options.Force, Earlier: s.earlier, WayBack: s.wayBack,
 			Turns: s.turned.Generation, Resumes: s.resumes, KeepExisting: options.KeepExisting, CopyUsers: s.copyUsers, ProtectTarget: in.config.ProtectTarget,
+			Delay: *cmp.Or(in.config.Delay, new(time.Duration)), VerifyEvery: in.config.VerifyEvery,
 		},
 	}
 	if options.KeepExisting {

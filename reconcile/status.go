@@ -45,13 +45,23 @@ type Status struct {
 	// WaitingFor is absent while the replication moves, or has nothing to do.
 	WaitingFor *WaitingFor `json:"waitingFor,omitempty"`
 	// Level says that the target is as the source was at LastReplicatedOpTime.
-	Level                bool          `json:"level"`
+	Level bool `json:"level"`
+	// LagTimeSeconds does not count the delay.
 	LagTimeSeconds       int64         `json:"lagTimeSeconds"`
 	EventsRead           int64         `json:"eventsRead"`
 	EventsApplied        int64         `json:"eventsApplied"`
 	LastReplicatedOpTime *OpTime       `json:"lastReplicatedOpTime,omitempty"`
 	InitialSync          *InitialSync  `json:"initialSync,omitempty"`
 	Finalization         *Finalization `json:"finalization,omitempty"`
+	DelaySeconds         int64         `json:"delaySeconds,omitzero"`
+	// DelayWarning says that the source's oplog is short for the delay.
+	DelayWarning string `json:"delayWarning,omitempty"`
+	// PauseBefore is the time before which the replication is to pause, or with PausedBefore has.
+	PauseBefore  *OpTime `json:"pauseBefore,omitempty"`
+	PausedBefore bool    `json:"pausedBefore,omitzero"`
+	// Differs says that a difference has been found, and that no repair or later verify has shown it to be gone.
+	Differs        bool            `json:"differs"`
+	PeriodicVerify *PeriodicVerify `json:"periodicVerify,omitempty"`
 	// CanWrite says that applications may write to the target.
 	CanWrite   bool        `json:"canWrite"`
 	WriteBlock *WriteBlock `json:"writeBlock,omitempty"`
@@ -63,6 +73,9 @@ type Status struct {
 	// Verification and Repair describe the latest of each, running or done.
 	Verification *Sweep `json:"verification,omitempty"`
 	Repair       *Sweep `json:"repair,omitempty"`
+	// CollectionsLeft counts those that the clone, a verify or a repair has yet to finish, and LargestLeft names some.
+	CollectionsLeft int      `json:"collectionsLeft,omitzero"`
+	LargestLeft     []string `json:"largestLeft,omitempty"`
 	// NotCopied names what the source has and pcsm leaves behind.
 	NotCopied []string `json:"notCopied,omitempty"`
 	// Translations say where a copy has another form than the source's, which the target no longer takes.
@@ -93,6 +106,17 @@ type WaitingFor struct {
 	Since time.Time `json:"since,omitzero"`
 
 	publicError string
+}
+
+// PeriodicVerify is how the comparison stands that runs make in their spare time.
+type PeriodicVerify struct {
+	// EverySeconds is zero for never.
+	EverySeconds int64 `json:"everySeconds"`
+	// LastCompletedAt is of any verify of everything. OverdueAt is two periods later.
+	LastCompletedAt time.Time `json:"lastCompletedAt,omitzero"`
+	OverdueAt       time.Time `json:"overdueAt,omitzero"`
+	// Impossible says why the target cannot be compared.
+	Impossible string `json:"impossible,omitempty"`
 }
 
 // WriteBlock is one that pcsm has set.
@@ -172,6 +196,9 @@ func (e *ExtendedJSON) UnmarshalJSON(text []byte) error {
 // Sweep is the progress and result of a verify or a repair.
 type Sweep struct {
 	Completed bool `json:"completed"`
+	// Periodic says that nobody waits for it, and Namespaces that it is only of those.
+	Periodic   bool     `json:"periodic,omitzero"`
+	Namespaces []string `json:"namespaces,omitempty"`
 	// Error is why a verify was given up.
 	Error          string    `json:"error,omitempty"`
 	StartedAt      time.Time `json:"startedAt,omitzero"`
@@ -189,10 +216,20 @@ type Sweep struct {
 	// Saved counts the documents that a repair has copied to SavedIn, before it replaced or deleted them.
 	Saved   int64  `json:"saved,omitzero"`
 	SavedIn string `json:"savedIn,omitempty"`
+	// Collections has those whose documents differ.
+	Collections []CollectionTotals `json:"collections,omitempty"`
 	// Differences lists the first hundred of them.
 	Differences []Difference `json:"differences,omitempty"`
 
 	publicError string
+}
+
+// CollectionTotals counts the documents of one collection that differ.
+type CollectionTotals struct {
+	Namespace string `json:"namespace"`
+	Missing   int64  `json:"missing"`
+	Different int64  `json:"different"`
+	Extra     int64  `json:"extra"`
 }
 
 // Total is the number of differences of all kinds.
@@ -202,9 +239,11 @@ func (s Sweep) Total() int64 { return s.Missing + s.Different + s.Extra + s.Cata
 type Difference struct {
 	Namespace string `json:"namespace"`
 	// Kind is missing, different, extra or unmendable for a document, and otherwise catalog.
-	Kind   string       `json:"kind"`
-	ID     ExtendedJSON `json:"_id,omitzero"`
-	Detail string       `json:"detail,omitempty"`
+	Kind string       `json:"kind"`
+	ID   ExtendedJSON `json:"_id,omitzero"`
+	// Field is the path of the first that differs.
+	Field  string `json:"field,omitempty"`
+	Detail string `json:"detail,omitempty"`
 }
 
 // Lease is the state of the election.
@@ -237,7 +276,7 @@ type Host struct {
 // Event is an entry of the history.
 type Event struct {
 	At time.Time `json:"at"`
-	// Kind is acquired, failover, handover, released, deposed, invocation or state.
+	// Kind is acquired, failover, handover, released, deposed, invocation, state or applied.
 	Kind       string `json:"kind"`
 	InstanceID string `json:"instanceId"`
 	Host       string `json:"host"`

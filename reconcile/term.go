@@ -208,7 +208,11 @@ func (r *run) release(a action) {
 	} else if err != nil {
 		r.log.Warn("the lease is left to expire", "error", err)
 	}
-	r.log.Info("STANDBY", "term", t.held.Term, "instance", r.in.ID())
+	if a.final || r.stop.Err() != nil || !r.options.waits() {
+		r.log.Info("released the lease", "term", t.held.Term, "instance", r.in.ID())
+	} else {
+		r.log.Info("STANDBY", "term", t.held.Term, "instance", r.in.ID())
+	}
 	if (a.yield || errors.Is(cause, errStepDown)) && r.options.waits() && !a.final {
 		clock.Sleep(r.stop, handoverTime)
 	}

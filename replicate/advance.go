@@ -45,12 +45,15 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		return e.passBarrier(ctx, stop, *e.barrier)
 	}
 	lanes := &e.State.Checkpoint.Lanes
+	if err := e.findStop(ctx); err != nil {
+		return err
+	}
 	if e.stream == nil {
 		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), e.Pace, e.Activity, e.Log)
 		e.unproven = time.Since(e.Proven) > stream.ShortestRestore
 	}
 	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.State.Checkpoint.Unsettled}, bson.Timestamp.Compare))
-	limit := e.applier.Limit()
+	limit := e.limit()
 	// No later run would read such a transaction whole either. Of one that is split already, a run keeps what it has read.
 	asked := time.Now()
 	limit.Split = func() bool {
@@ -71,9 +74,14 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		e.unproven = false
 	}
 	// Only an amendment shows a schema event that a lane has passed, and its listing has the outcome.
-	if batch.IsSchema() && lanes.Passed(batch.Events[0].Token) {
+	if batch.IsSchema() && batch.Events[0].Token <= lanes.Furthest().Token {
 		batch.Events = nil
 	}
+	// A hold has no token of its own at which uneven lanes could meet.
+	if batch.Held && !lanes.Aligned() {
+		batch.End.Token = lanes.Furthest().Token
+	}
+	e.behind, e.held = batch.Behind, batch.Held
 	switch {
 	case batch.IsSchema():
 		return e.passBarrier(ctx, stop, batch)
@@ -111,10 +119,14 @@ func (e *Engine) judgeQuiet(ctx context.Context, batch *stream.Batch) (err error
 	switch {
 	case e.Source.Info().CommitsAtOneTime():
 		return nil
+	case e.stop.whole && batch.End.Covers(e.stop.at):
+		batch.Quiet = true
 	case len(batch.Events) > 0:
 		e.quietAfter = bson.Timestamp{}
 	case e.State.Checkpoint.Quiet:
 		batch.Quiet = true
+	case e.quietAfter.IsZero() && batch.Held:
+		e.quietAfter = bson.Timestamp{T: e.State.Checkpoint.Lanes.Position().Through.T + commitSeconds}
 	case e.quietAfter.IsZero():
 		e.quietAfter, err = e.Source.Now(ctx)
 	default:
@@ -146,6 +158,10 @@ func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) erro
 		return err
 	}
 	e.barrier = nil
+	if loss, destroys := lossOf(event); destroys {
+		e.Log.Info("applied "+loss.Kind, "namespace", loss.Namespace, "detail", loss.Detail, "at", clock.Text(loss.At))
+		e.Record(ctx, string(event.Token), loss.String())
+	}
 	e.Log.Debug("schema change", "operation", event.Operation(), "namespace", event.Namespace().String())
 	lanes := &e.State.Checkpoint.Lanes
 	from := lanes.Position()

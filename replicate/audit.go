@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
 	"pcsm/replicate/state"
 )
 
@@ -25,7 +28,7 @@ func (e *Engine) beginSweeps(ctx context.Context) error {
 
 // relist brings the catalog in line with a listing, and returns all of it to be described afresh.
 // If the stream will not bring what became of the others, lost has those that the listing lacks.
-func (e *Engine) relist(s survey, streamGoesOn bool) (listed, lost []*catalog.Collection) {
+func (e *Engine) relist(s survey, request state.Request, streamGoesOn bool) (listed, lost []*catalog.Collection) {
 	keys := map[string]bool{}
 	for _, entry := range s.source {
 		collection := entry.Collection(s.after)
@@ -48,6 +51,14 @@ func (e *Engine) relist(s survey, streamGoesOn bool) (listed, lost []*catalog.Co
 			lost = append(lost, known)
 		}
 	}
+	// What is being cloned stays, as a repair takes over all such work.
+	elsewhere := func(c *catalog.Collection) bool {
+		return !request.Covers(c.SourceName.Namespace) && !e.State.Tasks.Writing(c.Key)
+	}
+	listed, lost = slices.DeleteFunc(listed, elsewhere), slices.DeleteFunc(lost, elsewhere)
+	maps.DeleteFunc(s.target, func(name change.Namespace, _ catalog.Listed) bool {
+		return !request.Covers(name) && !slices.ContainsFunc(listed, func(c *catalog.Collection) bool { return c.TargetName().Visible() == name })
+	})
 	for _, collection := range listed {
 		collection.Description = catalog.Outdated
 	}
@@ -59,7 +70,7 @@ func (e *Engine) beginVerify(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("begin the verify: %w", err)
 	}
-	listed, lost := e.relist(s, !e.State.Checkpoint.Milestones.Sealed)
+	listed, lost := e.relist(s, e.plan.Verify, !e.State.Checkpoint.Milestones.Sealed)
 	if err := e.replan(ctx, listed, lost, state.Verify, state.Verify); err != nil {
 		return err
 	}
@@ -68,6 +79,7 @@ func (e *Engine) beginVerify(ctx context.Context) error {
 		tally.NoteCatalog(catalog.Visible(stray.Namespace).String(), StrayDetail)
 	}
 	e.State.Checkpoint.Milestones.Verify = state.Sweep{Request: e.plan.Verify.ID}
+	e.sweeper.Compared.Store(0)
 	return e.commit(ctx, state.Commit{Verified: tally})
 }
 
@@ -81,7 +93,7 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 		return fmt.Errorf("begin the repair: %w", err)
 	}
 	var tally state.Tally
-	listed, lost := e.relist(s, !request.Restart)
+	listed, lost := e.relist(s, request, !request.Restart)
 	for _, collection := range lost {
 		if collection.OnTarget() {
 			tally.NoteCatalog(collection.String(), "the source has dropped or renamed it")

@@ -38,6 +38,10 @@ type Job struct {
 	Late func() bool
 	// LongestRead is how long a transaction is read before it is applied in parts.
 	LongestRead time.Duration
+	// Running says that the plan's delay and its time to pause hold, and Spare that nobody waits for this run.
+	Running, Spare bool
+	// Record adds a schema change to the history, once for each id.
+	Record func(ctx context.Context, id, detail string)
 	// WithoutSource says that the source must not be asked.
 	WithoutSource bool
 	// Prove fails unless the source still has the checkpoint's history. It last passed at Proven.
@@ -70,6 +74,12 @@ type Engine struct {
 	// lastBatchTook is of the last with several lanes, or zero.
 	lastBatchTook time.Duration
 	draining      bool
+	// behind is that of the latest batch, and held says that it could go no further.
+	behind int64
+	held   bool
+	stop   stopPoint
+	// spreadBytes is the size over which a periodic verify is paced, once that is known.
+	spreadBytes   int64
 	usersCompared time.Time
 }
 
@@ -124,6 +134,7 @@ func (e *Engine) load(ctx context.Context) error {
 	e.sweeper = &sweep.Sweeper{
 		Catalog: known, State: e.State, Schema: e.schema, Pace: e.Pace, Activity: e.Activity, Log: e.Log, Displaced: saved, Copied: e.DocumentsCopied,
 	}
+	e.sweeper.Compared.Store(e.State.Checkpoint.Verified.Bytes)
 	e.sweeper.Unsettled.Store(&e.State.Checkpoint.Unsettled)
 	return nil
 }
@@ -153,10 +164,13 @@ func (e *Engine) step(ctx, stop context.Context) error {
 	if checkpoint.Milestones.Sealed {
 		return e.sweep(ctx, stop)
 	}
+	if e.delay() > 0 {
+		return e.stepDelayed(ctx, stop)
+	}
 	if err := e.findLostViews(ctx, stop); err != nil {
 		return err
 	}
-	wantsSweep := e.Progress().Sweeping() || !checkpoint.Milestones.SyncCompleted
+	wantsSweep := e.Progress().Sweeping() || !checkpoint.Milestones.SyncCompleted || e.spreadIsDue()
 	if wantsSweep && e.fresh.IsZero() {
 		now, err := e.Source.Now(ctx)
 		if err != nil {
@@ -192,7 +206,7 @@ func (e *Engine) Drain(ctx, stop context.Context) error {
 		}
 	}
 	// One more look shows whether a sharded source's writes have stopped.
-	for canGoOn() && !e.Source.Info().CommitsAtOneTime() && !checkpoint.Quiet {
+	for canGoOn() && !e.Source.Info().CommitsAtOneTime() && !checkpoint.Quiet && !e.held {
 		applied := e.EventsApplied.Load()
 		if err := e.advance(ctx, stop); err != nil {
 			return e.diagnose(ctx, err)

@@ -42,7 +42,7 @@ func (e *Engine) apply(ctx, stop context.Context, batch stream.Batch) error {
 		e.Target.ExpectTransactions(flight.Lanes())
 		_ = e.Pace.Wait(stop, flight.Applied) // It fails only when it is time to stop.
 		var found bool
-		if batch, found = e.stream.Following(stop, flight.Landed, e.applier.Limit(), apply.SmallBatch); !found {
+		if batch, found = e.stream.Following(stop, flight.Landed, e.limit(), apply.SmallBatch); !found {
 			return e.finishLast(ctx, stop, flight, 0)
 		}
 		ahead = flight

@@ -17,6 +17,7 @@ const (
 	// The stream stands still this long at a time for a sweep: longer while nobody can be using the target.
 	cloneTurn  = 10 * time.Second
 	sweepTurn  = time.Second
+	spreadTurn = 20 * time.Millisecond
 	retryPause = 50 * time.Millisecond
 	// longestPutOff is how long a sweep may get nowhere because the source refuses its reads.
 	longestPutOff = 30 * time.Second
@@ -34,7 +35,7 @@ func (e *Engine) sweep(ctx, stop context.Context) error {
 		return err
 	}
 	idle := !e.Progress().Sweeping()
-	if !idle {
+	if !idle || e.spreadIsDue() {
 		if err := e.runSweeper(ctx, stop); err != nil {
 			return err
 		}
@@ -53,6 +54,8 @@ func (e *Engine) runSweeper(ctx, stop context.Context) error {
 	checkpoint, started, turn := e.State.Checkpoint, time.Now(), sweepTurn
 	if !checkpoint.Milestones.CloneCompleted {
 		turn = cloneTurn
+	} else if !e.Progress().Sweeping() {
+		turn = spreadTurn
 	}
 	pause, cancel := context.WithCancel(stop)
 	defer time.AfterFunc(turn, cancel).Stop()
@@ -86,12 +89,14 @@ func (e *Engine) recordMilestones(ctx context.Context, caughtUp bool) error {
 	var err error
 	if was.Repair.UnderWay() && !was.Sealed && counts.Writing() == 0 {
 		milestones.Repair.CompletedAt, err = e.State.Now(ctx)
-		commit.ClearDifferencesBefore = e.plan.Repair.At
+		if e.plan.Repair.Whole() {
+			commit.ClearDifferencesBefore = e.plan.Repair.At
+		}
 	}
 	if was.Verify.UnderWay() && counts[state.Verify] == 0 && err == nil {
 		milestones.Verify.CompletedAt, err = e.State.Now(ctx)
-		if was.Verify.Request == e.plan.Verify.ID {
-			commit.ClearDifferencesBefore = e.plan.Verify.At
+		if was.Verify.Request == e.plan.Verify.ID && e.plan.Verify.Whole() {
+			commit.ClearDifferencesBefore, milestones.VerifiedAt = e.plan.Verify.At, milestones.Verify.CompletedAt
 		}
 	}
 	if err != nil || *milestones == was {
@@ -110,4 +115,19 @@ func (e *Engine) commit(ctx context.Context, c state.Commit) error {
 		e.Activity.Worked()
 	}
 	return err
+}
+
+// spreadIsDue says that a periodic verify has fallen behind an even pace, which leaves a tenth of the period over.
+func (e *Engine) spreadIsDue() bool {
+	progress := e.Progress()
+	if !e.Spare || e.behind > caughtUpSeconds || !progress.Spreading() {
+		return false
+	}
+	if e.spreadBytes == 0 {
+		for _, collection := range e.schema.All() {
+			e.spreadBytes += collection.Size + 1
+		}
+	}
+	share := progress.Now().Sub(e.plan.Verify.At).Seconds() / (0.9 * e.plan.Verify.Spread.Seconds())
+	return share >= 1 || progress.VerifyAwaited() || progress.Tasks[state.Verify] == 0 || float64(e.sweeper.Compared.Load()) < share*float64(e.spreadBytes)
 }

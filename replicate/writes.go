@@ -146,11 +146,17 @@ func SpansShards(ctx context.Context, source *cluster.Cluster, since bson.Timest
 		return false, err
 	}
 	times := map[string]bson.Timestamp{}
-	err = stream.Scan(ctx, source, selection.Selection{}, bson.M{"txnNumber": bson.M{"$exists": true}}, since, now, func(event *change.Event) bool {
-		transaction := fmt.Sprint(string(event.Session), event.Transaction)
+	err = stream.Scan(ctx, source, selection.Selection{}, inTransactions, since, now, func(event *change.Event) bool {
+		transaction := transactionOf(event)
 		earlier, seen := times[transaction]
 		found, times[transaction] = seen && earlier != event.Time, event.Time
 		return !found && len(times) < mostRemembered
 	})
 	return found, err
+}
+
+var inTransactions = bson.M{"txnNumber": bson.M{"$exists": true}}
+
+func transactionOf(event *change.Event) string {
+	return fmt.Sprint(string(event.Session), event.Transaction)
 }

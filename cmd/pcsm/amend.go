@@ -16,7 +16,8 @@ and TTL behaviour. To leave out the collection that a replication has failed on 
 
 Examples:
   pcsm amend --exclude-namespaces 'shop.sessions,*.tmp_*'
-  pcsm amend --include-namespaces '*' --exclude-namespaces ''   # everything
+  pcsm amend --include-namespaces '*' --exclude-namespaces '' --keep-existing
+  pcsm amend --delay 4h --verify-every 0
   pcsm amend --copy-users
   pcsm amend --protect-target=false`,
 		Flags: clusterFlags(append(selectionFlags(),
@@ -36,9 +37,10 @@ func (p *program) amend(c *cli.Context, instance *reconcile.Instance) error {
 	}
 	change := reconcile.Amendment{
 		Include: list(c, "include-namespaces"), Exclude: list(c, "exclude-namespaces"), CopyUsers: given("copy-users"), ProtectTarget: given("protect-target"),
+		Delay: durationIfSet(c, "delay"), VerifyEvery: durationIfSet(c, "verify-every"),
 		AllowEmpty: c.Bool("force"), KeepExisting: c.Bool("keep-existing"),
 	}
-	if change.Include == nil && change.Exclude == nil && change.CopyUsers == nil && change.ProtectTarget == nil {
+	if change.Include == nil && change.Exclude == nil && change.CopyUsers == nil && change.ProtectTarget == nil && change.Delay == nil && change.VerifyEvery == nil {
 		return usageErrorf("name a setting to change; see pcsm amend --help")
 	}
 	if err := instance.Amend(c.Context, change); err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+	"github.com/xrash/smetrics"
 )
 
 // allCommands lists pcsm's own commands with their subcommands. The cli package's help can contain itself.
@@ -35,39 +37,37 @@ func allFlags(app *cli.App) map[string]cli.DocGenerationFlag {
 	return byName
 }
 
-// commandFirst moves the command's name ahead of the flags, so that they can stand on either side of it.
-func commandFirst(app *cli.App, args []string) []string {
+// arrange puts a command line in the one order that the cli package takes: the command, its flags with tidy values, and other words.
+func arrange(app *cli.App, args []string) ([]string, error) {
 	flags, candidates := allFlags(app), app.Commands
-	names, rest := []string{args[0]}, []string(nil)
-	isValue := false
-	for _, arg := range args[1:] {
+	names, options, words := []string{args[0]}, []string(nil), []string(nil)
+	for rest := args[1:]; len(rest) > 0; rest = rest[1:] {
+		arg := rest[0]
+		if arg == "--version" && len(names) == 1 {
+			arg = "version"
+		}
+		name, value, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		flag, command := flags[name], slices.IndexFunc(candidates, func(c *cli.Command) bool { return c.HasName(arg) })
 		switch {
-		case isValue:
-			isValue = false
-		case strings.HasPrefix(arg, "-"):
-			flag := flags[strings.TrimLeft(arg, "-")]
-			isValue = flag != nil && flag.TakesValue()
-		default:
-			if i := slices.IndexFunc(candidates, func(c *cli.Command) bool { return c.HasName(arg) }); i >= 0 {
-				names, candidates = append(names, arg), candidates[i].Subcommands
-				continue
-			}
-			candidates = nil
+		case command >= 0:
+			names, candidates = append(names, arg), candidates[command].Subcommands
+			continue
+		case !strings.HasPrefix(arg, "-"):
+			words, candidates = append(words, arg), nil
+			continue
+		case flag != nil && flag.TakesValue() && !hasValue && len(rest) > 1:
+			rest, value = rest[1:], rest[1]
+		case flag == nil || !hasValue:
+			options = append(options, arg)
+			continue
 		}
-		rest = append(rest, arg)
-	}
-	return append(names, rest...)
-}
-
-// dropBlankVariables makes an empty variable count as unset, as templates of manifests intend.
-func dropBlankVariables(app *cli.App) {
-	for _, flag := range allFlags(app) {
-		for _, name := range flag.GetEnvVars() {
-			if strings.TrimSpace(os.Getenv(name)) == "" {
-				_ = os.Unsetenv(name) // It fails only for an invalid name.
-			}
+		value, err := tidy(flag, "--"+name, value)
+		if err != nil {
+			return nil, err
 		}
+		options = append(options, "--"+name+"="+value)
 	}
+	return slices.Concat(names, options, words), nil
 }
 
 // asksForJSON looks for --json in a command line that could not be parsed.
@@ -76,17 +76,19 @@ func asksForJSON(args []string) bool {
 	return fromEnvironment || slices.Contains(args, "--json")
 }
 
-// rejectArguments refuses a word that is neither command nor flag. The flags after it were not read.
+const namespaceArguments = "[NAMESPACE...]"
+
+// rejectArguments refuses a word that is neither command nor flag.
 func rejectArguments(c *cli.Context) error {
-	if !c.Args().Present() {
-		return nil
-	}
 	word := c.Args().First()
-	if strings.Contains(word, "://") {
+	if strings.Contains(strings.Join(c.Args().Slice(), " "), "://") {
 		return fmt.Errorf("a connection string must follow --source or --target; see %s --help", c.Command.HelpName)
 	}
+	if !c.Args().Present() || c.Command.ArgsUsage == namespaceArguments {
+		return nil
+	}
 	if commands := c.Command.Subcommands; len(allCommands(commands)) > 0 {
-		return fmt.Errorf("%q is not a command of %s. %s", word, c.Command.HelpName, cli.SuggestCommand(commands, word))
+		return fmt.Errorf("%q is not a command of %s. %s", word, c.Command.HelpName, cmp.Or(suggestCommand(commands, word), "See "+c.Command.HelpName+" --help"))
 	}
 	return fmt.Errorf("unexpected argument %q; put quotes around a value that holds spaces, and see %s --help", word, c.Command.HelpName)
 }
@@ -97,10 +99,47 @@ func explainFlagError(c *cli.Context, err error, _ bool) error {
 	name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -")
 	switch {
 	case !unknown:
-		return fmt.Errorf("%w; durations look like 90s or 5m, and %s --help has the rest", err, command)
+		return fmt.Errorf("%w; see %s --help", err, command)
 	case allFlags(c.App)[name] != nil:
 		return fmt.Errorf("--%s does not apply to %s; see %s --help", name, command, command)
-	default:
-		return fmt.Errorf("%s has no flag --%s. Did you mean %s?", command, name, cli.SuggestFlag(c.Command.Flags, name, false))
+	case name == "v":
+		return fmt.Errorf("%s has no flag -v; there are `pcsm --version` and --log-level debug", command)
 	}
+	var harmless []string
+	for _, flag := range c.Command.Flags {
+		if known := flag.Names()[0]; !slices.Contains(destructive, known) {
+			harmless = append(harmless, known)
+		}
+	}
+	if meant := nearMiss(name, harmless); meant != "" {
+		return fmt.Errorf("%s has no flag --%s. Did you mean --%s?", command, name, meant)
+	}
+	return fmt.Errorf("%s has no flag --%s; see %[1]s --help", command, name)
 }
+
+// destructive flags are never suggested.
+var destructive = []string{"force", "drop-existing", "keep-existing", "reset-state", "without-source"}
+
+// nearMiss returns the known word that is a slip or two away from what was typed; or "".
+func nearMiss(typed string, known []string) (meant string) {
+	fewest := min(2, len(typed)/3) + 1
+	for _, word := range known {
+		if slips := smetrics.WagnerFischer(strings.ToLower(typed), strings.ToLower(word), 1, 1, 1); slips < fewest {
+			meant, fewest = word, slips
+		}
+	}
+	return meant
+}
+
+func suggestCommand(commands []*cli.Command, typed string) string {
+	var names []string
+	for _, command := range commands {
+		names = append(names, command.Name)
+	}
+	if meant := nearMiss(typed, names); meant != "" {
+		return fmt.Sprintf("Did you mean %q?", meant)
+	}
+	return ""
+}
+
+func init() { cli.SuggestCommand = suggestCommand } // For `pcsm help WORD`.

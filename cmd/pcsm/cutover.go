@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -24,6 +25,7 @@ Examples:
   pcsm cutover --max-outage 5s`,
 		Flags: workFlags(
 			runForFlag("until it is done"),
+			decisionFlag("force", "let a target that is held back apply the drops that are pending"),
 			textFlag(ownOptions, "exec", "none", "shell `COMMAND` that sends the applications to the open target"),
 			durationFlag(ownOptions, "max-outage", reconcile.DefaultMaxOutage.String(), "unblock the source and go on replicating, if the target is not open after this `DURATION`"),
 		),
@@ -46,7 +48,8 @@ func (p *program) cutover(c *cli.Context, instance *reconcile.Instance) error {
 		}
 	}
 	return p.invoke(c, instance, invocation{
-		goal: reconcile.FinalizeDone, cutover: options, request: instance.CheckCutover,
+		goal: reconcile.FinalizeDone, cutover: options,
+		request: func(ctx context.Context) error { return instance.CheckCutover(ctx, c.Bool("force")) },
 		describe: func(out page, _ reconcile.Result, status reconcile.Status) {
 			describeReplication(out, status)
 			describeFinalization(out, status.Finalization)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -44,15 +45,18 @@ func decisionFlag(name, usage string) cli.Flag {
 // ownOptions is the heading of the flags that are particular to a command. Help sorts it first.
 const ownOptions = "Behaviour"
 
+const lease, metrics, stored = "Lease", "Metrics", "Settings that are stored at the start"
+
 // clusterFlags are the flags of a command that talks to a cluster. All of these commands
 // take the same connection, lease and metrics flags, so that one wrapper can serve them all.
 func clusterFlags(own ...cli.Flag) []cli.Flag {
-	const clusters, lease, metrics, output = "Clusters", "Lease", "Metrics", "Output"
+	const clusters, output = "Clusters", "Output"
 	return append([]cli.Flag{
 		textFlag(clusters, "source", "none", "connection string `URI` of the cluster to copy"),
 		textFlag(clusters, "source-file", "none", "`FILE` that holds it"),
 		textFlag(clusters, "target", "none", "connection string `URI` of the copy"),
 		textFlag(clusters, "target-file", "none", "`FILE` that holds it"),
+		textFlag(clusters, "env-file", "none", "`FILE` of PCSM_ variables, as the service has; the environment and the command line win"),
 		durationFlag(lease, "lease-ttl", "10s", "`DURATION` after which a silent ACTIVE is replaced"),
 		durationFlag(lease, "lease-margin", "a tenth of the TTL, at least 300ms", "stop work this `DURATION` before the lease ends"),
 		textFlag(lease, "instance-id", "unique to the process", "this instance's `NAME`"),
@@ -70,12 +74,14 @@ func clusterFlags(own ...cli.Flag) []cli.Flag {
 
 // selectionFlags say what is replicated and how it is laid out.
 func selectionFlags() []cli.Flag {
-	const selection = "Settings that are stored at the start"
+	const selection = stored
 	return []cli.Flag{
 		listFlag(selection, "include-namespaces", "copy only this `LIST` of db.coll or db, separated by commas; * stands for any text"),
 		listFlag(selection, "exclude-namespaces", "leave out this `LIST`, even if it is included"),
 		listFlag(selection, "zone", "place a zone on the target's shards: `NAME=SHARD,...`"),
 		listFlag(selection, "shard-key", "shard a collection on the target: `db.coll={\"field\":1}`"),
+		durationFlag(selection, "delay", "none", "keep the target this `DURATION` behind the source"),
+		durationFlag(selection, "verify-every", "7d", "compare everything in the spare time of runs, spread over this `DURATION`; 0 for never"),
 		switchFlag(selection, "copy-users", "copy users and roles too, with their credentials"),
 		switchFlag(selection, "protect-target", "block everyone else's writes on the whole target until it is finalized"),
 	}
@@ -102,5 +108,18 @@ func apiFlags(defaultPort string) []cli.Flag {
 		textFlag(api, "listen-host", "localhost", "`ADDRESS` to listen on; beyond loopback, POSTs and pprof need a token"),
 		textFlag(api, "api-token", "none", "bearer `TOKEN` that POSTs and pprof must carry"),
 		textFlag(api, "api-token-file", "none", "`FILE` that holds it"),
+	}
+}
+
+// hideUnused takes out of a command's help the flags that it accepts only for a wrapper's sake.
+func hideUnused(command *cli.Command) {
+	among := func(names ...string) bool { return slices.Contains(names, command.Name) }
+	works := among("once", "cutover", "finalize", "verify", "repair")
+	for _, flag := range command.Flags {
+		category, name := flag.(cli.CategorizableFlag).GetCategory(), flag.Names()[0]
+		if category == lease && !works || category == metrics && !works && !among("reset") ||
+			category == stored && !among("once", "start", "check", "amend") || strings.HasPrefix(name, "source") && among("history") {
+			reflect.ValueOf(flag).Elem().FieldByName("Hidden").SetBool(true)
+		}
 	}
 }

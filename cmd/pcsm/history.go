@@ -11,7 +11,7 @@ import (
 func (p *program) historyCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "history",
-		Usage: "list recent invocations and role changes",
+		Usage: "list recent runs, role changes, and the drops and renames that were applied",
 		Description: `Example:
   pcsm history --target mongodb://new --limit 100`,
 		Flags:  clusterFlags(&cli.IntFlag{Category: ownOptions, Name: "limit", Value: 30, Usage: "show the latest `N` entries"}),

@@ -33,6 +33,8 @@ type invocation struct {
 	cutover *reconcile.CutoverOptions
 	// request, if not nil, changes the desired state first, or checks that it may be changed.
 	request func(context.Context) error
+	// complete, if not nil, adds to the last status.
+	complete func(*reconcile.Status) error
 	// describe words the result for a person.
 	describe func(page, reconcile.Result, reconcile.Status)
 }
@@ -64,6 +66,9 @@ func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invoc
 	stopWatching()
 	missedGoal := errors.Is(err, reconcile.ErrGoalNotReached)
 	metrics.pushOutcome(result.Status, err != nil && !missedGoal)
+	if how.complete != nil && result.Status != nil {
+		err = errors.Join(err, how.complete(result.Status))
+	}
 
 	report := invocationReport{
 		verdict: verdictOf(err), InstanceID: instance.ID(), Role: result.Role, Deposed: result.Deposed, Term: result.Term,

@@ -28,7 +28,8 @@ type program struct {
 	stderr *console
 	log    *slog.Logger
 
-	json, logJSON bool
+	json, logJSON    bool
+	unknownVariables []string
 	// answered says that standard output has its one JSON object.
 	answered bool
 	// err is the command's own error. Those that the cli package returns are about usage.
@@ -39,8 +40,14 @@ type program struct {
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	p := &program{stdout: stdout, stderr: newConsole(stderr)}
 	app := p.app()
-	dropBlankVariables(app)
-	if err := app.RunContext(ctx, commandFirst(app, args)); err != nil {
+	arranged, err := arrange(app, args)
+	if err == nil {
+		p.unknownVariables, err = prepareEnvironment(app, arranged)
+	}
+	if err == nil {
+		err = app.RunContext(ctx, arranged)
+	}
+	if err != nil {
 		p.json = asksForJSON(args)
 		p.err = usageErrorf("%v", err)
 	}
@@ -70,10 +77,10 @@ Exit codes: 0 done, 1 failed and worth retrying, 2 wrong usage, 3 needs a person
 Run "pcsm COMMAND --help" for a command's options. Those below are the resident mode's.`,
 		Commands: []*cli.Command{
 			p.onceCommand(), p.statusCommand(), p.historyCommand(), p.checkCommand(),
-			p.startCommand(), p.pauseCommand(), p.resumeCommand(), p.amendCommand(),
+			p.startCommand(), p.pendingCommand(), p.pauseCommand(), p.resumeCommand(), p.amendCommand(),
 			p.cutoverCommand(), p.finalizeCommand(), p.unblockCommand(),
 			p.verifyCommand(), p.repairCommand(), p.stepDownCommand(), p.resetCommand(),
-			p.versionCommand(), p.completionCommand(),
+			p.versionCommand(), p.completionCommand(), p.manCommand(),
 		},
 		Flags:  residentFlags(),
 		Action: p.action(p.resident),
@@ -88,7 +95,8 @@ Run "pcsm COMMAND --help" for a command's options. Those below are the resident 
 	for _, command := range allCommands(app.Commands) {
 		command.Action = p.action(command.Action)
 		command.OnUsageError = explainFlagError
-		command.HideHelpCommand = len(command.Subcommands) > 0
+		command.HideHelpCommand = len(command.Subcommands) > 0 || command.ArgsUsage != ""
+		hideUnused(command)
 	}
 	return app
 }
@@ -102,6 +110,9 @@ func (p *program) action(command cli.ActionFunc) cli.ActionFunc {
 		}
 		if err := p.startLogging(c.String("log-level"), c.Bool("log-json")); err != nil {
 			return err
+		}
+		for _, name := range p.unknownVariables {
+			p.log.Warn("pcsm has no variable " + name + ", and ignores it")
 		}
 		p.err = command(c)
 		return nil

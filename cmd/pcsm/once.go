@@ -65,6 +65,8 @@ func nextCommand(s reconcile.Status) string {
 		return "pcsm repair"
 	case s.State == reconcile.Idle:
 		return "pcsm start"
+	case s.State == reconcile.Paused && s.PausedBefore:
+		return "pcsm finalize --without-source"
 	case s.State == reconcile.Paused:
 		return "pcsm resume"
 	case s.State == reconcile.Finalizing && s.Finalization != nil && s.Finalization.Cutover != nil:

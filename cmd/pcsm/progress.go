@@ -1,8 +1,9 @@
 package main
 
 import (
-	"fmt"
+	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -47,7 +48,7 @@ func readProgress(s reconcile.Status) (reading, bool) {
 }
 
 func underWay(sweep *reconcile.Sweep) bool {
-	return sweep != nil && !sweep.Completed && sweep.Error == ""
+	return sweep != nil && !sweep.Completed && !sweep.Periodic && sweep.Error == ""
 }
 
 func replicating(s reconcile.Status) bool {
@@ -58,6 +59,18 @@ func replicating(s reconcile.Status) bool {
 type estimate struct {
 	percent                int
 	amount, rate, timeLeft string
+}
+
+// String leaves out what is not known yet.
+func (e estimate) String() string {
+	words := e.amount
+	if e.rate != "" {
+		words += ", " + e.rate
+	}
+	if e.timeLeft != "" {
+		words += ", " + e.timeLeft + " left"
+	}
+	return words
 }
 
 // pace follows one task over time.
@@ -75,7 +88,7 @@ func (p *pace) add(now reading) estimate {
 		p.recent = p.recent[1:]
 	}
 
-	e := estimate{rate: "unknown", timeLeft: "unknown"}
+	e := estimate{}
 	if now.task == catchUp {
 		e.percent, e.amount = percent(p.mostLeft-now.left, p.mostLeft), seconds(now.left)+" behind"
 	} else {
@@ -117,7 +130,7 @@ func (p *program) newProgress() *progress {
 
 func (p *progress) show(status reconcile.Status) {
 	now, busy := readProgress(status)
-	if !busy {
+	if !busy || now.done+now.left == 0 {
 		p.clear()
 		return
 	}
@@ -129,10 +142,13 @@ func (p *progress) show(status reconcile.Status) {
 			p.bar = progressbar.NewOptions(100, progressbar.OptionSetWriter(p.stderr), progressbar.OptionSetWidth(15),
 				progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionUseANSICodes(true))
 		}
-		p.bar.Describe(fmt.Sprintf("%s: %s, %s, time left %s", now.task, e.amount, e.rate, e.timeLeft))
+		p.bar.Describe(now.task + ": " + e.String())
 		_ = p.bar.Set(min(e.percent, 99)) // At 100 the bar would end, and the total is only an estimate.
 	case !first && time.Since(p.loggedAt) >= progressLogInterval:
-		p.log.Info("progress", "task", now.task, "percent", e.percent, "amount", e.amount, "rate", e.rate, "timeLeft", e.timeLeft)
+		known := slices.DeleteFunc([]slog.Attr{
+			slog.String("task", now.task), slog.Int("percent", e.percent), slog.String("amount", e.amount), slog.String("rate", e.rate), slog.String("timeLeft", e.timeLeft),
+		}, func(attr slog.Attr) bool { return attr.Value.String() == "" })
+		p.log.LogAttrs(context.Background(), slog.LevelInfo, "progress", known...)
 		p.loggedAt = time.Now()
 	}
 }

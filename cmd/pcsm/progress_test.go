@@ -30,10 +30,10 @@ func TestEstimates(t *testing.T) {
 	}{
 		"a resumed clone":    {[]reconcile.Status{cloning(0, 20e6), cloning(10, 40e6)}, estimate{40, "40 MB of 100 MB", "2.0 MB/s", "30s"}},
 		"only recent speed":  {[]reconcile.Status{cloning(0, 0), cloning(90, 10e6), cloning(100, 60e6)}, estimate{60, "60 MB of 100 MB", "5.0 MB/s", "8s"}},
-		"a stalled clone":    {[]reconcile.Status{cloning(0, 20e6), cloning(5, 20e6)}, estimate{20, "20 MB of 100 MB", "0 B/s", "unknown"}},
+		"a stalled clone":    {[]reconcile.Status{cloning(0, 20e6), cloning(5, 20e6)}, estimate{20, "20 MB of 100 MB", "0 B/s", ""}},
 		"past the estimate":  {[]reconcile.Status{cloning(0, 90e6), cloning(10, 120e6)}, estimate{100, "120 MB of 120 MB", "3.0 MB/s", "0s"}},
 		"gaining":            {[]reconcile.Status{lagging(0, 0, 400), lagging(10, 50_000, 300)}, estimate{25, "5m0s behind", "5,000 events/s", "30s"}},
-		"losing ground":      {[]reconcile.Status{lagging(0, 0, 60), lagging(10, 100, 65)}, estimate{0, "1m5s behind", "10 events/s", "unknown"}},
+		"losing ground":      {[]reconcile.Status{lagging(0, 0, 60), lagging(10, 100, 65)}, estimate{0, "1m5s behind", "10 events/s", ""}},
 		"a new task is anew": {[]reconcile.Status{cloning(0, 10), verifying(1, 1000), verifying(2, 2000)}, estimate{50, "2.0 kB of 4.0 kB", "1.0 kB/s", "2s"}},
 	} {
 		var p pace
@@ -57,7 +57,7 @@ func TestProgressIsABarOnlyOnATerminal(t *testing.T) {
 		progress.show(cloning(10, 40e6))
 		return out.String()
 	}
-	assert.Contains(t, shown(true), "clone: 40 MB of 100 MB, 2.0 MB/s, time left 30s  40% |█")
+	assert.Contains(t, shown(true), "clone: 40 MB of 100 MB, 2.0 MB/s, 30s left  40% |█")
 	assert.Contains(t, shown(false), `task=clone percent=40 amount="40 MB of 100 MB" rate="2.0 MB/s" timeLeft=30s`)
 	assert.NotContains(t, shown(false), "\r")
 }

@@ -12,8 +12,9 @@ import (
 
 func (p *program) repairCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "repair",
-		Usage: "rewrite only what differs; also the way back after the oplog has rolled over",
+		Name:      "repair",
+		ArgsUsage: namespaceArguments,
+		Usage:     "rewrite only what differs; also the way back after the oplog has rolled over",
 		Description: `Compares like verify, and makes the target what the source is. It first saves each document
 that it replaces or deletes in the target's percona_clustersync_mongodb_displaced. Any
 invocation carries on a repair that was cut short.
@@ -32,7 +33,7 @@ Examples:
 }
 
 func (p *program) repair(c *cli.Context, instance *reconcile.Instance) error {
-	options := reconcile.RepairOptions{DropExisting: c.Bool("drop-existing"), Force: c.Bool("force")}
+	options := reconcile.RepairOptions{DropExisting: c.Bool("drop-existing"), Force: c.Bool("force"), Namespaces: c.Args().Slice()}
 	if c.Bool("dry-run") {
 		return p.previewRepair(c, instance, options)
 	}

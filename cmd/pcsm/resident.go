@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -25,11 +26,30 @@ func residentFlags() []cli.Flag {
 	)...)
 }
 
+const overview = `pcsm keeps one MongoDB cluster an exact copy of another.
+
+  export PCSM_SOURCE_URI=mongodb://old:27017 PCSM_TARGET_URI=mongodb://new:27017
+  pcsm check                   # is anything in the way?
+  pcsm once --until-caught-up  # copy everything, then catch up
+  pcsm cutover                 # block the source, and open the target
+
+Copy      check, once, start, amend, pause, resume
+Look      status, history, pending, verify
+Finish    cutover, finalize, unblock
+Mend      repair, stepdown, reset
+
+"pcsm --help" says what each does, and "pcsm COMMAND --help" has its options.
+
+`
+
 // resident serves the HTTP API and runs invocations until a signal comes.
 func (p *program) resident(c *cli.Context) error {
 	if len(c.LocalFlagNames()) == 0 {
 		// Help alone would exit 0, and a manifest that lost its arguments would look healthy.
-		return errors.Join(usageErrorf("give a command, such as once, or --source and --target for resident mode"), cli.ShowAppHelp(c))
+		if !p.json {
+			_, _ = fmt.Fprint(p.stdout, overview)
+		}
+		return usageErrorf("give a command, such as once, or --source and --target for resident mode")
 	}
 	api := apiSettings{port: residentPort, dropExisting: c.Bool("drop-existing"), resetFirst: c.Bool("reset-state")}
 	if c.IsSet("port") {

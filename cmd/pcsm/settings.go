@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/text/encoding/unicode"
@@ -64,6 +65,11 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 			return config, usageErrorf("--%s must be longer than zero, not %s", name, c.Duration(name))
 		}
 	}
+	for _, name := range []string{"delay", "verify-every"} {
+		if period := c.Duration(name); period < 0 || period%time.Second != 0 {
+			return config, usageErrorf("--%s must be whole seconds, or 0 for none, not %s", name, period)
+		}
+	}
 	if rate := c.Int("max-rate"); rate < 0 {
 		return config, usageErrorf("--max-rate must be a number of documents a second, or 0 for no limit, not %d", rate)
 	}
@@ -84,9 +90,18 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 		ShardKeys:      list(c, "shard-key"),
 		CopyUsers:      c.Bool("copy-users"),
 		ProtectTarget:  c.Bool("protect-target"),
+		Delay:          durationIfSet(c, "delay"),
+		VerifyEvery:    durationIfSet(c, "verify-every"),
 		MaxRate:        c.Int("max-rate"),
 		Log:            p.log,
 	}, nil
+}
+
+func durationIfSet(c *cli.Context, name string) *time.Duration {
+	if !c.IsSet(name) {
+		return nil
+	}
+	return new(c.Duration(name))
 }
 
 // list returns a repeated flag's values, and nil if it was not given.
@@ -129,17 +144,24 @@ func secret(c *cli.Context, name string) (string, error) {
 	return value, nil
 }
 
-// readOneLine returns a file's only line, however an editor or a shell saved it.
-func readOneLine(file string) (string, error) {
+// readText returns a file's content, however an editor or a shell has encoded it.
+func readText(file string) ([]byte, error) {
 	content, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	if content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content); err != nil {
+		return nil, fmt.Errorf("decode %s: %w", file, err)
+	}
+	return content, nil
+}
+
+func readOneLine(file string) (string, error) {
+	content, err := readText(file)
 	if err != nil {
 		return "", err
 	}
-	content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil {
-		return "", fmt.Errorf("decode %s: %w", file, err)
-	}
-	line := strings.TrimSpace(string(content))
+	line := unquote(string(content))
 	switch {
 	case line == "":
 		return "", fmt.Errorf("%s is empty", file)

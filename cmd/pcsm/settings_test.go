@@ -27,7 +27,8 @@ func configOf(t *testing.T, flags ...string) (config reconcile.Config, err error
 		config, err = p.readConfig(c, needed)
 		return nil
 	}
-	dropBlankVariables(app)
+	_, err = prepareEnvironment(app, nil)
+	require.NoError(t, err)
 	require.NoError(t, app.Run(append([]string{"pcsm", "once"}, flags...)))
 	return config, err
 }

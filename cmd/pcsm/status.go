@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"pcsm/reconcile"
+	"pcsm/replicate/clock"
 )
 
 func (p *program) statusCommand() *cli.Command {
@@ -22,16 +23,37 @@ reports what the source, if it is given, has taken since.
 
 Examples:
   pcsm status --target mongodb://new
+  pcsm status --watch
   pcsm status --json | jq .lagTimeSeconds`,
-		Flags: clusterFlags(selectionFlags()...),
-		Action: p.withInstance(sourceIfAny, func(c *cli.Context, instance *reconcile.Instance) error {
-			status, err := instance.StatusWithSource(c.Context)
-			if err != nil {
+		Flags:  clusterFlags(append(selectionFlags(), decisionFlag("watch", "show it again every two seconds, until interrupted"))...),
+		Action: p.withInstance(sourceIfAny, p.status),
+	}
+}
+
+func (p *program) status(c *cli.Context, instance *reconcile.Instance) error {
+	const watchedEvery, clearScreen = 2 * time.Second, "\x1b[H\x1b[2J"
+	for first := true; first || c.Bool("watch") && c.Err() == nil; first = false {
+		status, err := instance.StatusWithSource(c.Context)
+		switch {
+		case err != nil && first:
+			return err
+		case err != nil && c.Err() == nil:
+			p.log.Warn("no status", "error", err)
+		case err == nil:
+			if c.Bool("watch") && !p.json && newConsole(p.stdout).isTerminal {
+				_, _ = fmt.Fprint(p.stdout, clearScreen)
+			} else if !first && !p.json {
+				_, _ = fmt.Fprintln(p.stdout)
+			}
+			if err := p.answer(status, func(out page) { describeStatus(out, status) }); err != nil {
 				return err
 			}
-			return p.answer(status, func(out page) { describeStatus(out, status) })
-		}),
+		}
+		if c.Bool("watch") {
+			clock.Sleep(c.Context, watchedEvery)
+		}
 	}
+	return nil
 }
 
 func describeStatus(out page, s reconcile.Status) {
@@ -55,6 +77,11 @@ func describeStatus(out page, s reconcile.Status) {
 	out.rows("Not copied", s.NotCopied)
 	out.rows("Translated", s.Translations)
 	describeSweep(out, "Verify", s.Verification)
+	if periodic := s.PeriodicVerify; periodic != nil && periodic.Impossible != "" {
+		out.row("Not verified", periodic.Impossible)
+	} else if periodic != nil && !periodic.LastCompletedAt.IsZero() {
+		out.row("Last verified", humanize.RelTime(periodic.LastCompletedAt, s.Now, "ago", "from now"))
+	}
 	describeSweep(out, "Repair", s.Repair)
 	describeFinalization(out, s.Finalization)
 	describeWrites(out, s)
@@ -94,15 +121,37 @@ func describeReplication(out page, s reconcile.Status) {
 				percent(clone.ClonedSizeBytes, clone.EstimatedCloneSizeBytes), copied, size(clone.EstimatedCloneSizeBytes)))
 		}
 	}
+	if left := strings.Join(s.LargestLeft, ", "); s.CollectionsLeft > len(s.LargestLeft) {
+		out.row("Left", fmt.Sprintf("%s and %s smaller", left, humanize.Comma(int64(s.CollectionsLeft-len(s.LargestLeft)))))
+	} else if left != "" {
+		out.row("Left", left)
+	}
 	if at := s.LastReplicatedOpTime; at != nil {
 		if s.State != reconcile.Finalized {
-			out.row("Lag", seconds(s.LagTimeSeconds))
+			describeLag(out, s)
 		}
-		level := "not level"
-		if s.Level {
-			level = "level with the source at that time"
+		level := "not level: the target is not yet as the source was at any one time"
+		if s.Differs {
+			level = "but the target is known to differ: see `pcsm verify`"
+		} else if s.Level {
+			level = "level: the target is just as the source was then"
 		}
 		out.row("Checkpoint", fmt.Sprintf("%s (%s), %s", timestamp(at.ISODate), at.TS, level))
+	}
+}
+
+func describeLag(out page, s reconcile.Status) {
+	lag := seconds(s.LagTimeSeconds)
+	if s.DelaySeconds > 0 {
+		lag += " beyond the delay of " + seconds(s.DelaySeconds)
+	}
+	out.row("Lag", lag)
+	if s.DelayWarning != "" {
+		out.row("Warning", s.DelayWarning)
+	}
+	if before := s.PauseBefore; before != nil {
+		label := map[bool]string{false: "Will pause before", true: "Paused before"}[s.PausedBefore]
+		out.row(label, fmt.Sprintf("%s (%s)", timestamp(before.ISODate), before.TS))
 	}
 }
 

@@ -46,8 +46,8 @@ spec:
               type: RuntimeDefault
           containers:
             - name: pcsm
+              # Without an imagePullPolicy, Kubernetes pulls the tag latest for each run, and any other tag once.
               image: pcsm
-              imagePullPolicy: IfNotPresent
               args: [once, --run-for, 90s]
               envFrom:
                 - configMapRef:

@@ -31,10 +31,11 @@ groups:
         annotations:
           summary: "{{ $labels.group }} has been stalled for over five minutes. pcsm status says what it is waiting for."
 
-      # The lag rises when the checkpoint moves slower than the clock.
+      # The lag rises when the checkpoint moves slower than the clock. A delay is no lag.
       - alert: PcsmLagRising
         expr: |
-          time() - max by (group) (percona_clustersync_mongodb_checkpoint_timestamp_seconds) > 300
+          time() - max by (group) (percona_clustersync_mongodb_checkpoint_timestamp_seconds)
+            - (max by (group) (percona_clustersync_mongodb_delay_seconds) or 0 * max by (group) (percona_clustersync_mongodb_checkpoint_timestamp_seconds)) > 300
           and max by (group) (deriv(percona_clustersync_mongodb_checkpoint_timestamp_seconds[10m])) < 0.95
           and max by (group) (percona_clustersync_mongodb_state{state=~"running|finalizing"}) == 1
         for: 5m
@@ -47,6 +48,7 @@ groups:
       - alert: PcsmCheckpointNearOplogEnd
         expr: |
           time() - max by (group) (percona_clustersync_mongodb_checkpoint_timestamp_seconds)
+            - (max by (group) (percona_clustersync_mongodb_delay_seconds) or 0 * max by (group) (percona_clustersync_mongodb_checkpoint_timestamp_seconds))
             > 0.75 * max by (group) (
               percona_clustersync_mongodb_checkpoint_timestamp_seconds
               - percona_clustersync_mongodb_oplog_oldest_timestamp_seconds)
@@ -55,6 +57,33 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The checkpoint of {{ $labels.group }} is nearing the end of the source's oplog. Catch up now, or enlarge the oplog."
+
+      - alert: PcsmDelayNearOplogWindow
+        expr: |
+          max by (group) (percona_clustersync_mongodb_delay_seconds)
+            > 0.75 * max by (group) (
+              percona_clustersync_mongodb_last_success_timestamp_seconds
+              - percona_clustersync_mongodb_oplog_oldest_timestamp_seconds)
+          and max by (group) (percona_clustersync_mongodb_delay_seconds) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The delay of {{ $labels.group }} is over three quarters of the source's oplog. Enlarge the oplog, or shorten the delay."
+
+      - alert: PcsmTargetDiffers
+        expr: |
+          max by (group) (percona_clustersync_mongodb_differs) == 1
+          unless max by (group) (percona_clustersync_mongodb_state{state=~"idle|finalized"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The target of {{ $labels.group }} differs from its source. pcsm verify lists where, and pcsm repair mends it."
+
+      # The gauge is 0 where there is no periodic verify.
+      - alert: PcsmVerifyOverdue
+        expr: time() > (max by (group) (percona_clustersync_mongodb_verify_overdue_timestamp_seconds) > 0)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} has had no complete verify for two periods. Give its runs time to spare, or run pcsm verify."
 
       - alert: PcsmFailed
         expr: max by (group) (percona_clustersync_mongodb_state{state="failed"}) == 1

@@ -197,3 +197,61 @@ tests:
           - exp_labels: {severity: warning, group: lost}
             exp_annotations:
               summary: lost was running and has no metrics now. Check the Pushgateway.
+
+  - name: a delay is no lag, but needs an oplog that is longer
+    interval: 1m
+    input_series:
+      - series: percona_clustersync_mongodb_state{group="delayed",state="running"}
+        values: 1+0x30
+      - series: percona_clustersync_mongodb_delay_seconds{group="delayed"}
+        values: 3600+0x30
+      - series: percona_clustersync_mongodb_checkpoint_timestamp_seconds{group="delayed"}
+        values: 0+0x30
+      - series: percona_clustersync_mongodb_last_success_timestamp_seconds{group="delayed"}
+        values: 0+60x30
+      - series: percona_clustersync_mongodb_oplog_oldest_timestamp_seconds{group="delayed"}
+        values: -5000+0x30
+      - series: percona_clustersync_mongodb_delay_seconds{group="tight"}
+        values: 3600+0x30
+      - series: percona_clustersync_mongodb_last_success_timestamp_seconds{group="tight"}
+        values: 0+60x30
+      - series: percona_clustersync_mongodb_oplog_oldest_timestamp_seconds{group="tight"}
+        values: -4000+60x30
+    alert_rule_test:
+      - {eval_time: 30m, alertname: PcsmLagRising, exp_alerts: []}
+      - {eval_time: 30m, alertname: PcsmCheckpointNearOplogEnd, exp_alerts: []}
+      - eval_time: 30m
+        alertname: PcsmDelayNearOplogWindow
+        exp_alerts:
+          - exp_labels: {severity: warning, group: tight}
+            exp_annotations:
+              summary: The delay of tight is over three quarters of the source's oplog. Enlarge the oplog, or shorten the delay.
+
+  - name: a difference stands until it is repaired, and a verify becomes overdue
+    interval: 1m
+    input_series:
+      - series: percona_clustersync_mongodb_differs{group="drifted"}
+        values: 1+0x10 0+0x19
+      - series: percona_clustersync_mongodb_differs{group="promoted"}
+        values: 1+0x30
+      - series: percona_clustersync_mongodb_state{group="promoted",state="finalized"}
+        values: 1+0x30
+      - series: percona_clustersync_mongodb_verify_overdue_timestamp_seconds{group="busy"}
+        values: 600+0x30
+      - series: percona_clustersync_mongodb_verify_overdue_timestamp_seconds{group="never"}
+        values: 0+0x30
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: PcsmTargetDiffers
+        exp_alerts:
+          - exp_labels: {severity: critical, group: drifted}
+            exp_annotations:
+              summary: The target of drifted differs from its source. pcsm verify lists where, and pcsm repair mends it.
+      - {eval_time: 15m, alertname: PcsmTargetDiffers, exp_alerts: []}
+      - {eval_time: 5m, alertname: PcsmVerifyOverdue, exp_alerts: []}
+      - eval_time: 15m
+        alertname: PcsmVerifyOverdue
+        exp_alerts:
+          - exp_labels: {severity: warning, group: busy}
+            exp_annotations:
+              summary: busy has had no complete verify for two periods. Give its runs time to spare, or run pcsm verify.

@@ -133,6 +133,9 @@ func (i *Invocation) Wait(ctx context.Context) (Result, error) {
 // Log is the standard error so far.
 func (i *Invocation) Log() string { return i.stderr.String() }
 
+// Answer is the standard output so far.
+func (i *Invocation) Answer() string { return i.stdout.String() }
+
 // Output is both streams, for finding a message in either.
 func (r Result) Output() string { return r.Stdout + r.Stderr }
 

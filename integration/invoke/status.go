@@ -12,32 +12,41 @@ import (
 // type so that a renamed field breaks the tests as it would a user's script.
 // Each field matches the JSON name that differs from it only in case.
 type Status struct {
-	OK                   bool
-	Error                string
-	State                string
-	Info                 string
-	Level                bool
-	LagTimeSeconds       int64
-	EventsRead           int64
-	EventsApplied        int64
-	LastReplicatedOpTime OpTime
-	InitialSync          InitialSync
-	Finalization         Finalization
-	Verification, Repair Sweep
-	NotCopied            []string
-	Translations         []string
-	GoOnWithout          string
-	IncludeNamespaces    []string
-	ExcludeNamespaces    []string
-	TargetName           string
-	Lease                Lease
-	Members              []Member
-	LastSuccess          time.Time
-	WaitingFor           *WaitingFor
-	CanWrite             bool
-	WriteBlock           *WriteBlock
-	SourceWrites         *SourceWrites
-	Users                *Users
+	OK                    bool
+	Error                 string
+	State                 string
+	Info                  string
+	Level                 bool
+	LagTimeSeconds        int64
+	EventsRead            int64
+	EventsApplied         int64
+	LastReplicatedOpTime  OpTime
+	InitialSync           InitialSync
+	Finalization          Finalization
+	Verification, Repair  Sweep
+	NotCopied             []string
+	Translations          []string
+	DelaySeconds          int64
+	DelayWarning          string
+	PausedBefore, Differs bool
+	PeriodicVerify        struct {
+		LastCompletedAt time.Time
+		Impossible      string
+	}
+	CollectionsLeft   int
+	LargestLeft       []string
+	GoOnWithout       string
+	IncludeNamespaces []string
+	ExcludeNamespaces []string
+	TargetName        string
+	Lease             Lease
+	Members           []Member
+	LastSuccess       time.Time
+	WaitingFor        *WaitingFor
+	CanWrite          bool
+	WriteBlock        *WriteBlock
+	SourceWrites      *SourceWrites
+	Users             *Users
 }
 
 // WriteBlock is one that pcsm has set.
@@ -109,7 +118,14 @@ type Sweep struct {
 	Unmendable, Saved                  int64
 	Error                              string
 	SavedIn                            string
-	Differences                        []struct {
+	Periodic                           bool
+	Bytes                              int64
+	Collections                        []struct {
+		Namespace                 string
+		Missing, Different, Extra int64
+	}
+	Differences []struct {
+		Field                   string
 		Namespace, Kind, Detail string
 		ID                      json.RawMessage `json:"_id"`
 	}

@@ -21,12 +21,14 @@ func TestIndexesAreTheSameUnlessTheyBehaveDifferently(t *testing.T) {
 		`{"expireAfterSeconds": 5.0, "key": {"a": 1, "b": 1}, "name": "i", "sparse": 1, "unique": false, "background": true}`: true,
 		`{"name": "i", "key": {"a": 1, "b": 1}, "sparse": true, "expireAfterSeconds": 5, "collation": {"locale": "simple"}}`:  true,
 		`{"name": "i", "key": {"b": 1, "a": 1}, "sparse": true, "expireAfterSeconds": 5}`:                                     false,
-		`{"name": "i", "key": {"a": 1, "b": 1}, "sparse": true, "expireAfterSeconds": 6}`:                                     false,
+		`{"name": "i", "key": {"a": 1, "b": 1}, "sparse": true, "expireAfterSeconds": 6}`:                                     true,
 		`{"name": "i", "key": {"a": 1, "b": 1}, "sparse": true, "expireAfterSeconds": 5, "hidden": true}`:                     false,
 		`{"name": "i", "key": {"a": 1, "b": 1}, "expireAfterSeconds": 5}`:                                                     false,
 	} {
 		assert.Equal(t, want, SameIndex(index, spec(t, other)), other)
 	}
+	// Only an index of one field expires anything.
+	assert.False(t, SameIndex(spec(t, `{"key": {"a": 1}, "expireAfterSeconds": 5}`), spec(t, `{"key": {"a": 1}, "expireAfterSeconds": 6}`)))
 }
 
 func TestUniqueAndTTLAreSuspendedAndAUniqueIndexWithTheKeysOfAnotherWaitsForFinalize(t *testing.T) {

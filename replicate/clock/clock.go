@@ -3,6 +3,7 @@ package clock
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"time"
 
@@ -40,3 +41,14 @@ func Sleep(ctx context.Context, wait time.Duration) {
 	case <-time.After(wait):
 	}
 }
+
+// Ago is the latest cluster time that is sure to be a duration older than t, by a clock of whole seconds.
+func Ago(t bson.Timestamp, duration time.Duration) bson.Timestamp {
+	return JustBefore(bson.Timestamp{T: uint32(max(1, int64(t.T)-int64(duration.Seconds())))})
+}
+
+// Text writes a cluster time as T.I.
+func Text(t bson.Timestamp) string { return fmt.Sprintf("%d.%d", t.T, t.I) }
+
+// Date is the second of a cluster time.
+func Date(t bson.Timestamp) time.Time { return time.Unix(int64(t.T), 0).UTC() }

@@ -47,7 +47,7 @@ func noteRefusal(c *catalog.Collection, name, keys string, err error) error {
 	if err == nil || cluster.Transient(err) || errors.Is(err, lease.ErrDeposed) || errors.Is(err, lease.ErrDeadline) {
 		return err
 	}
-	c.Unrestored = append(c.Unrestored, catalog.IndexFault{Name: name, Keys: keys, Reason: err.Error()})
+	c.Unrestored = append(c.Unrestored, catalog.IndexFault{Name: name, Keys: keys, Reason: "index " + name + ": " + err.Error()})
 	return nil
 }
 

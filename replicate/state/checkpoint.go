@@ -72,8 +72,10 @@ type Milestones struct {
 	Incomplete string `bson:"incomplete,omitempty"`
 	// LeftOut names the source's databases that are never replicated, although they may be a user's.
 	LeftOut string `bson:"leftOut,omitempty"`
-	Verify  Sweep  `bson:"verify"`
-	Repair  Sweep  `bson:"repair"`
+	// VerifiedAt is when the last verify of everything ended.
+	VerifiedAt time.Time `bson:"verifiedAt,omitempty"`
+	Verify     Sweep     `bson:"verify"`
+	Repair     Sweep     `bson:"repair"`
 }
 
 // Sweep says which request for a verify or a repair was last begun.

@@ -12,6 +12,7 @@ func (r *Replication) features() map[string]bool {
 		"cutover":       going && r.Cutover() != nil,
 		"write-block":   going && r.TargetBlock != nil,
 		"amend":         going && (len(r.Plan.Former) > 0 || r.Plan.Selection.HasWildcards()),
+		"delay":         going && r.Plan.HoldsBack(),
 		"copy-users":    going && r.Plan.CopyUsers,
 		"keep-existing": going && r.Plan.Adopts(),
 	}

@@ -3,7 +3,6 @@ package state
 import (
 	"slices"
 
-	"pcsm/replicate/change"
 	"pcsm/replicate/continuity"
 	"pcsm/replicate/stream"
 )
@@ -48,9 +47,14 @@ func (l *Lanes) Position() stream.Position {
 	return least
 }
 
-// Passed says that some lane has gone beyond an event.
-func (l *Lanes) Passed(token change.Token) bool {
-	return slices.ContainsFunc(l.At, func(at stream.Position) bool { return at.Token >= token })
+// Furthest is the position of the lane that is furthest ahead.
+func (l *Lanes) Furthest() (most stream.Position) {
+	for _, at := range l.At {
+		if at.Token >= most.Token {
+			most = at
+		}
+	}
+	return most
 }
 
 // Begin starts an epoch of count lanes at from.

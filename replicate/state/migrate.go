@@ -43,7 +43,7 @@ func (s Store) checkOldHolderCanObey(ctx context.Context, before, after Replicat
 		}
 		return err
 	}
-	samePlan := after.Plan.Generation == before.Plan.Generation && after.Plan.Repair == before.Plan.Repair && after.Finalize == before.Finalize &&
+	samePlan := after.Plan.Generation == before.Plan.Generation && after.Plan.Repair.ID == before.Plan.Repair.ID && after.Finalize == before.Finalize &&
 		len(after.requiredFeatures()) == 0
 	if before.Format != Format && !samePlan {
 		return ErrNotMigrated

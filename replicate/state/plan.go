@@ -1,12 +1,14 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/sharding"
 )
@@ -30,11 +32,19 @@ type Plan struct {
 	Turns   string `bson:"turns,omitempty"`
 	Resumes bool   `bson:"resumes,omitempty"`
 	// KeepExisting takes the target's collections for copies that need a repair.
-	KeepExisting  bool    `bson:"keepExisting,omitempty"`
-	CopyUsers     bool    `bson:"copyUsers,omitempty"`
-	ProtectTarget bool    `bson:"protectTarget,omitempty"`
-	Verify        Request `bson:"verify"`
-	Repair        Request `bson:"repair"`
+	KeepExisting  bool `bson:"keepExisting,omitempty"`
+	CopyUsers     bool `bson:"copyUsers,omitempty"`
+	ProtectTarget bool `bson:"protectTarget,omitempty"`
+	// Delay keeps the target that far behind, once it has been whole.
+	Delay time.Duration `bson:"delay,omitempty"`
+	// Before is a time of the source before which to pause, whatever the delay. PausedBefore says that it has.
+	Before       bson.Timestamp `bson:"before,omitempty"`
+	PausedBefore bool           `bson:"pausedBefore,omitempty"`
+	// VerifyEvery is nil for the default, and zero for never. VerifyAskedAt is when a whole verify was last asked for.
+	VerifyEvery   *time.Duration `bson:"verifyEvery,omitempty"`
+	VerifyAskedAt time.Time      `bson:"verifyAskedAt,omitempty"`
+	Verify        Request        `bson:"verify"`
+	Repair        Request        `bson:"repair"`
 
 	Unknown unknownFields `bson:",inline"`
 }
@@ -42,10 +52,31 @@ type Plan struct {
 // Adopts says that the replication begins with collections that the target has, in place of a clone.
 func (p Plan) Adopts() bool { return p.Resumes || p.KeepExisting }
 
+// DefaultVerifyEvery is for a plan that does not say.
+const DefaultVerifyEvery = 7 * 24 * time.Hour
+
+// LongestComparedDelay leaves a minute of the five for which a source keeps its snapshots by default.
+const LongestComparedDelay = 4 * time.Minute
+
+// VerifyPeriod is zero for never.
+func (p Plan) VerifyPeriod() time.Duration {
+	return *cmp.Or(p.VerifyEvery, new(DefaultVerifyEvery))
+}
+
+// HoldsBack says that the target is kept behind the source on purpose.
+func (p Plan) HoldsBack() bool { return p.Delay > 0 || !p.Before.IsZero() }
+
+// Comparable says that the source still has snapshots of the time at which the target stands.
+func (p Plan) Comparable() bool { return p.Delay <= LongestComparedDelay }
+
 // Request asks for a verify or a repair. Without an ID, it asks for nothing.
 type Request struct {
 	ID string    `bson:"id"`
 	At time.Time `bson:"at"`
+	// Only narrows it to some namespaces.
+	Only selection.Selection `bson:"only,omitempty"`
+	// Spread makes a verify take about that long, in the spare time of runs.
+	Spread time.Duration `bson:"spread,omitempty"`
 	// Restart makes a repair give up the checkpoint, and take up the stream at the present.
 	Restart bool `bson:"restart"`
 	// DropExisting lets a repair drop collections that pcsm did not create.
@@ -55,6 +86,12 @@ type Request struct {
 	// SavedBefore is the checkpoint's count of saved documents when a repair was asked for.
 	SavedBefore int64 `bson:"savedBefore"`
 }
+
+// Covers says that the request is about a collection. A repair that gives the checkpoint up is about all.
+func (r Request) Covers(ns change.Namespace) bool { return r.Restart || r.Only.Has(ns.DB, ns.Name) }
+
+// Whole says that it accounts for every earlier difference.
+func (r Request) Whole() bool { return r.Restart || r.Only.IsAll() }
 
 // Past is a replication that has ended.
 type Past struct {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
+	"pcsm/replicate/clock"
 	"pcsm/replicate/selection"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -79,8 +81,30 @@ func (p Progress) CaughtUp(goal bson.Timestamp) bool {
 	return p.Consistent() && p.Checkpoint.Milestones.SyncCompleted && p.IndexesPending == 0 && p.Checkpoint.Lanes.Position().Covers(goal)
 }
 
-// Verified says that no verify is outstanding.
-func (p Progress) Verified() bool { return p.Checkpoint.Milestones.Verify.Done(p.Plan.Verify.ID) }
+// Verified says that no verify is outstanding that anybody waits for.
+func (p Progress) Verified() bool {
+	return p.Plan.Verify.Spread > 0 || p.Checkpoint.Milestones.Verify.Done(p.Plan.Verify.ID)
+}
+
+// Spreading says that a verify is under way in the spare time of runs.
+func (p Progress) Spreading() bool {
+	return p.Plan.Verify.Spread > 0 && !p.Checkpoint.Milestones.Verify.Done(p.Plan.Verify.ID)
+}
+
+// Now is the source's time, as the checkpoint shows it.
+func (p Progress) Now() time.Time {
+	return clock.Date(p.Checkpoint.Lanes.Position().Through).Add(p.Plan.Delay)
+}
+
+// VerifyDue says that a periodic verify should begin. The first leaves a new copy a hundredth of the period.
+func (p Progress) VerifyDue() bool {
+	period, milestones := p.Plan.VerifyPeriod(), p.Checkpoint.Milestones
+	due := p.Plan.VerifyAskedAt.Add(period)
+	if p.Plan.VerifyAskedAt.IsZero() {
+		due = clock.Date(milestones.ListedAt).Add(period / 100)
+	}
+	return period > 0 && p.Plan.Comparable() && milestones.SyncCompleted && !p.Sweeping() && !p.Spreading() && p.Now().After(due)
+}
 
 // Repaired says that no repair is outstanding.
 func (p Progress) Repaired() bool {
@@ -99,7 +123,7 @@ func (p Progress) RepairAwaited() bool {
 
 // Sweeping says that something is yet to be cloned, verified or repaired.
 func (p Progress) Sweeping() bool {
-	return p.Tasks.Writing()+p.Tasks[Verify] > 0 || !p.Verified() || !p.Repaired()
+	return p.Tasks.Writing() > 0 || p.Tasks[Verify] > 0 && p.Plan.Verify.Spread == 0 || !p.Verified() || !p.Repaired()
 }
 
 // Differs says that a difference has been found, and that no later verify or repair has accounted for it.

@@ -123,7 +123,9 @@ func (r *Replication) Enter(state State, cause error) { r.State, r.Failure = sta
 
 // AskToVerify replaces any earlier request, and its outcome.
 func (r *Replication) AskToVerify(request Request) {
-	r.Plan.Verify = request
+	if r.Plan.Verify = request; request.Whole() {
+		r.Plan.VerifyAskedAt = request.At
+	}
 	delete(r.Outcomes, ToVerify)
 }
 
@@ -131,6 +133,9 @@ func (r *Replication) AskToVerify(request Request) {
 func (r *Replication) AskToFinalize(request FinalizeRequest) {
 	r.Enter(Finalizing, nil)
 	r.Finalize = &request
+	if !request.WithoutSource {
+		r.Plan.Before, r.Plan.PausedBefore = bson.Timestamp{}, false
+	}
 	delete(r.Outcomes, ToFinalize)
 }
 

@@ -35,7 +35,7 @@ func TestAnyNumberOfLanesIsMergedByEpoch(t *testing.T) {
 func TestWhatThisReleaseCannotWorkOnIsRefused(t *testing.T) {
 	for text, want := range map[string]error{
 		`{"format": 1}`: nil, `{"format": 2, "added": 1}`: nil,
-		`{"format": 3, "plan": 1}`: ErrLaterRelease, `{"format": 2, "features": ["delay"]}`: ErrLaterRelease,
+		`{"format": 3, "plan": 1}`: ErrLaterRelease, `{"format": 2, "features": ["of a later release"]}`: ErrLaterRelease,
 		`{"state": "running"}`: ErrForeign, `{"format": 2, "plan": 1}`: ErrForeign,
 	} {
 		_, err := decodeReplication(encode(t, text))

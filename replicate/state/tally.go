@@ -1,6 +1,10 @@
 package state
 
 import (
+	"encoding/hex"
+	"maps"
+	"slices"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/lease"
@@ -25,8 +29,11 @@ type Tally struct {
 	Bytes     int64 `bson:"bytes"`
 	// Found counts differences by kind.
 	Found map[string]int64 `bson:"found"`
-	// Listed holds the first of them.
-	Listed []Difference `bson:"listed"`
+	// Collections counts those of documents again, by kind and namespace. A namespace is in hex, as it is a field's name.
+	Collections map[string]map[string]int64 `bson:"collections,omitempty"`
+	// Listed holds the first of them, or with ListsAll every one.
+	Listed   []Difference `bson:"listed"`
+	ListsAll bool         `bson:"-"`
 	// Reordered says that one of the documents does not begin with its _id, and so cannot be copied byte for byte.
 	Reordered bool `bson:"-"`
 }
@@ -45,26 +52,49 @@ type Difference struct {
 	Namespace string `bson:"namespace"`
 	Kind      string `bson:"kind"`
 	// ID is Extended JSON.
-	ID     string `bson:"id,omitempty"`
+	ID string `bson:"id,omitempty"`
+	// Field is the path of the first that differs.
+	Field  string `bson:"field,omitempty"`
 	Detail string `bson:"detail,omitempty"`
 }
 
 // Note counts a difference, and lists it while there is room.
-func (t *Tally) Note(kind string, describe func() Difference) {
+func (t *Tally) Note(namespace, kind string, describe func() Difference) {
 	if t.Found == nil {
 		t.Found = map[string]int64{}
 	}
-	t.Found[kind]++
-	if len(t.Listed) < mostListed {
+	if t.Found[kind]++; kind != Catalog {
+		t.addToCollection(hex.EncodeToString([]byte(namespace)), kind, 1)
+	}
+	if t.ListsAll || len(t.Listed) < mostListed {
 		difference := describe()
-		difference.Kind = kind
+		difference.Namespace, difference.Kind = namespace, kind
 		t.Listed = append(t.Listed, difference)
+	}
+}
+
+func (t *Tally) addToCollection(key, kind string, count int64) {
+	if t.Collections == nil {
+		t.Collections = map[string]map[string]int64{}
+	}
+	if t.Collections[key] == nil {
+		t.Collections[key] = map[string]int64{}
+	}
+	t.Collections[key][kind] += count
+}
+
+// ByCollection yields the namespaces whose documents differ, in their order, with the count of each kind.
+func (t *Tally) ByCollection(yield func(string, map[string]int64) bool) {
+	for _, key := range slices.Sorted(maps.Keys(t.Collections)) {
+		if namespace, _ := hex.DecodeString(key); !yield(string(namespace), t.Collections[key]) {
+			return
+		}
 	}
 }
 
 // NoteCatalog counts a difference that is not about one document.
 func (t *Tally) NoteCatalog(namespace, detail string) {
-	t.Note(Catalog, func() Difference { return Difference{Namespace: namespace, Detail: detail} })
+	t.Note(namespace, Catalog, func() Difference { return Difference{Detail: detail} })
 }
 
 // Add adds another tally to this one.
@@ -77,7 +107,14 @@ func (t *Tally) Add(other Tally) {
 	for kind, count := range other.Found {
 		t.Found[kind] += count
 	}
-	t.Listed = append(t.Listed, other.Listed[:min(len(other.Listed), mostListed-len(t.Listed))]...)
+	for key, kinds := range other.Collections {
+		for kind, count := range kinds {
+			t.addToCollection(key, kind, count)
+		}
+	}
+	if t.Listed = append(t.Listed, other.Listed...); !t.ListsAll {
+		t.Listed = t.Listed[:min(len(t.Listed), mostListed)]
+	}
 }
 
 // addTo makes an update add the tally to a slot's field.
@@ -87,6 +124,11 @@ func (t *Tally) addTo(update lease.Update, field string) {
 	}
 	for kind, count := range t.Found {
 		update.Inc[field+".found."+kind] = count
+	}
+	for key, kinds := range t.Collections {
+		for kind, count := range kinds {
+			update.Inc[field+".collections."+key+"."+kind] = count
+		}
 	}
 	if len(t.Listed) > 0 {
 		update.Push[field+".listed"] = bson.M{"$each": t.Listed, "$slice": mostListed}

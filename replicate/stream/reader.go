@@ -71,6 +71,7 @@ type reader struct {
 	source    *cluster.Cluster
 	selection selection.Selection
 	match     bson.M
+	skims     bool
 	replies   chan reply
 	// size bounds the replies, and activity hears of them.
 	size     *pace.Size
@@ -117,7 +118,8 @@ func (r *reader) filtering() bool { return !r.unfiltered && r.selection.Filter()
 // command opens the stream where the reader has got to.
 func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
 	start := bson.M{"startAtOperationTime": clock.JustAfter(r.complete.Through)}
-	if from := max(r.complete.Token, r.delivered); from != "" && !r.dodging {
+	from := max(r.complete.Token, r.delivered)
+	if at, _ := from.Time(); from != "" && !r.dodging && !at.Before(r.complete.Through) {
 		start = bson.M{"resumeAfter": from.Document()}
 	}
 	var also []bson.M
@@ -141,6 +143,9 @@ func (r *reader) aggregate(start bson.M, also []bson.M, batchSize int, more ...b
 	}
 	if r.match != nil {
 		pipeline = append(pipeline, bson.M{"$match": r.match})
+	}
+	if r.skims {
+		pipeline = append(pipeline, bson.M{"$unset": bson.A{"fullDocument", "rawUpdateDescription"}}, bson.M{"$set": bson.M{"fullDocument": bson.M{"$literal": bson.M{}}}})
 	}
 	return cluster.Command("aggregate", 1).With(bson.M{"pipeline": append(pipeline, more...), "cursor": bson.M{"batchSize": batchSize}})
 }

@@ -20,7 +20,7 @@ import (
 
 // Position is a place in the stream.
 type Position struct {
-	// Token is where to resume. Without one, the stream starts just after Through.
+	// Token is where to resume. Without one, or if it is older than Through, the stream starts just after Through.
 	Token change.Token `bson:"token"`
 	// Through is a cluster time up to which every event lies before this place.
 	Through bson.Timestamp `bson:"through"`
@@ -35,7 +35,7 @@ func After(t bson.Timestamp) Position { return Position{Through: t, BetweenTrans
 func (p Position) Covers(t bson.Timestamp) bool { return !t.After(p.Through) }
 
 func (p Position) String() string {
-	return fmt.Sprintf("%d.%d (%s)", p.Through.T, p.Through.I, time.Unix(int64(p.Through.T), 0).UTC().Format(time.RFC3339))
+	return fmt.Sprintf("%s (%s)", clock.Text(p.Through), clock.Date(p.Through).Format(time.RFC3339))
 }
 
 // Batch is one schema event, or any number of events about documents.
@@ -46,6 +46,8 @@ type Batch struct {
 	Behind int64
 	// Quiet is for the caller to set: the source had no transaction under way at End.
 	Quiet bool
+	// Held says that the limit allows nothing later yet.
+	Held bool
 }
 
 // IsSchema says that the batch is one schema event.
@@ -61,6 +63,7 @@ type Limit struct {
 	Split func() bool
 	// MustInclude, if set, overrides all: the batch ends no earlier than this event.
 	MustInclude change.Token
+	Hold        Hold
 }
 
 // Stream is an open change stream.
@@ -69,6 +72,8 @@ type Stream struct {
 	close   context.CancelFunc
 	pending []change.Event
 	latest  reply
+	// at is where the latest batch ended.
+	at Position
 	// failure is the reader's, which ends the stream.
 	failure error
 }
@@ -82,8 +87,9 @@ func open(ctx context.Context, r *reader) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
 	r.heard, r.replies = time.Now(), make(chan reply, repliesAhead)
 	r.goal.Store(&goal{})
+	opened := &Stream{reader: r, close: cancel, at: r.complete}
 	go r.run(ctx)
-	return &Stream{reader: r, close: cancel}
+	return opened
 }
 
 // Close ends the stream.
@@ -110,8 +116,11 @@ func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
 		if end := s.latest.end; end != nil && end.Token >= limit.MustInclude && len(s.pending) > 0 {
 			limit.MustInclude = min(limit.MustInclude, s.pending[len(s.pending)-1].Token)
 		}
+		if until, holds := s.heldAt(limit); holds {
+			return s.cutHeld(ctx, until, limit), nil
+		}
 		if count, ok := cutPoint(s.pending, s.latest.end != nil, limit); ok && (fresh || count > 0) {
-			return s.cut(count), nil
+			return s.cut(count, s.latest.end, limit), nil
 		}
 		if !s.awaitReply(ctx) {
 			return Batch{}, ctx.Err()
@@ -126,9 +135,12 @@ func (s *Stream) Following(stop, ctx context.Context, limit Limit, fewest int) (
 		if s.takeReady(limit); s.failure != nil || s.reader.interrupted.Load() || stop.Err() != nil {
 			return Batch{}, false
 		}
+		if _, holds := s.heldAt(limit); holds {
+			return Batch{}, false
+		}
 		count, ok := cutPoint(s.pending, s.latest.end != nil, limit)
 		if ok && count > fewest && (count == len(s.pending) || !s.pending[count-1].Time.Equal(s.pending[count].Time)) {
-			return s.cut(count), true
+			return s.cut(count, s.latest.end, limit), true
 		}
 		if len(s.pending) > 2*fewest || change.Size(s.pending) >= limit.Bytes/2 || !s.awaitReply(ctx) {
 			return Batch{}, false
@@ -163,23 +175,27 @@ func (s *Stream) accept(next reply) {
 	}
 }
 
-func (s *Stream) cut(count int) Batch {
+// cut takes the first events. The batch ends at end if it has all of them, or none.
+func (s *Stream) cut(count int, end *Position, limit Limit) Batch {
 	batch := Batch{Events: s.pending[:count:count]}
-	if count == len(s.pending) {
-		batch.End = *s.latest.end
+	if end != nil && (count == 0 || count == len(s.pending)) {
+		batch.End = *end
 	} else {
 		last := s.pending[count-1]
 		batch.End = Position{Token: change.Token(strings.Clone(string(last.Token))), Through: last.Time, BetweenTransactions: true}
-		if last.Time.Equal(s.pending[count].Time) {
+		if count < len(s.pending) && last.Time.Equal(s.pending[count].Time) {
 			batch.End.Through, batch.End.BetweenTransactions = clock.JustBefore(last.Time), false
 		}
 	}
 	if s.pending = s.pending[count:]; len(s.pending) == 0 {
 		s.pending = nil
 	}
-	sourceTime := int64(s.latest.sourceTime) + int64(time.Since(s.latest.received).Seconds())
-	batch.Behind = max(0, sourceTime-int64(clock.JustAfter(batch.End.Through).T))
+	s.at, batch.Behind = batch.End, max(0, int64(s.sourceTime().T)-int64(limit.Hold.Delay.Seconds())-int64(clock.JustAfter(batch.End.Through).T))
 	return batch
+}
+
+func (s *Stream) sourceTime() bson.Timestamp {
+	return bson.Timestamp{T: s.latest.sourceTime + uint32(time.Since(s.latest.received).Seconds())}
 }
 
 // cutPoint says how many events make the next batch, or that it must wait for more.
@@ -216,31 +232,4 @@ func cutPoint(events []change.Event, complete bool, limit Limit) (count int, ok 
 		return last, true
 	}
 	return lastWholeCut, lastWholeCut > 0
-}
-
-// Scan visits the events after one cluster time and up to another, until visit returns false.
-func Scan(ctx context.Context, source *cluster.Cluster, selected selection.Selection, match bson.M,
-	after, through bson.Timestamp, visit func(*change.Event) bool,
-) error {
-	if !through.After(after) {
-		return nil
-	}
-	unwatched := activity.New()
-	events := open(ctx, &reader{source: source, selection: selected, match: match, complete: After(after), size: pace.New(0, unwatched).Reply, activity: unwatched})
-	defer events.Close()
-	events.WaitingFor(through)
-	for {
-		batch, err := events.Next(ctx, Limit{Events: replyEvents, Bytes: pace.MostReplyBytes})
-		if err != nil {
-			return err
-		}
-		for n := range batch.Events {
-			if event := &batch.Events[n]; event.Time.After(through) || !visit(event) {
-				return nil
-			}
-		}
-		if batch.End.Covers(through) {
-			return nil
-		}
-	}
 }

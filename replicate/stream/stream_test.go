@@ -88,7 +88,7 @@ func TestBatchesHoldEveryEventOnceAndCoverOnlyWhatTheyHold(t *testing.T) {
 		for left := events; len(left) > 0; {
 			count, ok := cutPoint(s.pending, true, limit)
 			require.True(t, ok)
-			batch := s.cut(count)
+			batch := s.cut(count, s.latest.end, limit)
 			require.NotEmpty(t, batch.Events)
 			require.Equal(t, left[:len(batch.Events)], batch.Events)
 			left = left[len(batch.Events):]

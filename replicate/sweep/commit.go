@@ -14,6 +14,7 @@ func (p *pass) commit(ctx context.Context, slot int, c state.Commit) error {
 		return err
 	}
 	p.steps.Add(1)
+	p.Compared.Add(c.Verified.Bytes)
 	p.Copied.Add(c.Counts.CopiedDocuments)
 	p.Activity.Worked()
 	p.Activity.SweepMoves()

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 )
 
@@ -18,6 +19,8 @@ type Preview struct {
 	Since bson.Timestamp
 	// DropExisting is as in the repair.
 	DropExisting bool
+	// Only narrows it to some namespaces.
+	Only selection.Selection
 
 	mutex sync.Mutex
 	// Tally has what was found, also if the preview was cut short.
@@ -48,7 +51,7 @@ func (p *Preview) add(tally state.Tally) {
 }
 
 func (p *pass) previewPair(ctx context.Context, pair catalog.Pair, preview *Preview) error {
-	if pair.Source == nil && pair.Known == nil && !preview.DropExisting {
+	if pair.Source == nil && pair.Known == nil && !preview.DropExisting || !preview.Only.Has(pair.Name.DB, pair.Name.Name) {
 		return nil
 	}
 	found, err := p.Catalog.Inspect(ctx, pair)
@@ -83,6 +86,7 @@ func (p *pass) previewDocuments(ctx context.Context, collection *catalog.Collect
 	find := findRange(collection.Original(), nil, nil, tastedDocuments)
 	return p.inSteps(ctx, p.source, collection.SourceName.DB, find, func(docs []bson.Raw, next []byte) error {
 		s := step{pass: p, task: task, collection: collection, docs: docs, next: next, earlier: later}
+		s.tally.ListsAll = preview.Tally.ListsAll
 		s.tally.Count(docs)
 		err := s.compare(ctx)
 		preview.add(s.tally)

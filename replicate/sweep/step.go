@@ -186,8 +186,8 @@ func (s *step) found(ctx context.Context, kind string, doc, onTarget bson.Raw) e
 		quote := "_id " + rawbson.Describe(id)
 		return cluster.Quoting(quote, fmt.Errorf("the target has a document with %s that pcsm did not write: %w", quote, catalog.ErrDrift))
 	}
-	s.tally.Note(kind, func() state.Difference {
-		return state.Difference{Namespace: s.collection.String(), ID: rawbson.Describe(id), Detail: detail}
+	s.tally.Note(s.collection.String(), kind, func() state.Difference {
+		return state.Difference{ID: rawbson.Describe(id), Field: rawbson.FirstDifference(doc, onTarget), Detail: detail}
 	})
 	return nil
 }

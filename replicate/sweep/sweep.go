@@ -54,6 +54,8 @@ type Sweeper struct {
 	Final bool
 	// Copied counts the documents cloned.
 	Copied *atomic.Int64
+	// Compared counts the bytes that a verify has committed.
+	Compared atomic.Int64
 	// Unsettled is the checkpoint's, and is raised along with it.
 	Unsettled atomic.Pointer[bson.Timestamp]
 }
