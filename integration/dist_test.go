@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"pcsm/integration/cluster"
 	"pcsm/integration/workload"
 )
 
@@ -39,14 +40,14 @@ func (p *pair) replicateWithInstalled(binary, clone string) {
 }
 
 func TestDistGoInstallReplicates(t *testing.T) {
-	p := newPair(t)
+	p := newLonePair(t, cluster.Options{}, cluster.Options{})
 	clone, bin := freshClone(t), t.TempDir()
 	toolOutput(t, clone, "env", "GOBIN="+bin, "go", "install", "-buildvcs=true", "./cmd/pcsm")
 	p.replicateWithInstalled(filepath.Join(bin, "pcsm"), clone)
 }
 
 func TestDistPackagesReplicate(t *testing.T) {
-	p := newPair(t)
+	p := newLonePair(t, cluster.Options{}, cluster.Options{})
 	clone := freshClone(t)
 	toolOutput(t, clone, "make", "dist")
 	dist := filepath.Join(clone, "dist")

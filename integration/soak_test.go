@@ -51,7 +51,7 @@ func runSoak(t *testing.T, length int, manyLanes bool) {
 	if manyLanes {
 		roomy.Members, kinds = 1, soakFaults // Six servers on a small machine would take backlogs no faster than one lane.
 	}
-	r := newOwnPair(t, roomy, roomy).beginCloneTrial(20_000)
+	r := newLonePair(t, roomy, roomy).beginCloneTrial(20_000)
 	s := &soak{trial: r, random: rand.New(rand.NewPCG(r.workload.Seed, 0)), links: r.newLinks()}
 	if manyLanes {
 		uri := func(to *proxy.Proxy) string { return shapedLink(t, to.Address(), wideLink).URI("appName=" + soakApp) }

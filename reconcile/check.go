@@ -73,6 +73,13 @@ func (in *Instance) Check(ctx context.Context) ([]Finding, error) {
 }
 
 func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
+	toTarget, reached := checkConnection(ctx, f, c.target)
+	if !reached {
+		return
+	}
+	if _, reached = checkConnection(ctx, f, c.source); !reached {
+		return
+	}
 	err := c.identifyTarget(ctx)
 	if err == nil {
 		err = c.checkPair(ctx)
@@ -149,6 +156,7 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 	c.checkSnapshots(ctx, f)
 	f.advise("sharding", preflight.Sharding(ctx, c.source, c.target, c.layout, listing)...)
 	c.checkEnd(ctx, f, plan, progress, listing)
+	c.plan(ctx, f, plan.Selection, listing, d.State != Idle && progress.Checkpoint.Milestones.CloneCompleted, toTarget)
 	collections := make([]*catalog.Collection, len(listing))
 	for n, listed := range listing {
 		collections[n] = listed.Collection(bson.Timestamp{})

@@ -12,9 +12,10 @@ import (
 func (p *program) checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "check",
-		Usage: "look for anything that would stop a replication; writes nothing",
+		Usage: "plan a replication, and look for anything that would stop it; writes nothing",
 		Description: `Checks versions, privileges, the oplog's window, the target's contents and sharding,
-and gives each finding its fix. Exits 3 if a finding is an error.
+and gives each finding its fix. It then lists what will be copied, and estimates the room and
+the time that this takes, from a second of reading. Exits 3 if a finding is an error.
 
 Examples:
   pcsm check --source mongodb://old --target mongodb://new
