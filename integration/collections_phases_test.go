@@ -86,3 +86,5 @@ func (p *pair) requireVerifiedCopyThroughFinalize() {
 	p.requireFinalCopy()
 	p.run("verify")
 }
+
+func steps(commands ...string) []string { return commands }

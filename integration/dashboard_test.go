@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -119,3 +120,32 @@ func TestDashboardShowsRealRuns(t *testing.T) {
 }
 
 var metricName = regexp.MustCompile(gateway.Prefix + `\w+`)
+
+func TestRunsWithTimeToSpareFindADifferenceAndRaiseTheAlerts(t *testing.T) {
+	p := newPair(t)
+	query := startPrometheus(t, p.pushMetrics().URL())
+	hasAlert := func(name string) bool {
+		return slices.ContainsFunc(query("ALERTS", time.Now()), func(s *model.Sample) bool { return s.Metric["alertname"] == model.LabelValue(name) })
+	}
+	stop := p.keepWriting(p.load(workload.Workload{}))
+	p.source.insertNumbered("db.c", 0, 100, 10)
+	p.catchUp("--verify-every=3s")
+	p.await("the verify is overdue", func() bool { return hasAlert("PcsmVerifyOverdue") })
+	p.target.play("db", deleteID("7"))
+
+	p.await("a pass has ended", func() bool { p.shortRun(); return !p.status().PeriodicVerify.LastCompletedAt.IsZero() })
+
+	status := p.status()
+	assert.True(t, status.Differs && !status.Level && status.Verification.Periodic, "%+v", status)
+	p.await("the difference is alerted on", func() bool { return hasAlert("PcsmTargetDiffers") })
+	p.target.insertNumbered("db.c", 7, 1, 10)
+	p.await("a later pass clears it", func() bool { p.shortRun(); return !p.status().Differs })
+	p.run("amend", "--delay=30d")
+	p.catchUp()
+	p.await("the alerts follow", func() bool {
+		return !hasAlert("PcsmTargetDiffers") && !hasAlert("PcsmVerifyOverdue") && hasAlert("PcsmDelayNearOplogWindow")
+	})
+	stop()
+	p.run("finalize")
+	p.requireFinalCopy()
+}

@@ -100,7 +100,7 @@ func TestALongDelayIsNeverOvertaken(t *testing.T) {
 	status := p.status()
 	assert.NotEmpty(t, status.PeriodicVerify.Impossible)
 	assert.Contains(t, status.DelayWarning, "oplog")
-	p.run("amend", "--include-namespaces=db,other")
+	p.run("amend", "--include-namespaces=db,other", "--force")
 	p.await("the status says that the clone waits", func() bool {
 		p.wait(p.start("once", "--run-for=3s"))
 		return p.status().WaitingFor != nil
@@ -132,7 +132,7 @@ func TestPendingListsWhatDestroysOrReshapes(t *testing.T) {
 	assert.Empty(t, p.target.writesSince(requireNoWrite, "."))
 	log := p.catchUp().Stderr
 	history := p.run("history").Stdout
-	for _, words := range []string{"dropIndexes.* a ", "rename.*db.d.*to db.e, replacing it", "drop .*db.c"} {
+	for _, words := range []string{`dropIndexes.*\ba\b`, "rename.*db.d.*to db.e, replacing it", `drop\b.*db.c`} {
 		assert.Regexp(t, "applied.*"+words, log)
 		assert.Regexp(t, "applied.*"+words, history)
 	}
@@ -142,12 +142,14 @@ func TestPendingListsWhatDestroysOrReshapes(t *testing.T) {
 func recoversFromADrop(p *pair) {
 	w := p.load(workload.Workload{})
 	p.source.insert("shop.precious", `{"_id": 1}`)
+	p.source.insert("shop.rebuilt", `{"_id": 1}`)
 	if p.source.Config != nil {
 		p.source.shardWorkload("shop")
 	}
 	p.settle("--delay=1h")
 	stop := p.keepWriting(w)
 	p.write(w, 100)
+	p.source.do("shop", `{"drop": "rebuilt"}`, `{"insert": "rebuilt", "documents": [{"_id": 2}]}`)
 	p.source.insert("shop.precious", `{"_id": 2}`)
 	p.write(w, 20)
 	p.source.do("shop", `{"drop": "precious"}`)
@@ -160,8 +162,10 @@ func recoversFromADrop(p *pair) {
 	drop := pending[slices.IndexFunc(pending, func(e pendingEvent) bool { return e.Kind == "drop" && e.Namespace == "shop.precious" })]
 	p.run("pause", "--before", drop.TS)
 	status := p.status()
+	assert.Contains(p.t, p.exits(invoke.ExitNeedsPerson, "finalize").Stderr, "--without-source")
 	p.run("finalize", "--without-source")
 
+	assert.Equal(p.t, []string{"2"}, p.target.ids("shop.rebuilt"))
 	assert.True(p.t, status.State == "paused" && status.PausedBefore && status.Level, "%+v", status)
 	assert.Equal(p.t, []string{"1", "2"}, p.target.ids("shop.precious"))
 	if p.source.Config == nil {
@@ -170,7 +174,47 @@ func recoversFromADrop(p *pair) {
 	}
 }
 
-func TestAMistakenDropIsUndoneInThreeCommands(t *testing.T) { recoversFromADrop(newPair(t)) }
+func TestAMistakenDropIsUndoneInThreeCommands(t *testing.T) {
+	p := newPair(t)
+	recoversFromADrop(p)
+
+	back := p.turned()
+	back.run("start", "--keep-existing")
+	back.catchUp()
+	back.requireCopy()
+}
+
+func TestAnIndexWhoseDropIsPendingIsRestoredThoughAVerifyHasMissedIt(t *testing.T) {
+	p := newPair(t)
+	p.source.play("db", insertIDs("1"), indexC(uniqueAndExpiring))
+	indexes := p.source.indexSpecs("db.c")
+	p.catchUp("--delay=3m")
+	p.source.do("db", `{"dropIndexes": "c", "index": "u"}`)
+	p.exits(invoke.ExitGoalMissed, "verify", "--run-for=3s")
+
+	p.run("pause", "--before", p.pending()[0].TS)
+	p.run("finalize", "--without-source")
+
+	assert.Equal(t, indexes, p.target.indexSpecs("db.c"))
+}
+
+func TestALongDelayEndsAVerifyThatIsUnderWay(t *testing.T) {
+	p := newPair(t)
+	p.source.insertNumbered("db.c", 0, 3000, 1000)
+	p.catchUp()
+	p.interruptSweep("verify", verificationOf)
+
+	p.run("amend", "--delay=4h")
+	p.run("pause", "--before", time.Now().Add(time.Hour).Format(time.RFC3339))
+	p.source.do("db", `{"drop": "c"}`)
+	p.catchUp()
+	p.run("resume")
+	p.run("once", "--run-for=3s")
+
+	p.assertNotWaiting()
+	assert.Contains(t, p.status().Verification.Error, "held back")
+	assert.EqualValues(t, 3000, p.target.count("db.c", `{}`))
+}
 
 func TestWhicheverRunComesToTheTimePauses(t *testing.T) {
 	p := newPair(t)

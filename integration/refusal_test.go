@@ -181,3 +181,15 @@ func TestOtherToolsBookkeepingIsNeverSelected(t *testing.T) {
 	}
 	p.exits(invoke.ExitUsage, "start", "--include-namespaces=__mdb_internal_atlas")
 }
+
+// refusesUntouched requires exit code 3 with all of the words, and a target that is still empty.
+func (p *pair) refusesUntouched(words []string, args ...string) {
+	p.t.Helper()
+	result := p.exits(invoke.ExitNeedsPerson, args...)
+	for _, word := range words {
+		assert.Contains(p.t, result.Output(), word)
+	}
+	databases, err := p.target.Databases(p.t.Context())
+	require.NoError(p.t, err)
+	require.Empty(p.t, databases)
+}

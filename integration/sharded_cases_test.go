@@ -34,8 +34,6 @@ func touch(c string, id int, fields string) []string {
 	}
 }
 
-func steps(commands ...string) []string { return commands }
-
 var byK = append(splitAcross("c", `{"k": 1}`, `{"k": 50}`), keyed("c", `"k": %d, "z": %d`))
 
 // around plays commands between writes to a collection that byK has made.

@@ -31,18 +31,6 @@ func (s side) insertReadings(namespace string, count, padding int) {
 	require.NoError(s.t, err)
 }
 
-// refusesUntouched requires exit code 3 with all of the words, and a target that is still empty.
-func (p *pair) refusesUntouched(words []string, args ...string) {
-	p.t.Helper()
-	result := p.exits(invoke.ExitNeedsPerson, args...)
-	for _, word := range words {
-		assert.Contains(p.t, result.Output(), word)
-	}
-	databases, err := p.target.Databases(p.t.Context())
-	require.NoError(p.t, err)
-	require.Empty(p.t, databases)
-}
-
 func zoneRange(low, high int, zone string) string {
 	return fmt.Sprintf(`{"updateZoneKeyRange": "$db.c", "min": {"k": %d}, "max": {"k": %d}, "zone": %s}`, low, high, zone)
 }

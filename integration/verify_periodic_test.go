@@ -2,47 +2,16 @@ package integration
 
 import (
 	"fmt"
-	"slices"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/prometheus/common/model"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"pcsm/integration/invoke"
-	"pcsm/integration/workload"
 )
-
-func TestRunsWithTimeToSpareFindADifferenceAndRaiseTheAlerts(t *testing.T) {
-	p := newPair(t)
-	query := startPrometheus(t, p.pushMetrics().URL())
-	hasAlert := func(name string) bool {
-		return slices.ContainsFunc(query("ALERTS", time.Now()), func(s *model.Sample) bool { return s.Metric["alertname"] == model.LabelValue(name) })
-	}
-	stop := p.keepWriting(p.load(workload.Workload{}))
-	p.source.insertNumbered("db.c", 0, 100, 10)
-	p.catchUp("--verify-every=3s")
-	p.await("the verify is overdue", func() bool { return hasAlert("PcsmVerifyOverdue") })
-	p.target.play("db", deleteID("7"))
-
-	p.await("a pass has ended", func() bool { p.shortRun(); return !p.status().PeriodicVerify.LastCompletedAt.IsZero() })
-
-	status := p.status()
-	assert.True(t, status.Differs && !status.Level && status.Verification.Periodic, "%+v", status)
-	p.await("the difference is alerted on", func() bool { return hasAlert("PcsmTargetDiffers") })
-	p.target.insertNumbered("db.c", 7, 1, 10)
-	p.await("a later pass clears it", func() bool { p.shortRun(); return !p.status().Differs })
-	p.run("amend", "--delay=30d")
-	p.catchUp()
-	p.await("the alerts follow", func() bool {
-		return !hasAlert("PcsmTargetDiffers") && !hasAlert("PcsmVerifyOverdue") && hasAlert("PcsmDelayNearOplogWindow")
-	})
-	stop()
-	p.run("finalize")
-	p.requireFinalCopy()
-}
 
 func TestAPeriodicVerifyIsSpreadAndPutsOffNothing(t *testing.T) {
 	p := newPair(t)
@@ -90,7 +59,8 @@ func TestVerifyAndRepairTakeNamespacesAndSayWhere(t *testing.T) {
 func TestStatusCanBeWatched(t *testing.T) {
 	p := newPair(t)
 	p.source.insert("db.c", `{"_id": 1}`)
-	file := writeInto(t, t.TempDir(), "pcsm.env", "PCSM_TARGET_URI='"+p.pcsm.Target+"'\r\n")
+	file := filepath.Join(t.TempDir(), "pcsm.env")
+	require.NoError(t, os.WriteFile(file, []byte("PCSM_TARGET_URI='"+p.pcsm.Target+"'\r\n"), 0o600))
 	watch := p.withURIs("", "").start("status", "--watch", "--env-file", file)
 	p.await("it shows the idle state", func() bool { return strings.Contains(watch.Answer(), "idle") })
 	assert.NotContains(t, p.catchUp().Stderr, "STANDBY")

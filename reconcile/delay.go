@@ -78,6 +78,10 @@ func (in *Instance) checkPendingDrops(ctx context.Context, force bool) error {
 	if err != nil || !d.Plan.HoldsBack() || !progress.Begun() || d.State != Running && d.State != Paused {
 		return err
 	}
+	if !d.Plan.Before.IsZero() && !force {
+		return refuse("to catch up would go past the pause before "+stream.After(d.Plan.Before).String(),
+			"`pcsm finalize --without-source` promotes the target once it has paused there; --force applies all that follows")
+	}
 	return in.longCommand(ctx, func(ctx context.Context, c *clusters) error {
 		losses, err := in.pending(ctx, c, d, progress, false)
 		var drops []string

@@ -23,6 +23,9 @@ func (r *run) checkOutcome(d state.Replication) error {
 	if r.options.Goal == PauseDone && d.Plan.Before.IsZero() {
 		return refuse(cmp.Or(d.Failure.Error, "the pause was withdrawn"), "")
 	}
+	if r.options.Goal == VerifyDone && d.Plan.Verify.Spread > 0 {
+		return refuse("a periodic verify has taken the place of the one that was asked for", "run `pcsm verify` again")
+	}
 	kind := map[Goal]state.RequestKind{VerifyDone: state.ToVerify, FinalizeDone: state.ToFinalize}[r.options.Goal]
 	if outcome, undone := d.Outcomes[kind]; undone {
 		return cluster.Quoting(outcome.Failure.Quoted(), refuse(outcome.Failure.Error, ""))
@@ -54,7 +57,7 @@ func (r *run) reaches(d state.Replication, progress state.Progress) bool {
 
 // delayedGoal is the time up to which the target must come to have caught up.
 func (r *run) delayedGoal(plan state.Plan) bson.Timestamp {
-	if plan.Delay == 0 || !plan.Before.IsZero() || r.goal.IsZero() {
+	if plan.Delay == 0 || !plan.Before.IsZero() && !r.goal.Before(plan.Before) || r.goal.IsZero() {
 		return r.goal
 	}
 	return clock.Ago(r.goal, plan.Delay)

@@ -122,6 +122,9 @@ func (p *pass) proveSource(ctx context.Context, progress state.Progress) error {
 }
 
 func (p *pass) replicate() (demand, error) {
+	if refusal := checkMayCompare("verify", p.desired, false); refusal != nil && !p.engine.Progress().Verified() {
+		return workNow, p.term.amend(p.ctx, func(d *state.Replication) error { d.GiveUpVerify(refusal); return nil })
+	}
 	if err := p.watchUpstream(); err != nil {
 		return workNow, err
 	}

@@ -37,7 +37,10 @@ func (in *Instance) Verify(ctx context.Context, namespaces ...string) error {
 		}
 		if under := d.Plan.Verify; !progress.Verified() && (under.Whole() || under.Only.Equal(only)) {
 			return state.ErrUnchanged
+		} else if !progress.Verified() {
+			only = selection.Selection{} // Someone else is waiting for the other namespaces.
 		}
+		withdrawPeriodicVerify(d, progress)
 		now, err := c.store.Now(ctx)
 		d.AskToVerify(state.Request{ID: rand.Text(), At: now, Only: only})
 		return err

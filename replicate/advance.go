@@ -147,6 +147,7 @@ func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) erro
 	if e.barrier == nil {
 		e.Activity.Await(activity.Wait{What: fmt.Sprintf("the target to take the %s of %s", event.Operation(), catalog.Visible(event.Namespace()))})
 	}
+	e.schema.HeldBack = e.delay() > 0 || e.pausesBefore()
 	edit, err := e.schema.Apply(lease.OnSlot(ctx, 0), event)
 	if errors.Is(err, schema.ErrBuilding) {
 		e.Activity.Await(activity.Wait{OnServer: true, What: fmt.Sprintf(

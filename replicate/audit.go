@@ -19,11 +19,15 @@ func (e *Engine) beginSweeps(ctx context.Context) error {
 	case progress.RepairAwaited():
 		return e.beginRepair(ctx)
 	case e.plan.Verify.ID == "" && progress.Tasks[state.Verify] > 0:
-		return e.replan(ctx, nil, nil, state.Verify, state.Verify) // It has been given up.
+		return e.giveUpVerify(ctx)
 	case progress.VerifyAwaited() && progress.Tasks.Writing() == 0 && progress.Repaired():
 		return e.beginVerify(ctx)
 	}
 	return nil
+}
+
+func (e *Engine) giveUpVerify(ctx context.Context) error {
+	return e.replan(ctx, nil, nil, state.Verify, state.Verify)
 }
 
 // relist brings the catalog in line with a listing, and returns all of it to be described afresh.

@@ -30,7 +30,12 @@ func (e *Engine) Seal(ctx context.Context, differs bool) error {
 	}
 	const mostNamed = 100
 	var incomplete []string
+	var edit catalog.Edit
 	for _, collection := range e.schema.All() {
+		if len(collection.DroppedLater) > 0 && !e.State.Checkpoint.Lanes.Position().Covers(collection.SettlesAt) {
+			collection.Indexes, collection.DroppedLater = slices.Concat(collection.Indexes, collection.DroppedLater), nil
+			edit.Changed = append(edit.Changed, collection)
+		}
 		if e.State.Tasks.Writing(collection.Key) {
 			incomplete = append(incomplete, collection.String())
 		}
@@ -41,7 +46,7 @@ func (e *Engine) Seal(ctx context.Context, differs bool) error {
 	slices.Sort(incomplete)
 	milestones := &e.State.Checkpoint.Milestones
 	milestones.Sealed, milestones.Incomplete = true, strings.Join(incomplete[:min(len(incomplete), mostNamed)], ", ")
-	return e.commit(ctx, state.Commit{Differs: differs, Tasks: state.TaskEdit{CancelActions: []state.Action{state.Clone, state.Repair, state.Verify}}})
+	return e.commit(ctx, state.Commit{Differs: differs, Catalog: edit, Tasks: state.TaskEdit{CancelActions: []state.Action{state.Clone, state.Repair, state.Verify}}})
 }
 
 // Restore gives the sealed target its unique and TTL behaviour. It says whether it finished before stop ended.

@@ -14,6 +14,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/clock"
+	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
 )
 
@@ -50,7 +51,7 @@ func (e *Engine) limit() stream.Limit {
 		limit.Hold.Begun = clock.JustAfter(furthest.Through)
 	}
 	if e.pausesBefore() {
-		limit.Hold.Until = cmp.Or(e.stop.at, e.nearStop())
+		limit.Hold.Until, limit.Hold.Delay = cmp.Or(e.stop.at, e.nearStop()), e.plan.Delay
 	}
 	return limit
 }
@@ -115,6 +116,8 @@ func (e *Engine) stepDelayed(ctx, stop context.Context) error {
 	switch {
 	case !progress.Sweeping() && !e.spreadIsDue():
 		return nil
+	case e.plan.Verify.ID == "" && progress.Tasks[state.Verify] > 0:
+		return e.giveUpVerify(ctx)
 	case !e.plan.Comparable() || progress.Tasks.Writing() > 0 && slices.ContainsFunc(e.schema.All(), needsPresent):
 		e.Activity.AwaitSweep(awaitingNoDelay, time.Now())
 		return nil

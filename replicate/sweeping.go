@@ -120,7 +120,7 @@ func (e *Engine) commit(ctx context.Context, c state.Commit) error {
 // spreadIsDue says that a periodic verify has fallen behind an even pace, which leaves a tenth of the period over.
 func (e *Engine) spreadIsDue() bool {
 	progress := e.Progress()
-	if !e.Spare || e.behind > caughtUpSeconds || !progress.Spreading() {
+	if !e.Spare || e.behind > caughtUpSeconds || !progress.Spreading() || !e.plan.Comparable() {
 		return false
 	}
 	if e.spreadBytes == 0 {

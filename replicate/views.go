@@ -37,7 +37,7 @@ type lostViews struct {
 // findLostViews has the sweep drop each view once the stream has passed the time at which it was missed, unless an event explains it.
 func (e *Engine) findLostViews(ctx, stop context.Context) error {
 	search := &e.views
-	if e.Source.Info().Version.AtLeast(cluster.Version{7}) || e.barrier != nil {
+	if e.Source.Info().Version.AtLeast(cluster.Version{7}) || e.barrier != nil || e.pausesBefore() {
 		return nil
 	}
 	if search.result == nil && time.Since(search.ended) > viewsListedEvery {

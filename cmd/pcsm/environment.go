@@ -70,6 +70,8 @@ func rival(name string) string {
 	return strings.TrimSuffix(name, "_URI") + "_FILE"
 }
 
+var assignedName = regexp.MustCompile(`^(export +)?\w+$`)
+
 // readEnvFile takes values as systemd does: a $ or a # in one is plain text.
 func readEnvFile(file string) (map[string]string, error) {
 	content, err := readText(file)
@@ -77,7 +79,7 @@ func readEnvFile(file string) (map[string]string, error) {
 		return nil, err
 	}
 	parsed, err := ini.LoadSources(ini.LoadOptions{IgnoreInlineComment: true, KeyValueDelimiters: "="}, content)
-	if err != nil || len(parsed.Sections()) > 1 {
+	if err != nil || len(parsed.Sections()) > 1 || slices.ContainsFunc(parsed.Section("").KeyStrings(), func(name string) bool { return !assignedName.MatchString(name) }) {
 		return nil, fmt.Errorf("%s must have only lines of NAME=value, and comments that begin with #", file) // The parser would quote the line.
 	}
 	values := map[string]string{}

@@ -61,9 +61,10 @@ func TestTheEnvironmentWinsOverTheFile(t *testing.T) {
 
 func TestSlipsInAnEnvFileAreNamedAndNotQuoted(t *testing.T) {
 	for content, cause := range map[string]string{
-		"PCSM_INCLUDE_NAMESPACE=shop": "Did you mean PCSM_INCLUDE_NAMESPACES?",
-		"PCSM_LEASE_TTL=hunter2":      "PCSM_LEASE_TTL takes a duration",
-		"mongodb://u:hunter2@host":    "NAME=value",
+		"PCSM_INCLUDE_NAMESPACE=shop":                    "Did you mean PCSM_INCLUDE_NAMESPACES?",
+		"PCSM_LEASE_TTL=hunter2":                         "PCSM_LEASE_TTL takes a duration",
+		"PCSM_SOURCE_URI: mongodb://u:hunter2@host/?a=b": "NAME=value",
+		"mongodb://u:hunter2@host":                       "NAME=value",
 	} {
 		_, err := environmentFrom(t, content)
 		require.ErrorContains(t, err, cause)

@@ -43,8 +43,10 @@ type Collection struct {
 	SettlesAt   bson.Timestamp `bson:"settlesAt"`
 	Options     Spec           `bson:"options"`
 	Indexes     []Spec         `bson:"indexes"`
-	Size        int64          `bson:"size"`
-	Count       int64          `bson:"count"`
+	// DroppedLater are indexes that the last description lacked, and whose drop the stream has yet to bring.
+	DroppedLater []Spec `bson:"droppedLater,omitempty"`
+	Size         int64  `bson:"size"`
+	Count        int64  `bson:"count"`
 
 	// Translations say how Options and Indexes differ from the source's own.
 	Translations []string `bson:"translations,omitempty"`

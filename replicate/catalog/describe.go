@@ -53,6 +53,7 @@ func (c *Catalog) Describe(ctx context.Context, collection *Collection) error {
 			described.judge()
 			described.Translations = slices.DeleteFunc(slices.Clone(described.Translations), func(note string) bool { return note != MixedSchemaNote })
 			c.Translate(&described)
+			described.DroppedLater = slices.DeleteFunc(slices.Clone(collection.Indexes), func(index Spec) bool { return IndexNamed(described.Indexes, index.Name()) != nil })
 			*collection = described
 			return nil
 		}

@@ -54,7 +54,7 @@ func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.
 	if now := source.Info().Primary; now.Term < e.Primary.Term || now.Term == e.Primary.Term && now != e.Primary {
 		return lost("it was restored or initiated again since the checkpoint at %s, and repeats its election term %d", at, now.Term)
 	}
-	if decided, err := e.proveByOplog(ctx, source, at); decided || err != nil {
+	if decided, err := e.proveByOplog(ctx, source, at.AtEntry()); decided || err != nil {
 		return err
 	}
 	if !e.LastEvent.At.IsZero() {

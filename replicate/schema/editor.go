@@ -21,6 +21,8 @@ import (
 // The caller commits those. After any error, the catalog must be loaded again.
 type Editor struct {
 	*catalog.Catalog
+	// HeldBack says that the stream is kept behind the source on purpose.
+	HeldBack bool
 	// Save saves the documents of a target's collection that is about to be dropped, and may hold what pcsm did not write.
 	Save func(context.Context, catalog.Listed) error
 	// Repairing says that a collection is yet to be repaired, and Promoted that one belongs to the target's applications.

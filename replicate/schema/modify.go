@@ -31,6 +31,7 @@ func (e *Editor) changeIndexes(ctx context.Context, event *change.Event, collect
 	for _, index := range indexes {
 		// A running build reads the old slice.
 		collection.Indexes = slices.DeleteFunc(slices.Clone(collection.Indexes), func(have catalog.Spec) bool { return have.Name() == index.Name() })
+		collection.DroppedLater = slices.DeleteFunc(slices.Clone(collection.DroppedLater), func(have catalog.Spec) bool { return have.Name() == index.Name() })
 		collection.Inconsistent = slices.DeleteFunc(slices.Clone(collection.Inconsistent), func(fault catalog.IndexFault) bool { return dropping && fault.Name == index.Name() })
 		if !dropping {
 			collection.Indexes = append(collection.Indexes, index)

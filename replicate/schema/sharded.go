@@ -116,6 +116,8 @@ func (e *Editor) createSharded(ctx context.Context, event *change.Event, collect
 		if sameName != nil {
 			return e.remove(ctx, sameName, edit)
 		}
+	case e.HeldBack && collection.Description == catalog.Gone && !collection.OnTarget() && !collection.HasHad(event.UUID):
+		return e.create(ctx, event, collection, edit)
 	case !collection.OnTarget():
 		collection.SourceName = catalog.SourceName{Namespace: ns}
 		collection.Rebind(event.UUID)
@@ -130,6 +132,9 @@ func (e *Editor) createSharded(ctx context.Context, event *change.Event, collect
 // dropSharded cannot tell by the event whether the collection went, or only the copy that a movePrimary,
 // finished or aborted, left behind. So the copy stays only if the source still has the collection.
 func (e *Editor) dropSharded(ctx context.Context, event *change.Event, collection *catalog.Collection, edit *catalog.Edit) error {
+	if e.HeldBack && collection.Source != event.UUID {
+		return nil // It has moved. The source may have dropped it since, which is not to be applied yet.
+	}
 	survivor, err := e.LookupUUIDs(ctx, collection.SourceName.DB, collection.UUIDsBut(event.UUID))
 	if err != nil {
 		return err
@@ -143,8 +148,13 @@ func (e *Editor) dropSharded(ctx context.Context, event *change.Event, collectio
 		return err
 	}
 	// It may live on under a UUID that is not known yet, or have further events before its true end.
-	if collection.Phase != catalog.Skipped {
-		edit.Restart(catalog.NewCollection(collection.SourceName.Namespace, event.UUID, nil))
+	switch remains := catalog.NewCollection(collection.SourceName.Namespace, event.UUID, nil); {
+	case collection.Phase == catalog.Skipped:
+	case e.HeldBack: // No sweep could look for it, and the stream has shown all its UUIDs.
+		remains.Description = catalog.Gone
+		edit.Changed = append(edit.Changed, remains)
+	default:
+		edit.Restart(remains)
 	}
 	return nil
 }

@@ -103,6 +103,10 @@ func (p Progress) VerifyDue() bool {
 	if p.Plan.VerifyAskedAt.IsZero() {
 		due = clock.Date(milestones.ListedAt).Add(period / 100)
 	}
+	// Whoever asked for the last one must have time to read its result.
+	if read := milestones.Verify.CompletedAt.Add(time.Minute); p.Plan.Verify.ID != "" && p.Plan.Verify.Spread == 0 && read.After(due) {
+		due = read
+	}
 	return period > 0 && p.Plan.Comparable() && milestones.SyncCompleted && !p.Sweeping() && !p.Spreading() && p.Now().After(due)
 }
 

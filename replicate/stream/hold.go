@@ -15,6 +15,7 @@ const heldWait = 100 * time.Millisecond
 // Hold keeps events back by their time. The zero value keeps none.
 type Hold struct {
 	// Until is the last time that may pass, and Delay how old an event must be, by the source's clock.
+	// With both, the delay ends when that clock reaches Until.
 	Until bson.Timestamp
 	Delay time.Duration
 	// Begun overrides both: events up to it have been applied in part.
@@ -23,7 +24,7 @@ type Hold struct {
 
 // heldAt returns the last time that may pass, if the stream has been read beyond it.
 func (s *Stream) heldAt(limit Limit) (until bson.Timestamp, holds bool) {
-	if until = limit.Hold.Until; limit.Hold.Delay > 0 && !s.latest.received.IsZero() {
+	if until = limit.Hold.Until; limit.Hold.Delay > 0 && !s.latest.received.IsZero() && (until.IsZero() || s.sourceTime().T < until.T) {
 		until = clock.Ago(s.sourceTime(), limit.Hold.Delay)
 	}
 	if until.IsZero() {

@@ -34,6 +34,14 @@ func After(t bson.Timestamp) Position { return Position{Through: t, BetweenTrans
 // Covers says that every event up to t lies before the position.
 func (p Position) Covers(t bson.Timestamp) bool { return !t.After(p.Through) }
 
+// AtEntry is the position itself or, if a hold has moved that on in time alone, one at or just before an entry of the oplog.
+func (p Position) AtEntry() Position {
+	if at, err := p.Token.Time(); err == nil && at.Before(p.Through) {
+		p.Through = clock.JustBefore(at)
+	}
+	return p
+}
+
 func (p Position) String() string {
 	return fmt.Sprintf("%s (%s)", clock.Text(p.Through), clock.Date(p.Through).Format(time.RFC3339))
 }
