@@ -92,8 +92,8 @@ func TestALaggingMemberNeverPassesForTheSource(t *testing.T) {
 func TestTheMemberThatIsReadMayRestartOrBeReplaced(t *testing.T) {
 	p, tagged, other := newPairThatSpares(t)
 	w := p.load(workload.Workload{Documents: 2000})
+	p.leaveCloneUnfinished() // At its rate, a stream with writes would never come to the clone's turn.
 	stop := p.keepWriting(w)
-	p.leaveCloneUnfinished()
 	active := p.launchActive("active", endlessTTL)
 	arrives := func(mark string) {
 		p.source.insert("shop.marks", `{"_id": "`+mark+`"}`)

@@ -86,6 +86,8 @@ func mainBenchmarks(n scaler) []benchmark {
 			perCollection: true, peerGoal: 2},
 		{name: "clone", title: "Clone with no indexes", data: million, peerGoal: 1.5},
 		{name: "delay", title: "Median delay of a single write", backlog: inserts(n(100)), method: (*stage).delay, peerGoal: 5},
+		{name: "delay-verifying", title: "Delay of a single write beside a periodic verify",
+			data: third, backlog: inserts(n(300)), method: (*stage).delayBesideVerify},
 		{name: "16mb", title: "Backlog of 16 MB inserts", data: dataset{bytes: largestDocument}, backlog: inserts(n(30)), goal: goal{peakMB: 256}},
 		{name: "clone-16mb", title: "Clone of 16 MB documents", data: dataset{documents: n(30), bytes: largestDocument}, goal: goal{peakMB: 256}},
 		{name: "idle", title: "An invocation with nothing to do", data: few, method: (*stage).idle, goal: goal{within: 150 * time.Millisecond}},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -55,6 +56,46 @@ func (t *track) delayOf(ctx context.Context, r replicator) (sample, error) {
 	}
 	m.elapsed = median(delays, func(delay time.Duration) time.Duration { return delay })
 	return m.sample, t.check(ctx, t.target, false)
+}
+
+// delayBesideVerify compares the delay of single writes without a periodic verify, and with one that is far more hurried than the default.
+func (s *stage) delayBesideVerify(ctx context.Context) (rows []*row, err error) {
+	for _, period := range []string{"0", "10m", "30s"} {
+		middle, tail := &row{name: "median, --verify-every " + period}, &row{name: "99th percentile, --verify-every " + period}
+		rows = append(rows, middle, tail)
+		for range s.rounds {
+			err := s.onFreshTrack(ctx, func(ctx context.Context, t *track) error {
+				delays, err := t.writeBesideVerify(ctx, period)
+				if err == nil {
+					slices.Sort(delays)
+					middle.add(sample{elapsed: delays[len(delays)/2]}, nil)
+					tail.add(sample{elapsed: delays[len(delays)*99/100]}, nil)
+				}
+				return err
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	return rows, nil
+}
+
+func (t *track) writeBesideVerify(ctx context.Context, period string) ([]time.Duration, error) {
+	if err := errors.Join(t.command(ctx, nil, "once", "--until-caught-up", "--verify-every", period), t.target.settle(ctx)); err != nil {
+		return nil, err
+	}
+	if _, err := t.startStandby(ctx, []string{"once", "--run-for", t.patience.String()}, 0); err != nil {
+		return nil, err
+	}
+	err := await(ctx, func() (bool, error) {
+		status, err := t.pcsm().Status(ctx)
+		return period == "0" || status.Verification.Documents > 0, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return t.singleWrites(ctx, t.backlog.count)
 }
 
 // singleWrites go out at random intervals and wait for no arrival, so that they keep step with no flush timer.
