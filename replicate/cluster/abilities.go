@@ -120,7 +120,7 @@ func (c *Cluster) Arbiters(ctx context.Context) (hosts []string, err error) {
 	if !c.Info().Sharded {
 		return nil, nil
 	}
-	// A shard's own connection string leaves its arbiters out, but a router watches them too.
+	// A shard's own connection string leaves its arbiters out, but a router watches them too, and shows them as hidden.
 	shards, err := c.All(ctx, "config", Command("find", "shards"))
 	stats, statsErr := c.Run(ctx, "admin", Command("connPoolStats", 1))
 	for _, shard := range shards {
@@ -128,11 +128,10 @@ func (c *Cluster) Arbiters(ctx context.Context) (hosts []string, err error) {
 		set, members, _ := strings.Cut(address, "/")
 		for _, member := range rawbson.Fields(stats.Lookup("replicaSets", set, "hosts").Value) {
 			var state struct {
-				Addr                    string
-				OK, Ismaster, Secondary bool
-				Hidden                  bool
+				Addr   string
+				Hidden bool
 			}
-			if bson.Unmarshal(member.Data, &state) == nil && !state.Ismaster && !state.Secondary && !state.Hidden && !slices.Contains(strings.Split(members, ","), state.Addr) {
+			if bson.Unmarshal(member.Data, &state) == nil && state.Hidden && !slices.Contains(strings.Split(members, ","), state.Addr) {
 				hosts = append(hosts, state.Addr+" of "+set)
 			}
 		}
