@@ -132,7 +132,7 @@ func (r release) requireSameStatus(state string) invoke.Status {
 	status := r.p.status()
 	assert.Equal(t, totalsOf(old), totalsOf(status))
 	assert.Equal(t, old.LastReplicatedOpTime, status.LastReplicatedOpTime)
-	assert.Equal(t, old.Level, status.Level, "level")
+	assert.Equal(t, old.Level && !status.Differs, status.Level, "level")
 	assert.Equal(t, old.Error, status.Error)
 	return status
 }
