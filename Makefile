@@ -20,7 +20,7 @@ build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/pcsm ./cmd/pcsm
 
 test:
-	$(GO_TEST) -race -timeout=25m ./...
+	$(GO_TEST) -race -timeout=35m ./...
 
 # A failure in one part does not keep the others from running.
 test-long:

@@ -114,7 +114,11 @@ func TestALongDelayIsNeverOvertaken(t *testing.T) {
 }
 
 func TestPendingListsWhatDestroysOrReshapes(t *testing.T) {
-	p := newPair(t)
+	withAndWithoutTheBackupRole(t, listsWhatIsPending)
+}
+
+func listsWhatIsPending(p *pair) {
+	t := p.t
 	for _, name := range []string{"db.c", "db.d", "db.e", "excluded.c"} {
 		p.source.insertNumbered(name, 0, 400, 2000)
 	}

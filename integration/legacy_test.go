@@ -190,8 +190,10 @@ func TestAViewOnBucketsIsNamedAndStopsNothing(t *testing.T) {
 	requireTranslations(t, p.status().NotCopied, []string{"cloned.v"}, []string{"streamed.v"})
 }
 
-func TestAReplacementThatLooksLikeADiffNamesItsCollection(t *testing.T) {
-	p := newPairOfVersions(t, "6.0", "8.0")
+func TestAReplacementThatLooksLikeADiffNamesItsCollection(t *testing.T) { namesAFalseDiff(t, "6.0") }
+
+func namesAFalseDiff(t *testing.T, version string) {
+	p := newPairOfVersions(t, version, "8.0")
 	p.source.insert("db.c", `{"_id": 1}`)
 	p.source.insert("db.other", `{"_id": 1}`)
 	p.catchUp()

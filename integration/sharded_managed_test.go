@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/cluster"
+	"pcsm/integration/workload"
 )
 
 func TestShardedAtlasPrivileges(t *testing.T) {
@@ -75,4 +76,26 @@ func pausesBetweenTransactionsAcrossShards(p *pair) {
 	assert.Contains(p.t, p.run("pause", "--before", timeText(between)).Stderr, "a little earlier")
 
 	assert.EqualValues(p.t, 2*whole, p.target.count("db.c", `{}`))
+}
+
+func TestShardedSourceIsReadOnItsSecondariesThroughKills(t *testing.T) {
+	p := newLonePair(t, cluster.Options{Shards: 2, Members: 2}, cluster.Options{})
+	p = p.withURIs(p.source.URI("readPreference=secondary"), p.pcsm.Target)
+	w := p.load(workload.Workload{})
+	p.source.shardWorkload("shop")
+	p.source.insertNumbered("db.c", 0, 4000, 2000)
+	sentBySecondaries := func() (bytes int64) {
+		for _, shard := range p.source.Shards {
+			bytes += p.bytesSentBy(shard.Members[1])
+		}
+		return bytes
+	}
+	before, stop := sentBySecondaries(), p.keepWriting(w)
+
+	p.killAtRandom(w, 4)
+	stop()
+	p.settle("--instance-id=victim")
+
+	assert.Greater(t, sentBySecondaries()-before, int64(4000*2000))
+	p.requireVerifiedCopy()
 }

@@ -131,7 +131,7 @@ func TestASourceThatKeepsNoSnapshotsIsNamedByCheckAndByRuns(t *testing.T) {
 	assert.Equal(t, invoke.ExitNeedsPerson, check.ExitCode)
 	assert.Contains(t, check.Output(), snapshotWindow)
 
-	p.exits(invoke.ExitFailed, "once", "--lease-ttl=3s")
+	p.exits(invoke.ExitFailed, "once", "--lease-ttl=3s", "--run-for=8s") // Beginning is progress, and can take most of a shorter run.
 	p.requireWaitingForSnapshots()
 
 	restore()

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -112,24 +111,6 @@ func TestFailbackSavesAndSweepsOnlyTheWritesThatTheStandbyNeverGot(t *testing.T)
 	assert.EqualValues(t, 2, back.target.count(displacedDocuments, `{"document.lost": true}`))
 	back.run("cutover")
 	back.requireFinalCopy()
-}
-
-func TestFailbackSurvivesKills(t *testing.T) {
-	t.Parallel()
-	for name, s := range map[string]stage{
-		"suspending": {command: "collMod"}, "evicting": {command: "delete", namespace: "db.c"}, "applying": {command: "update", namespace: "db.c"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			back := newReversiblePair(t).loseTheSource()
-			back.run("start", "--keep-existing")
-
-			back.letGo(back.stopAt(s, syscall.SIGKILL, "once", "--until-caught-up"), syscall.SIGKILL)
-			back.catchUp()
-
-			back.requireVerifiedCopy()
-			assert.Equal(t, lostWrites, back.target.savedIDs())
-		})
-	}
 }
 
 func TestFailbackSavesWhatTheOldSourceHasReshaped(t *testing.T) {

@@ -57,61 +57,32 @@ func lossOf(event *change.Event) (Loss, bool) {
 
 // Pending lists the losses between two times, in their order. progress hears how far it has read.
 func Pending(ctx context.Context, source *cluster.Cluster, selected selection.Selection, after, through bson.Timestamp, withBursts bool, progress func(bson.Timestamp)) ([]Loss, error) {
-	operations := destructive
+	operations, seconds := destructive, writesBySecond{}
 	if withBursts {
-		operations = slices.AppendSeq(slices.Clone(operations), maps.Keys(burstKinds))
-	}
-	type series struct {
-		change.Namespace
-		kind string
+		// A change stream cannot count, so only a source whose oplog is closed to pcsm sends each write.
+		if counted, err := seconds.countInOplog(ctx, source, after, through, progress); err != nil {
+			return nil, err
+		} else if !counted {
+			operations = slices.AppendSeq(slices.Clone(operations), maps.Keys(burstKinds))
+		}
 	}
 	var losses []Loss
-	seconds := map[series][]Loss{}
 	err := stream.Skim(ctx, source, selected, bson.M{"operationType": bson.M{"$in": operations}}, after, through, func(event *change.Event) bool {
-		progress(event.Time)
-		key := series{event.Namespace(), burstKinds[event.Operation()]}
-		switch counted := seconds[key]; {
-		case key.kind == "":
-			loss, _ := lossOf(event)
+		if loss, destroys := lossOf(event); destroys {
 			losses = append(losses, loss)
-		case !selected.Has(key.DB, key.Name):
-		case len(counted) > 0 && counted[len(counted)-1].At.T == event.Time.T:
-			counted[len(counted)-1].Count++
-		default:
-			key.DB, key.Name = strings.Clone(key.DB), strings.Clone(key.Name) // They would keep a whole reply.
-			seconds[key] = append(counted, Loss{At: event.Time, Count: 1})
+		} else {
+			progress(event.Time)
+			seconds.add(event.Namespace(), burstKinds[event.Operation()], event.Time, 1)
 		}
 		return true
 	})
 	for key, counted := range seconds {
 		for _, burst := range bursts(counted, int(through.T-after.T)) {
-			burst.Kind, burst.Namespace = key.kind, catalog.Visible(key.Namespace).String()
-			losses = append(losses, burst)
+			if burst.Kind, burst.Namespace = key.kind, catalog.Visible(key.Namespace).String(); selected.Has(key.DB, key.Name) {
+				losses = append(losses, burst)
+			}
 		}
 	}
 	slices.SortStableFunc(losses, func(a, b Loss) int { return a.At.Compare(b.At) })
 	return losses, err
-}
-
-// bursts finds the runs of seconds that stand out from a collection's usual one. It is given those of span that had writes.
-func bursts(seconds []Loss, span int) (found []Loss) {
-	const fewest, shortestSpan = 100, 60
-	counts := make([]int64, max(span, shortestSpan, len(seconds)))
-	for n, second := range seconds {
-		counts[n] = second.Count
-	}
-	slices.Sort(counts)
-	usual := counts[len(counts)/2]
-	for n := 0; n < len(seconds); {
-		run, peak := Loss{At: seconds[n].At}, int64(0)
-		for next := run.At.T; n < len(seconds) && seconds[n].At.T == next && seconds[n].Count > 2*usual; n, next = n+1, next+1 {
-			run.Count, peak = run.Count+seconds[n].Count, max(peak, seconds[n].Count)
-		}
-		if run.Count >= fewest && peak >= max(5*usual, fewest/2) {
-			found = append(found, run)
-		} else if run.Count == 0 {
-			n++
-		}
-	}
-	return found
 }

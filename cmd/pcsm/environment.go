@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -78,7 +79,7 @@ func readEnvFile(file string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed, err := ini.LoadSources(ini.LoadOptions{IgnoreInlineComment: true, KeyValueDelimiters: "="}, content)
+	parsed, err := ini.LoadSources(ini.LoadOptions{IgnoreInlineComment: true, KeyValueDelimiters: "="}, bytes.ReplaceAll(content, []byte("\r"), []byte("\n")))
 	if err != nil || len(parsed.Sections()) > 1 || slices.ContainsFunc(parsed.Section("").KeyStrings(), func(name string) bool { return !assignedName.MatchString(name) }) {
 		return nil, fmt.Errorf("%s must have only lines of NAME=value, and comments that begin with #", file) // The parser would quote the line.
 	}

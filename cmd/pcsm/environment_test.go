@@ -39,7 +39,7 @@ func TestAnEnvFileIsReadHoweverItWasSaved(t *testing.T) {
 	windows := strings.ReplaceAll(clean, "\n", "\r\n") + "\r\n"
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
 	require.NoError(t, err)
-	for name, content := range map[string]string{"clean": clean, "CRLF": windows, "BOM": "\ufeff" + windows, "UTF-16": wide} {
+	for name, content := range map[string]string{"clean": clean, "CRLF": windows, "CR": strings.ReplaceAll(clean, "\n", "\r"), "BOM": "\ufeff" + windows, "UTF-16": wide} {
 		t.Run(name, func(t *testing.T) {
 			values, err := environmentFrom(t, content)
 			require.NoError(t, err)

@@ -15,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/replicate/activity"
+	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
@@ -286,7 +287,7 @@ func (r *reader) parse(docs []bson.Raw) ([]change.Event, error) {
 	for _, doc := range docs {
 		event, err := change.Parse(doc)
 		if err != nil {
-			return nil, err
+			return nil, catalog.Fault{Namespace: catalog.Visible(event.Namespace()), Err: err}
 		}
 		r.lastEvent = event.Time
 		if event.Token > r.seen && (event.Kind != change.Schema || r.concernsSelection(&event)) {
