@@ -144,9 +144,12 @@ const timeOfOldBuckets = `{"$date": "2021-01-14T08:25:36Z"}`
 
 func TestABucketOfMixedTypesIsCopied(t *testing.T) {
 	p := newPair(t)
-	allow := `{"collMod": "c", "timeseriesBucketsMayHaveMixedSchemaData": true}`
 	write := func(db string) {
-		p.source.play(db, createSeries(""), allow, oldBucket("01", "1", `"x"`, timeOfOldBuckets))
+		p.source.play(db, createSeries(""))
+		if p.source.majorVersion() >= 7 { // 6.0 takes such a bucket unasked.
+			p.source.play(db, `{"collMod": "c", "timeseriesBucketsMayHaveMixedSchemaData": true}`)
+		}
+		p.source.play(db, oldBucket("01", "1", `"x"`, timeOfOldBuckets))
 	}
 	write("cloned")
 	p.catchUp()
