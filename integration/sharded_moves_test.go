@@ -101,15 +101,7 @@ func (s side) moveItems(round int) {
 	if s.Config == nil {
 		return
 	}
-	command := document(s.t, `{"moveChunk": "shop.items", "find": {"_id": 0}, "to": "`+s.Shards[round%2].Name+`", "_waitForDelete": true}`)
-	// The balancer may be moving a chunk of the same shards.
-	for attempt := 1; ; attempt++ {
-		err := s.Client.Database("admin").RunCommand(s.t.Context(), command).Err()
-		if err == nil || attempt == 5 {
-			require.NoError(s.t, err)
-			return
-		}
-	}
+	s.moveChunk(`{"moveChunk": "shop.items", "find": {"_id": 0}, "to": "` + s.Shards[round%2].Name + `", "_waitForDelete": true}`)
 }
 
 func (s side) balancerSettings() []bson.Raw { return s.find("config.settings", bson.M{}) }
