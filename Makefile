@@ -6,6 +6,9 @@ LDFLAGS = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 # Go's test cache cannot see the binary that they build.
 GO_TEST = go test -count=1 -parallel=4
 
+# RACE= runs test and test-long without the race detector, in half the time.
+RACE ?= -race
+
 # The MongoDB versions that test-long replicates, as source:target.
 MATRIX ?= 6.0:6.0 7.0:7.0 8.3:8.3 6.0:8.0 7.0:8.3
 
@@ -20,11 +23,11 @@ build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/pcsm ./cmd/pcsm
 
 test:
-	$(GO_TEST) -race -timeout=35m ./...
+	$(GO_TEST) $(RACE) -timeout=35m ./...
 
 # A failure in one part does not keep the others from running.
 test-long:
-	$(GO_TEST) -race -timeout=4h -tags=long ./...; long=$$?; $(MAKE) test-matrix && exit $$long
+	$(GO_TEST) $(RACE) -timeout=4h -tags=long ./...; long=$$?; $(MAKE) test-matrix && exit $$long
 
 # The race detector finds nothing with one server version that it misses with another, and doubles the time.
 test-matrix:

@@ -52,7 +52,7 @@ func testStoppedCutover(t *testing.T, s cutoverStage, signal syscall.Signal) {
 	victim, at := p.stopCutoverAt(s, signal)
 
 	p.await("the lease has expired", func() bool { return p.status().Lease.Holder == "" })
-	p.run("once", shortestTTL)
+	p.run("once")
 
 	p.awaitLastCommandOfVictim(at)
 	if signal == syscall.SIGSTOP {

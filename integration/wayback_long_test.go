@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 
@@ -16,6 +17,8 @@ func TestFailbackSurvivesKills(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			back := newReversiblePair(t).loseTheSource()
+			// A small update may travel in a bulkWrite, where no failpoint can name its collection.
+			back.source.do("db", updateID("5", `{"$set": {"large": "`+strings.Repeat("x", 300_000)+`"}}`))
 			back.run("start", "--keep-existing")
 
 			back.letGo(back.stopAt(s, syscall.SIGKILL, "once", "--until-caught-up"), syscall.SIGKILL)

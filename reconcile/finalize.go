@@ -67,7 +67,7 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 		case !milestones.CloneCompleted:
 			return refuse(cannotFinalize+"the clone is not complete", "run `pcsm once --until-caught-up` first")
 		case options.WithoutSource:
-			err = c.checkPromotion(ctx, *d, progress, options.Force)
+			err = c.checkPromotion(ctx, *d, options.Force)
 		default:
 			if err = c.checkFinalize(ctx, *d, progress, &request); err == nil {
 				in.warnOfUsers(ctx, c, d.Plan, progress)

@@ -262,7 +262,7 @@ func (p *pass) undo(cause error) error {
 	cause = fmt.Errorf("the cutover is called off, and the replication goes on: %w", cause)
 	p.run.log.Warn(cause.Error())
 	p.run.cutover.closedAt, p.run.cutover.failure = time.Time{}, nil
-	return p.term.amend(p.ctx, func(d *state.Replication) error {
+	err := p.term.amend(p.ctx, func(d *state.Replication) error {
 		if blocked {
 			d.SourceBlock = nil
 		}
@@ -271,6 +271,10 @@ func (p *pass) undo(cause error) error {
 		}
 		return nil
 	})
+	if err == nil {
+		p.run.activity.Worked()
+	}
+	return err
 }
 
 // open is for a sealed stream. It says whether Exec has returned, so that the slow work may begin.

@@ -12,7 +12,7 @@ import (
 )
 
 // checkPromotion is for a finalize without the source.
-func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, progress state.Progress, force bool) error {
+func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, force bool) error {
 	reached := c.reachSource(ctx, longLook)
 	switch {
 	case reached == nil:
@@ -25,6 +25,10 @@ func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, prog
 	}
 	if force {
 		return ctx.Err()
+	}
+	progress, _, err := c.store.ReadProgress(ctx, d.Plan)
+	if err != nil {
+		return err
 	}
 	if reached == nil && c.source.Info().ID == d.SourceID && (!d.Plan.PausedBefore || !progress.Consistent()) {
 		if err := c.checkSourceNotAhead(ctx, d, progress); err != nil {
@@ -61,8 +65,8 @@ func (c *clusters) checkSourceNotAhead(ctx context.Context, d state.Replication,
 		catchUp = "run `pcsm repair`, and then `pcsm finalize`"
 	}
 	if err == nil && written == "" {
-		if progress, _, err = c.store.ReadProgress(ctx, d.Plan); err != nil || progress.Tasks.Writing() == 0 && progress.Repaired() && !progress.AdditionAwaited() {
-			return err
+		if progress.Tasks.Writing() == 0 && progress.Repaired() && !progress.AdditionAwaited() {
+			return nil
 		}
 		return refuse("cannot finalize without the source: it answers, and a clone or a repair is unfinished", catchUp+"; "+orForce)
 	}
