@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/invoke"
+	"pcsm/integration/model"
 )
 
 const (
@@ -135,5 +136,5 @@ func TestUpdatesFarLargerThanTheirDiffsReachADistantTarget(t *testing.T) {
 }
 
 func TestARandomHistoryIsCopiedExactlyToADistantTarget(t *testing.T) {
-	newPair(t).withTargetAt(anotherCity).testRandomHistory(200)
+	newPair(t).withTargetAt(anotherCity).testRandomHistory(model.Options{Steps: 200})
 }

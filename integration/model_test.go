@@ -41,12 +41,14 @@ type modelRun struct {
 }
 
 // testRandomHistory works on clusters of any shape. PCSM_TEST_SEED repeats the history, though not its timing.
-func (p *pair) testRandomHistory(steps int) {
-	options := model.Options{Steps: steps, Sharded: len(p.source.Shards) > 0}
-	r := &modelRun{pair: p, history: model.Histories(options).Example(int(seed(p.t)))}
+func (p *pair) testRandomHistory(options model.Options) {
+	options.Sharded = len(p.source.Shards) > 0
+	history := model.Histories(options).Example(int(seed(p.t)))
+	p = p.withEnv("PCSM_NAME=" + history.Name)
+	r := &modelRun{pair: p, history: history}
 	p.t.Cleanup(func() {
 		if p.t.Failed() {
-			p.t.Logf("include %v, exclude %v; since the last comparison:\n%s", r.history.Include, r.history.Exclude, strings.Join(r.played, "\n"))
+			p.t.Logf("%q; since the last comparison:\n%s", r.history.SelectionFlags(), strings.Join(r.played, "\n"))
 		}
 	})
 
@@ -57,8 +59,12 @@ func (p *pair) testRandomHistory(steps int) {
 	p.run("verify", modelInstance)
 
 	p.run("finalize", "--force", modelInstance)
-	require.NoError(p.t, p.compare(compare.Options{Selected: r.history.Selects}))
-	require.Greater(p.t, r.accepted, steps/3, "the source refused too much for the history to mean anything")
+	require.NoError(p.t, p.compare(r.expected(false)))
+	require.Greater(p.t, r.accepted, options.Steps/3, "the source refused too much for the history to mean anything")
+}
+
+func (r *modelRun) expected(beforeFinalize bool) compare.Options {
+	return compare.Options{BeforeFinalize: beforeFinalize, Selected: r.history.Selects, Renamed: r.history.Renamed, Where: queriesOf(r.t, r.history.Where)}
 }
 
 func (r *modelRun) take(step model.Step) {
@@ -101,7 +107,7 @@ func (r *modelRun) endBackground(kill bool) {
 
 func (r *modelRun) requireModel() {
 	r.catchUp(modelInstance)
-	require.NoError(r.t, r.compare(compare.Options{BeforeFinalize: true, Selected: r.history.Selects}))
+	require.NoError(r.t, r.compare(r.expected(true)))
 	r.played = nil
 }
 
@@ -130,4 +136,10 @@ func (r *modelRun) writeSource(step model.Step) {
 	}))
 }
 
-func TestARandomHistoryIsCopiedExactly(t *testing.T) { newPair(t).testRandomHistory(300) }
+func TestARandomHistoryIsCopiedExactly(t *testing.T) {
+	newPair(t).testRandomHistory(model.Options{Steps: 300})
+}
+
+func TestARandomHistoryIsRenamedFilteredAndSharedExactly(t *testing.T) {
+	newPair(t).testRandomHistory(model.Options{Steps: 300, Reshaped: true})
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -90,6 +91,13 @@ func pairOf(t *testing.T, source, target *cluster.Cluster) *pair {
 func (p *pair) withURIs(source, target string) *pair {
 	other := *p
 	other.pcsm.Source, other.pcsm.Target = source, target
+	return &other
+}
+
+// withEnv returns a pair whose pcsm gets more variables, each as NAME=value.
+func (p *pair) withEnv(variables ...string) *pair {
+	other := *p
+	other.pcsm.Env = slices.Concat(p.pcsm.Env, variables)
 	return &other
 }
 

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"syscall"
 	"time"
@@ -51,10 +52,7 @@ var soakFaults = []soakFault{
 	}},
 	{"a cutover that passes its --max-outage", 4, func(s *soak) { s.harmCutover(nil, "--max-outage=30ms") }},
 	{"kill -9 of a cutover with the source blocked", 4, func(s *soak) { s.harmCutover((*invoke.Invocation).Kill) }},
-	{"a cursor on the source lost", 70, func(s *soak) {
-		const cursorNotFound = 43
-		s.failOnce(s.source, bson.M{"errorCode": cursorNotFound}, "getMore")
-	}},
+	{"a cursor on the source lost", 70, (*soak).loseCursor},
 }
 
 var soakElections = []soakFault{
@@ -122,6 +120,21 @@ func (s *soak) isolateActive(link *proxy.Proxy) {
 func (s *soak) failOnce(on side, data bson.M, commands ...string) {
 	awaitHit, _ := on.failCommands(soakApp, bson.M{"times": 1}, data, commands...)
 	awaitHit()
+}
+
+// loseCursor aims at every member, since a stream stays on a primary that has stepped down.
+func (s *soak) loseCursor() {
+	const cursorNotFound = 43
+	hits, cancel := context.WithCancel(s.t.Context())
+	defer cancel()
+	struck := make(chan error, len(s.source.Servers()))
+	for _, server := range s.source.Servers() {
+		failpoint, err := server.Fail(hits, "failCommand", bson.M{"times": 1}, bson.M{"appName": soakApp, "failCommands": bson.A{"getMore"}, "errorCode": cursorNotFound})
+		require.NoError(s.t, err)
+		defer func() { require.NoError(s.t, failpoint.Clear(s.t.Context())) }()
+		go func() { struck <- failpoint.AwaitHit(hits) }()
+	}
+	require.NoError(s.t, <-struck)
 }
 
 // harmCutover requires that it is undone. harm, if there is one, strikes once the source is blocked.

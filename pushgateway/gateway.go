@@ -24,6 +24,29 @@ const (
 	requestTimeout = 2 * time.Second
 )
 
+// Group names the metrics of one replication, or of one of its shares.
+type Group struct {
+	// Target is the target's name, or what the user calls it.
+	Target, Name string
+	Share        int
+}
+
+// replication is the same for all shares.
+func (g Group) replication() string {
+	if g.Name == "" {
+		return g.Target
+	}
+	return g.Target + "/" + g.Name
+}
+
+// String is the group's label. The first share has the replication's own, which a run that cannot reach the target uses too.
+func (g Group) String() string {
+	if g.Share == 0 {
+		return g.replication()
+	}
+	return fmt.Sprintf("%s/share-%d", g.replication(), g.Share)
+}
+
 // Gateway is a Pushgateway. Each of its methods returns within two seconds.
 type Gateway struct {
 	// address holds no credentials, because the client's errors quote it.
@@ -79,30 +102,30 @@ func readCertificates(file string) (*x509.CertPool, error) {
 }
 
 // PushProgress reports on a run that goes on. It leaves the last run's outcome in place.
-func (g *Gateway) PushProgress(group string, status reconcile.Status) error {
-	return g.pusher(group).Collector(groupSeries(status)).Add()
+func (g *Gateway) PushProgress(group Group, status reconcile.Status) error {
+	return g.pusher(group).Collector(groupSeries(group, status)).Add()
 }
 
 // PushOutcome reports how a run ended, and replaces the group so that no departed
 // member stays in it. Without a status it leaves all but the outcome in place.
-func (g *Gateway) PushOutcome(group string, status *reconcile.Status, failed bool) error {
+func (g *Gateway) PushOutcome(group Group, status *reconcile.Status, failed bool) error {
 	var outcome series
 	outcome.addBool(lastRunFailed, failed)
 	pusher := g.pusher(group).Collector(outcome)
 	if status == nil {
 		return pusher.Add()
 	}
-	return pusher.Collector(groupSeries(*status)).Push()
+	return pusher.Collector(groupSeries(group, *status)).Push()
 }
 
 // Delete has the group removed. The gateway answers first, but does it before any later push.
-func (g *Gateway) Delete(group string) error {
+func (g *Gateway) Delete(group Group) error {
 	return g.pusher(group).Delete()
 }
 
-func (g *Gateway) pusher(group string) *push.Pusher {
+func (g *Gateway) pusher(group Group) *push.Pusher {
 	// Left to itself the client sends a space as "+", which the gateway keeps.
-	encoded := base64.RawURLEncoding.EncodeToString([]byte(labelValue(group)))
+	encoded := base64.RawURLEncoding.EncodeToString([]byte(labelValue(group.String())))
 	pusher := push.New(g.address, job).Grouping(groupLabel+"@base64", encoded).Client(g.client)
 	if g.user != nil {
 		password, _ := g.user.Password()

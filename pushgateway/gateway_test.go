@@ -61,15 +61,15 @@ func scrape(t *testing.T, server *gateway.Gateway, name string, label model.Labe
 func TestDepartedMembersLeaveTheGroup(t *testing.T) {
 	server := startGateway(t)
 	g := connect(t, server.URL(), "")
-	require.NoError(t, g.PushProgress("g", running))
+	require.NoError(t, g.PushProgress(Group{Target: "g"}, running))
 	assert.Equal(t, map[string]float64{"a": 1, "b": 0}, scrape(t, server, "ha_active", "instance_id"))
 
 	silentHolder := running
 	silentHolder.Members = running.Members[1:]
-	require.NoError(t, g.PushProgress("g", silentHolder))
+	require.NoError(t, g.PushProgress(Group{Target: "g"}, silentHolder))
 	assert.Equal(t, map[string]float64{"a": 1, "b": 0}, scrape(t, server, "ha_active", "instance_id"))
 
-	require.NoError(t, g.PushOutcome("g", &reconcile.Status{State: reconcile.Running}, false))
+	require.NoError(t, g.PushOutcome(Group{Target: "g"}, &reconcile.Status{State: reconcile.Running}, false))
 	assert.Empty(t, scrape(t, server, "ha_active", "instance_id"))
 	assert.Empty(t, scrape(t, server, "last_success_timestamp_seconds", "group"), "an unknown time is left out")
 }
@@ -77,11 +77,11 @@ func TestDepartedMembersLeaveTheGroup(t *testing.T) {
 func TestFailureAndLastSuccessSurviveEachOther(t *testing.T) {
 	server := startGateway(t)
 	g := connect(t, server.URL(), "")
-	require.NoError(t, g.PushOutcome("g", &running, false))
-	require.NoError(t, g.PushOutcome("g", nil, true))
+	require.NoError(t, g.PushOutcome(Group{Target: "g"}, &running, false))
+	require.NoError(t, g.PushOutcome(Group{Target: "g"}, nil, true))
 	assert.Equal(t, map[string]float64{"g": 1_700_000_000}, scrape(t, server, "last_success_timestamp_seconds", "group"))
 
-	require.NoError(t, g.PushProgress("g", running))
+	require.NoError(t, g.PushProgress(Group{Target: "g"}, running))
 	assert.Equal(t, map[string]float64{"g": 1}, scrape(t, server, "last_run_failed", "group"))
 }
 
@@ -90,10 +90,10 @@ func TestGroupNamesStayTextAndAreDeletedAlone(t *testing.T) {
 	g := connect(t, strings.TrimPrefix(server.URL(), "http://")+"/metrics/", "")
 	want := map[string]float64{}
 	for _, name := range []string{"eu west", "eu+west", "a/b", `"quoted"\`, "zürich", ".."} {
-		require.NoError(t, g.PushOutcome(name, &running, false))
+		require.NoError(t, g.PushOutcome(Group{Target: name}, &running, false))
 		want[name] = 42
 	}
-	require.NoError(t, g.Delete("eu west"))
+	require.NoError(t, g.Delete(Group{Target: "eu west"}))
 	require.NoError(t, server.AwaitDeletes(t.Context()))
 	delete(want, "eu west")
 	assert.Equal(t, want, scrape(t, server, "events_applied_total", "group"))
@@ -108,7 +108,7 @@ func TestBasicAuthOverTLS(t *testing.T) {
 	}
 
 	g := connect(t, as(password), caFile)
-	require.NoError(t, g.PushOutcome("g", &running, false))
+	require.NoError(t, g.PushOutcome(Group{Target: "g"}, &running, false))
 	response, err := g.client.Get(as(password) + "/metrics")
 	require.NoError(t, err)
 	defer response.Body.Close()
@@ -117,10 +117,10 @@ func TestBasicAuthOverTLS(t *testing.T) {
 	require.Len(t, metrics["ha_term"], 1)
 	assert.EqualValues(t, 7, metrics["ha_term"][0].Value)
 
-	err = connect(t, as("hunter2"), caFile).PushProgress("g", running)
+	err = connect(t, as("hunter2"), caFile).PushProgress(Group{Target: "g"}, running)
 	require.ErrorContains(t, err, "401")
 	assert.NotContains(t, err.Error(), "hunter2")
-	assert.ErrorContains(t, connect(t, as(password), "").PushProgress("g", running), "certificate")
+	assert.ErrorContains(t, connect(t, as(password), "").PushProgress(Group{Target: "g"}, running), "certificate")
 }
 
 // writeWebConfig borrows httptest's self-signed certificate for 127.0.0.1.
@@ -147,14 +147,14 @@ func TestAGatewayThatNeverAnswersIsGivenUp(t *testing.T) {
 	require.NoError(t, err)
 	defer silent.Close()
 	var timeout net.Error
-	require.ErrorAs(t, connect(t, silent.Addr().String(), "").Delete("g"), &timeout)
+	require.ErrorAs(t, connect(t, silent.Addr().String(), "").Delete(Group{Target: "g"}), &timeout)
 	assert.True(t, timeout.Timeout())
 }
 
 func TestARedirectIsNoSuccess(t *testing.T) {
 	proxy := httptest.NewServer(http.RedirectHandler(startGateway(t).URL()+"/metrics", http.StatusFound))
 	defer proxy.Close()
-	assert.ErrorContains(t, connect(t, proxy.URL, "").PushProgress("g", running), "302")
+	assert.ErrorContains(t, connect(t, proxy.URL, "").PushProgress(Group{Target: "g"}, running), "302")
 }
 
 func TestBadAddressesAreRefusedWithoutTheirPassword(t *testing.T) {

@@ -59,6 +59,7 @@ var (
 	verifyOverdue = gauge("verify_overdue_timestamp_seconds", "From when the periodic verify is overdue, or 0 without one.")
 
 	state         = gauge("state", "1 for the replication's state, 0 for the others.", "state")
+	shares        = gauge("shares", "How many shares a partitioned replication has. Each reports it in a group of its own.", "replication")
 	lastRunFailed = gauge("last_run_failed", "1 if the invocation that ended last ended in an error.")
 )
 
@@ -106,7 +107,10 @@ func (s *series) addBool(m metric, yes bool, labels ...string) {
 func labelValue(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // addReplication adds everything that is not about one instance.
-func (s *series) addReplication(status reconcile.Status) {
+func (s *series) addReplication(group Group, status reconcile.Status) {
+	if status.Share != nil {
+		s.add(shares, float64(status.Share.Count), group.replication())
+	}
 	s.add(term, float64(status.Lease.Term))
 	s.add(transitions, float64(status.Lease.Transitions))
 	s.add(failovers, float64(status.Lease.Failovers))
@@ -144,9 +148,9 @@ func (s *series) addReplication(status reconcile.Status) {
 }
 
 // groupSeries is what any instance pushes: the replication, and every live member.
-func groupSeries(status reconcile.Status) series {
+func groupSeries(group Group, status reconcile.Status) series {
 	var s series
-	s.addReplication(status)
+	s.addReplication(group, status)
 	holder := status.Lease.Holder
 	holderMissing := holder != ""
 	for _, member := range status.Members {
@@ -163,11 +167,11 @@ func groupSeries(status reconcile.Status) series {
 // Scrape is what one instance serves at /metrics. It names only its own role,
 // because the other members are scraped too. The status is nil if the target
 // could not be read.
-func Scrape(group string, self reconcile.Member, status *reconcile.Status) prometheus.Collector {
+func Scrape(group Group, self reconcile.Member, status *reconcile.Status) prometheus.Collector {
 	var s series
 	s.addBool(active, self.Role == reconcile.Active, self.InstanceID, self.Host)
 	if status != nil {
-		s.addReplication(*status)
+		s.addReplication(group, *status)
 	}
-	return prometheus.WrapCollectorWith(prometheus.Labels{groupLabel: labelValue(group)}, s)
+	return prometheus.WrapCollectorWith(prometheus.Labels{groupLabel: labelValue(group.String())}, s)
 }

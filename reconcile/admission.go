@@ -37,11 +37,14 @@ func (r *run) check() (demand, error) {
 func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	// A standby that has just checked looks only at the desired state.
 	glances := time.Since(r.proven) < sourceCheck && (r.options.Goal == NoGoal || time.Since(r.polled) < goalPoll)
+	if err := r.prepareShare(ctx, c); err != nil {
+		return nothing, err
+	}
 	d, progress, err := c.identifyAndRead(ctx, !glances)
-	if err == nil && d.TargetBlock != nil {
+	if err == nil && d.TargetMayBeBlocked() {
 		err = c.target.BypassWriteBlock(ctx)
 	}
-	if err == nil && d.Revision == 0 && !r.options.Resident {
+	if err == nil && d.Revision == 0 && !r.options.Resident && r.in.share.Count == 0 {
 		d, progress, err = r.beginFirst(ctx, c, d, progress)
 	}
 	// An instance that waits on an idle target writes to it, which must not be the cluster that is really the source.
@@ -81,6 +84,18 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	return workNow, nil
 }
 
+func (r *run) prepareShare(ctx context.Context, c *clusters) error {
+	if !r.in.isGivenShare() || r.sharePrepared {
+		return nil
+	}
+	err := c.identifyTarget(ctx)
+	if err == nil {
+		err = r.in.prepareShare(ctx, !r.options.Resident)
+	}
+	r.sharePrepared = err == nil
+	return err
+}
+
 // identifyAndRead asks all at once, to save a distant target's round trips.
 func (c *clusters) identifyAndRead(ctx context.Context, withCheckpoint bool) (d state.Replication, progress state.Progress, err error) {
 	var reading sync.WaitGroup
@@ -100,7 +115,7 @@ func (r *run) checkIdle(ctx context.Context, c *clusters, d state.Replication) e
 	if !r.options.Resident {
 		return c.checkNotSwapped(ctx, d, briefLook)
 	}
-	if err := c.checkPair(ctx); err != nil {
+	if err := c.checkPair(ctx, r.in.selection); err != nil {
 		return err
 	}
 	up, err := c.readUpstream(ctx)
@@ -112,13 +127,7 @@ func (r *run) checkIdle(ctx context.Context, c *clusters, d state.Replication) e
 
 // beginFirst begins the replication on a target that has never had state.
 func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) (state.Replication, state.Progress, error) {
-	start := func(d *state.Replication) error {
-		if d.Revision > 0 {
-			return state.ErrUnchanged
-		}
-		_, err := r.in.start(ctx, c, d, state.Progress{Checkpoint: &state.Checkpoint{}}, rand.Text(), r.in.selection, StartOptions{unasked: true})
-		return err
-	}
+	start := r.in.startUnasked(ctx, c)
 	var err error
 	if !progress.Untouched {
 		err = c.amend(ctx, start)
@@ -130,7 +139,22 @@ func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication, 
 			return d, progress, nil
 		}
 	}
-	// Another invocation may have begun it, and the documents that stood in the way may be its work.
+	return c.unlessBegun(ctx, err)
+}
+
+// startUnasked is the edit that begins a replication, unless another invocation has.
+func (in *Instance) startUnasked(ctx context.Context, c *clusters) func(*state.Replication) error {
+	return func(d *state.Replication) error {
+		if d.Revision > 0 {
+			return state.ErrUnchanged
+		}
+		_, err := in.start(ctx, c, d, state.Progress{Checkpoint: &state.Checkpoint{}}, rand.Text(), in.selection, StartOptions{unasked: true})
+		return err
+	}
+}
+
+// unlessBegun returns the error of such a start, unless another invocation has begun: the documents that stood in the way may be its work.
+func (c *clusters) unlessBegun(ctx context.Context, err error) (state.Replication, state.Progress, error) {
 	d, progress, readErr := c.store.ReadBoth(ctx)
 	if d.Revision > 0 || err == nil {
 		err = readErr
@@ -140,6 +164,9 @@ func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication, 
 
 // assess says what the desired state asks for. It notes a goal that is reached.
 func (r *run) assess(d state.Replication, progress state.Progress) (demand, error) {
+	if err := r.in.checkShare(d); err != nil {
+		return nothing, err
+	}
 	if d.State != Idle {
 		if err := r.in.checkSettings(d); err != nil && !r.options.Resident {
 			return nothing, err

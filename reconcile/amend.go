@@ -8,8 +8,35 @@ import (
 	"pcsm/replicate/state"
 )
 
-// change runs a command that edits the desired state.
-func (in *Instance) change(ctx context.Context, edit func(context.Context, *clusters, *state.Replication, state.Progress) error) error {
+// stateEdit is what a command does to the desired state.
+type stateEdit func(context.Context, *clusters, *state.Replication, state.Progress) error
+
+// change runs such a command on every share. If one of them refuses it, none is changed.
+func (in *Instance) change(ctx context.Context, edit stateEdit) error {
+	shares, err := in.shares(ctx, true)
+	if err != nil {
+		return err
+	}
+	var agreement ballot
+	votes := map[*Instance]func(bool) bool{}
+	for _, share := range shares {
+		votes[share] = agreement.voter()
+	}
+	_, err = fromEach(shares, func(share *Instance) (struct{}, error) {
+		vote := votes[share]
+		defer vote(false)
+		return struct{}{}, share.changeOwn(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
+			err := edit(ctx, c, d, progress)
+			if err != nil && !errors.Is(err, state.ErrUnchanged) || vote(true) {
+				return err
+			}
+			return state.ErrUnchanged
+		})
+	})
+	return err
+}
+
+func (in *Instance) changeOwn(ctx context.Context, edit stateEdit) error {
 	return in.command(ctx, func(ctx context.Context, c *clusters) error {
 		return c.amend(ctx, func(d *state.Replication) error {
 			progress, err := c.store.ReadCheckpoint(ctx, d.Plan)

@@ -19,11 +19,11 @@ func (c *clusters) newBlock(ctx context.Context, side *cluster.Cluster) (*state.
 
 // passBlock precedes a command's writes. A target that has been the source of a cutover is blocked with no record of its own.
 func (c *clusters) passBlock(ctx context.Context, d state.Replication) error {
-	if d.TargetBlock == nil && d.State != Finalized && d.State != Idle {
+	if !d.TargetMayBeBlocked() && d.UnderWay() {
 		return nil
 	}
 	blocked, err := c.target.BlocksWrites(ctx)
-	if err != nil || blocked != cluster.Yes && d.TargetBlock == nil {
+	if err != nil || blocked != cluster.Yes && !d.TargetMayBeBlocked() {
 		return err
 	}
 	if err = c.target.BypassWriteBlock(ctx); errors.Is(err, cluster.ErrNoBypass) {
@@ -45,12 +45,21 @@ func (c *clusters) checkMayBlockTarget(ctx context.Context, purpose, otherwise s
 }
 
 func (c *clusters) checkMayProtect(ctx context.Context) error {
+	neighbours, err := c.readNeighbours(ctx)
+	if err != nil {
+		return err
+	}
+	for address, d := range neighbours {
+		if d.State != Idle {
+			return refuse("--protect-target blocks the whole target, which also has "+address.Title(), "leave it out")
+		}
+	}
 	return c.checkMayBlockTarget(ctx, "that --protect-target takes", "or leave --protect-target out")
 }
 
 // awaitProtection returns once a block that has been recorded is set. It leaves that to a holder, whose transactions could deadlock with it.
 func (in *Instance) awaitProtection(ctx context.Context) error {
-	return in.command(ctx, func(ctx context.Context, c *clusters) error {
+	return in.first().command(ctx, func(ctx context.Context, c *clusters) error {
 		for ; ; clock.Sleep(ctx, standbyPoll) {
 			d, err := c.store.Read(ctx)
 			if err != nil || !awaitsProtection(d) {
@@ -139,7 +148,7 @@ func (c *clusters) checkMayUnblock(ctx context.Context, recorded, cuttingOver bo
 
 // forgetBlock corrects the record of the cluster that was cut over to. Only its status depends on that.
 func (in *Instance) forgetBlock(ctx context.Context, c *clusters) {
-	_, err := state.In(c.source).Amend(ctx, func(d *state.Replication) error {
+	_, err := c.upstreamStore().Amend(ctx, func(d *state.Replication) error {
 		d.SourceBlock = nil
 		return nil
 	})

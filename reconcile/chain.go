@@ -30,7 +30,7 @@ func (p *pass) watchUpstream() error {
 		return nil
 	}
 	up, err := p.clusters.readUpstream(p.ctx)
-	if err == nil && !up.unfinalized() {
+	if err == nil && !up.anyUnderWay() {
 		p.upstreamEnded, err = p.clusters.source.Now(p.ctx)
 		p.run.goal = clock.Latest(p.run.goal, p.upstreamEnded)
 	}

@@ -81,8 +81,10 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 		return
 	}
 	err := c.identifyTarget(ctx)
-	if err == nil {
-		err = c.checkPair(ctx)
+	if stored, _ := c.store.Read(ctx); err == nil && stored.UnderWay() {
+		err = c.checkPair(ctx, stored.Plan.Selection)
+	} else if err == nil {
+		err = c.checkPair(ctx, in.selection)
 	}
 	if err == nil {
 		var up upstream
@@ -124,12 +126,14 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 	}
 	var listing []catalog.Listed
 	plan := d.Plan
+	plan.Selection = plan.Selection.Whole()
+	in.checkShares(ctx, f, d)
 	if d.State == Finalized {
 		c.checkOldSource(ctx, f)
 	}
 	if d.State == Idle || d.State == Finalized {
 		listing, plan, err = in.checkNew(ctx, c, f, d, progress)
-	} else if listing, err = catalog.List(ctx, c.source, d.Plan.Selection); err == nil {
+	} else if listing, err = catalog.List(ctx, c.source, plan.Selection); err == nil {
 		f.rule("source", "the source is the one in the checkpoint, with all of its history", c.checkExisting(ctx, d, progress))
 		f.rule("selection", selects(listing), in.checkSettings(d))
 	}
@@ -159,9 +163,25 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 	c.plan(ctx, f, plan.Selection, listing, d.State != Idle && progress.Checkpoint.Milestones.CloneCompleted, toTarget)
 	collections := make([]*catalog.Collection, len(listing))
 	for n, listed := range listing {
-		collections[n] = listed.Collection(bson.Timestamp{})
+		collections[n] = listed.Collection(plan.Selection, bson.Timestamp{})
 	}
 	f.warn("not copied", strings.Join(replicate.NotCopied(plan, collections, replicate.LeftOut(databases)), "; "), "set these up on the target yourself")
+}
+
+// checkShares adds what is wrong with any but the first.
+func (in *Instance) checkShares(ctx context.Context, f *findings, first state.Replication) {
+	if shareOf(first).Count == 0 {
+		return
+	}
+	status, err := in.Status(ctx)
+	f.rule("shares", fmt.Sprintf("the replication has %d shares", shareOf(first).Count), err)
+	for _, share := range status.Shares {
+		if share.State == Failed && share.Share.Index > 0 {
+			f.rule("shares", "", refuse(share.Share.String()+" has failed: "+share.Error, "see `pcsm status`"))
+		} else if share.Unattended {
+			f.warn("shares", "nobody is running "+share.Share.String(), fmt.Sprintf("schedule `pcsm once --partition %d/%d`", share.Share.Index, share.Share.Count))
+		}
+	}
 }
 
 func selects(listing []catalog.Listed) string {
@@ -182,6 +202,15 @@ func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d st
 	f.rule("selection", selects(s.listing), s.checkSelection(ctx))
 	if c.source.Info().Sharded || c.target.Info().Sharded || len(in.layout.Keys)+len(in.layout.Zones) > 0 {
 		f.rule("sharding", "every zone and shard key can be placed", s.checkLayout(ctx))
+	}
+	if renames := s.selected.Renames; len(renames) > 0 {
+		f.rule("renames", "each collection has a name of its own on the target", s.checkNames(ctx))
+	}
+	if len(s.selected.Where) > 0 {
+		f.rule("where", "both clusters take the queries", c.checkQueries(ctx, s.selected))
+	}
+	if len(s.others) > 0 && !f.rule("other replications", "none of them has one of these collections", s.checkNeighbours(ctx)) {
+		return s.listing, plan, nil
 	}
 	f.rule("target contents", "no documents would be lost", s.checkContents(ctx))
 	if s.copyUsers {

@@ -36,7 +36,7 @@ func (c *clusters) missingUsers(ctx context.Context, plan state.Plan, progress s
 		}
 		return Verdict{}
 	}
-	switch names, err := users.Lacking(ctx, c.source, c.target, plan.Selection); {
+	switch names, err := users.Lacking(ctx, c.source, c.target, plan.Selection.Whole()); {
 	case err != nil:
 		return Verdict{Cause: "the users that the target lacks are unknown: " + err.Error(), Fix: create}
 	case len(names) > 0:

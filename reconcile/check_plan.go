@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"pcsm/reconcile/preflight"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
@@ -37,7 +35,7 @@ func (c *clusters) plan(ctx context.Context, f *findings, selected selection.Sel
 			f.advise(topic, advice)
 		}
 	}
-	listing = slices.DeleteFunc(slices.Clone(listing), func(l catalog.Listed) bool { return l.Collection(bson.Timestamp{}).Phase == catalog.Skipped })
+	listing = slices.DeleteFunc(slices.Clone(listing), catalog.Listed.Skipped)
 	sized, err := preflight.Measure(ctx, c.source, listing, func() { restartTimeout(ctx) })
 	if err != nil {
 		estimate("copied", preflight.Advice{}, err)

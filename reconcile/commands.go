@@ -71,6 +71,10 @@ func (in *Instance) Resume(ctx context.Context, fromFailure bool) error {
 
 // AwaitObserved returns when no holder is working by an earlier desired state.
 func (in *Instance) AwaitObserved(ctx context.Context) error {
+	return in.onShares(ctx, func(share *Instance) error { return share.awaitObserved(ctx) })
+}
+
+func (in *Instance) awaitObserved(ctx context.Context) error {
 	return in.command(ctx, func(ctx context.Context, c *clusters) error {
 		for ; ; clock.Sleep(ctx, standbyPoll) {
 			d, err := c.store.Read(ctx)

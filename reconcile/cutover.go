@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -39,16 +38,14 @@ func (in *Instance) CheckCutover(ctx context.Context, force bool) error {
 	if err := in.checkPendingDrops(ctx, force); err != nil {
 		return err
 	}
-	return in.command(ctx, func(ctx context.Context, c *clusters) error {
-		d, err := c.store.Read(ctx)
-		if err != nil {
+	return in.onShares(ctx, func(share *Instance) error {
+		return share.command(ctx, func(ctx context.Context, c *clusters) error {
+			d, progress, err := c.store.ReadBoth(ctx)
+			if err == nil {
+				err = in.checkCutover(ctx, c, d, progress)
+			}
 			return err
-		}
-		progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
-		if err == nil {
-			err = in.checkCutover(ctx, c, d, progress)
-		}
-		return err
+		})
 	})
 }
 
@@ -61,7 +58,7 @@ func (in *Instance) Cutover(ctx context.Context, maxOutage time.Duration) error 
 		if err := in.checkCutover(ctx, c, *d, progress); err != nil {
 			return err
 		}
-		if d.State != Running {
+		if d.State != Running || c.store.Share > 0 {
 			return state.ErrUnchanged
 		}
 		request, err := c.newCutover(ctx, rand.Text(), state.Cutover{MaxOutage: maxOutage})
@@ -81,7 +78,7 @@ func (in *Instance) checkCutover(ctx context.Context, c *clusters, d state.Repli
 	case !progress.Checkpoint.Milestones.CloneCompleted:
 		return refuse("cannot cut over: the clone is not complete", "run `pcsm once --until-caught-up` first")
 	}
-	if err := c.checkExisting(ctx, d, progress); err != nil {
+	if err := c.checkExisting(ctx, d, progress); err != nil || c.store.Share > 0 {
 		return err
 	}
 	if err := cmp.Or(withoutForce(c.checkSourceFinalized(ctx, d)), c.checkTargetCanOpen(ctx, d)); err != nil {
@@ -105,7 +102,7 @@ func (in *Instance) checkCutover(ctx context.Context, c *clusters, d state.Repli
 
 func (c *clusters) checkTargetCanOpen(ctx context.Context, d state.Replication) error {
 	blocked, err := c.target.BlocksWrites(ctx)
-	if blocked == cluster.Yes && d.TargetBlock == nil {
+	if blocked == cluster.Yes && !d.TargetMayBeBlocked() {
 		return refuse("cannot cut over: the target blocks writes, and pcsm has no record of that block", "lift it with `pcsm unblock`")
 	}
 	return err
@@ -149,14 +146,21 @@ func (c *clusters) checkMayBlockSource(ctx context.Context) error {
 	}
 }
 
-// unselected names the source's collections that the selection leaves out. A block would stop their applications too.
+// unselected names what the source has and all shares of the selection leave out. A block would stop its applications too.
 func (c *clusters) unselected(ctx context.Context, selected selection.Selection) (names []string, err error) {
-	if selected.IsAll() {
+	if selected = selected.Whole(); selected.IsAll() && len(selected.Where) == 0 {
 		return nil, nil
 	}
 	all, err := catalog.List(ctx, c.source, selection.Selection{})
-	for _, listed := range slices.DeleteFunc(all, func(l catalog.Listed) bool { return selected.Has(l.DB, l.Name) }) {
-		names = append(names, listed.Visible().String())
+	for _, listed := range all {
+		if !selected.Has(listed.DB, listed.Name) {
+			names = append(names, listed.Visible().String())
+		} else if listed.Stored(selected.QueryOf(listed.Namespace)) != nil {
+			names = append(names, "the other documents of "+listed.Visible().String())
+		}
+	}
+	if len(names) == 0 && c.isOneCluster() {
+		names = []string{"the target, which is the same cluster"}
 	}
 	return names, err
 }
@@ -175,7 +179,7 @@ func (c *clusters) checkQuiet(ctx context.Context, d state.Replication, unselect
 		return err
 	}
 	clock.Sleep(ctx, quietTime)
-	written, err := replicate.FirstWrite(ctx, c.source, c.target, d.Plan.Selection, since)
+	written, err := c.watch(d.Plan.Selection.Whole()).FirstWrite(ctx, since)
 	if written != "" {
 		return fmt.Errorf("cannot cut over: %s is still being written, and %w", written, partialSelection(unselected))
 	}

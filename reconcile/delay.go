@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -29,6 +30,17 @@ func opTime(at bson.Timestamp) OpTime { return OpTime{TS: clock.Text(at), ISODat
 
 // Pending lists those, oldest first. It writes nothing.
 func (in *Instance) Pending(ctx context.Context) (events []PendingEvent, err error) {
+	ofShares, err := fromShares(ctx, in, func(share *Instance) ([]replicate.Loss, error) { return share.allPending(ctx) })
+	losses := slices.Concat(ofShares...)
+	slices.SortStableFunc(losses, func(a, b replicate.Loss) int { return a.At.Compare(b.At) })
+	// Every share sees the drop of a database.
+	for _, loss := range slices.Compact(losses) {
+		events = append(events, PendingEvent{OpTime: opTime(loss.At), Kind: loss.Kind, Namespace: loss.Namespace, Count: loss.Count, Detail: loss.Detail})
+	}
+	return events, err
+}
+
+func (in *Instance) allPending(ctx context.Context) (losses []replicate.Loss, err error) {
 	err = in.longCommand(ctx, func(ctx context.Context, c *clusters) error {
 		d, progress, err := c.store.ReadBoth(ctx)
 		if err != nil {
@@ -37,13 +49,10 @@ func (in *Instance) Pending(ctx context.Context) (events []PendingEvent, err err
 		if !progress.Begun() || d.State == Idle || progress.Checkpoint.Milestones.Sealed {
 			return refuse("nothing is pending, as no replication is under way", "")
 		}
-		losses, err := in.pending(ctx, c, d, progress, true)
-		for _, loss := range losses {
-			events = append(events, PendingEvent{OpTime: opTime(loss.At), Kind: loss.Kind, Namespace: loss.Namespace, Count: loss.Count, Detail: loss.Detail})
-		}
+		losses, err = in.pending(ctx, c, d, progress, true)
 		return err
 	})
-	return events, err
+	return losses, err
 }
 
 func (in *Instance) pending(ctx context.Context, c *clusters, d state.Replication, progress state.Progress, withBursts bool) ([]replicate.Loss, error) {
@@ -67,6 +76,10 @@ func (in *Instance) pending(ctx context.Context, c *clusters, d state.Replicatio
 
 // checkPendingDrops lists those that a target which is held back would apply by catching up, and refuses them unless they are forced.
 func (in *Instance) checkPendingDrops(ctx context.Context, force bool) error {
+	return in.onShares(ctx, func(share *Instance) error { return share.checkOwnPendingDrops(ctx, force) })
+}
+
+func (in *Instance) checkOwnPendingDrops(ctx context.Context, force bool) error {
 	var (
 		d        state.Replication
 		progress state.Progress
@@ -114,7 +127,7 @@ func (in *Instance) PauseBefore(ctx context.Context, before bson.Timestamp) (pas
 		if err := c.checkNotSwapped(ctx, *d, briefLook); err != nil {
 			return err
 		}
-		if c.reachSource(ctx, longLook) == nil {
+		if c.store.Share == 0 && c.reachSource(ctx, longLook) == nil {
 			now, err := c.source.Now(ctx)
 			past = err == nil && !now.Before(before)
 		}

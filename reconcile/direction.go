@@ -2,8 +2,11 @@ package reconcile
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
@@ -25,24 +28,47 @@ type upstream struct {
 	history []state.Past
 	// checkpoint is nil unless that is finalized.
 	checkpoint *state.Checkpoint
+	// neighbours are its replications of other names, by their names.
+	neighbours map[string]state.Replication
 }
+
+// upstreamStore is where the source has a replication of this one's name, if it has any.
+func (c *clusters) upstreamStore() state.Store { return state.In(c.source, c.store.Address).OfShare(0) }
+
+func (c *clusters) isOneCluster() bool { return c.source.Info().SameAs(c.target.Info()) }
 
 func (c *clusters) readUpstream(ctx context.Context) (upstream, error) {
-	store := state.In(c.source)
-	d, err := store.Read(ctx)
-	up := upstream{Replication: d, history: d.Plan.Earlier}
-	if err == nil && d.State == Finalized {
-		var progress state.Progress
-		progress, err = store.ReadCheckpoint(ctx, d.Plan)
-		up.history, up.checkpoint = progress.Ended(d.SourceID), progress.Checkpoint
+	up := upstream{Replication: state.Replication{State: Idle}, neighbours: map[string]state.Replication{}}
+	if c.isOneCluster() {
+		return up, nil
 	}
-	if state.Unreadable(err) || cluster.Denied(err) {
-		return upstream{Replication: state.Replication{State: Idle}}, nil
+	var reading errgroup.Group
+	reading.Go(func() (err error) {
+		up.Replication, up.history, up.checkpoint, err = c.upstreamStore().ReadHistory(ctx)
+		return err
+	})
+	reading.Go(func() error {
+		neighbours, err := c.upstreamStore().Neighbours(ctx)
+		for _, neighbour := range neighbours {
+			if neighbour.Share == 0 && err == nil {
+				up.neighbours[neighbour.Name], err = neighbour.Read(ctx)
+			}
+		}
+		return err
+	})
+	if err := reading.Wait(); !state.Unreadable(err) && !cluster.Denied(err) {
+		return up, err
 	}
-	return up, err
+	return upstream{Replication: state.Replication{State: Idle}}, nil
 }
 
-func (u upstream) unfinalized() bool { return u.State != Idle && u.State != Finalized }
+// underWay returns the source's own replications that are not finalized.
+func (u upstream) underWay() []state.Replication {
+	all := slices.AppendSeq([]state.Replication{u.Replication}, maps.Values(u.neighbours))
+	return slices.DeleteFunc(all, func(d state.Replication) bool { return !d.UnderWay() })
+}
+
+func (u upstream) anyUnderWay() bool { return len(u.underWay()) > 0 }
 
 func (u upstream) copiedFrom(side *cluster.Cluster) bool {
 	_, found := state.LastFrom(u.history, side.Info().ID)
@@ -51,7 +77,9 @@ func (u upstream) copiedFrom(side *cluster.Cluster) bool {
 
 // suspends says that some of the source's collections lack their unique and TTL behaviour.
 func (u upstream) suspends(listing []catalog.Listed) bool {
-	return u.unfinalized() && slices.ContainsFunc(listing, func(l catalog.Listed) bool { return u.Plan.Selection.Has(l.DB, l.Name) })
+	return slices.ContainsFunc(u.underWay(), func(d state.Replication) bool {
+		return slices.ContainsFunc(listing, func(l catalog.Listed) bool { return d.Plan.Selection.Whole().HasCopy(l.Namespace) })
+	})
 }
 
 // relation is what the source is of the target, from the least suspicious to the most.
@@ -61,6 +89,7 @@ const (
 	unrelated relation = iota
 	// These count only until a person has turned the direction.
 	promotedCopy
+	copyByAnotherName
 	abandonedCopy
 	copyInProgress
 )
@@ -68,9 +97,12 @@ const (
 func relationOf(d state.Replication, up upstream, sourceID, targetID string) relation {
 	last, copied := state.LastFrom(up.history, targetID)
 	_, turned := state.LastFrom(d.Plan.Earlier, sourceID)
+	isFromTarget := func(d state.Replication) bool { return d.SourceID == targetID }
 	switch {
-	case up.SourceID == targetID && up.unfinalized():
+	case slices.ContainsFunc(up.underWay(), isFromTarget):
 		return copyInProgress
+	case !copied && !turned && d.SourceID != sourceID && slices.ContainsFunc(slices.Collect(maps.Values(up.neighbours)), isFromTarget):
+		return copyByAnotherName
 	case !copied || turned || d.SourceID == sourceID:
 		return unrelated
 	case last.Promoted:
@@ -83,6 +115,10 @@ var swapped = map[relation]Verdict{
 	promotedCopy: {
 		Cause: "the source was copied from this target, and finalized",
 		Fix:   "swap them back; the way back to this target begins with `pcsm start`",
+	},
+	copyByAnotherName: {
+		Cause: "the source was copied from this target under another name",
+		Fix:   "swap them back; the way back takes that --name, which `pcsm status` on the source shows, and `pcsm start --force` begins a replication of its own",
 	},
 	abandonedCopy: {
 		Cause: "the source is a copy of this target that was reset and never finalized",

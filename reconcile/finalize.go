@@ -69,12 +69,15 @@ func (in *Instance) Finalize(ctx context.Context, options FinalizeOptions) error
 		case options.WithoutSource:
 			err = c.checkPromotion(ctx, *d, options.Force)
 		default:
-			if err = c.checkFinalize(ctx, *d, progress, &request); err == nil {
+			if err = c.checkFinalize(ctx, *d, progress, &request); err == nil && c.store.Share == 0 {
 				in.warnOfUsers(ctx, c, d.Plan, progress)
 			}
 		}
 		if err != nil {
 			return err
+		}
+		if c.store.Share > 0 && !options.WithoutSource && d.State != Finalized {
+			return state.ErrUnchanged // The first share passes its own request on.
 		}
 		if options.WithoutSource && !progress.Repaired() {
 			d.Plan.Repair = state.Request{}
@@ -111,7 +114,7 @@ func (c *clusters) checkFinalize(ctx context.Context, d state.Replication, progr
 	if progress.Repaired() {
 		foreseeing, cancel := context.WithTimeout(ctx, foresight)
 		defer cancel()
-		found, _ := replicate.ForeseeObjections(foreseeing, c.source, c.target, d.Plan)
+		found, _ := replicate.ForeseeObjections(foreseeing, c.source, c.store, d.Plan)
 		objection = cmp.Or(checkNoDifference(progress), checkNoObjection(found))
 	}
 	<-quiet
@@ -120,7 +123,7 @@ func (c *clusters) checkFinalize(ctx context.Context, d state.Replication, progr
 }
 
 func (c *clusters) checkUnwritten(ctx context.Context, d state.Replication, since bson.Timestamp) error {
-	written, err := replicate.FirstWrite(ctx, c.source, c.target, d.Plan.Selection, since)
+	written, err := c.watch(d.Plan.Selection.Whole()).FirstWrite(ctx, since)
 	if written != "" {
 		return refuse(
 			cannotFinalize+written+" is still being written on the source",
@@ -140,7 +143,7 @@ var errSourceIsCopy = refuse(
 
 func (c *clusters) checkSourceFinalized(ctx context.Context, d state.Replication) error {
 	up, err := c.readUpstream(ctx)
-	if err != nil || !up.unfinalized() {
+	if err != nil || !up.anyUnderWay() {
 		return err
 	}
 	listing, err := catalog.List(ctx, c.source, d.Plan.Selection)

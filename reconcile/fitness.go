@@ -77,10 +77,10 @@ func (c *clusters) checkSelects(ctx context.Context, selected selection.Selectio
 
 // checkCollections refuses those of which the target cannot hold an exact copy.
 func (c *clusters) checkCollections(ctx context.Context, selected selection.Selection, listing []catalog.Listed) error {
-	known := &catalog.Catalog{Source: c.source, Target: c.target}
+	known := &catalog.Catalog{Source: c.source, Target: c.target, Selection: selected}
 	var objections []string
 	for _, listed := range listing {
-		objection := known.Objection(listed.Collection(bson.Timestamp{}))
+		objection := known.Objection(listed.Collection(known.Selection, bson.Timestamp{}))
 		if objection == "" && listed.Options.Has("timeseries") && c.target.Info().IsStrict() && !c.source.Info().IsStrict() {
 			var err error
 			if objection, err = c.objectionToBuckets(ctx, listed); err != nil {
@@ -126,7 +126,7 @@ func (c *clusters) translations(ctx context.Context, listing []catalog.Listed) (
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(measuredAtOnce)
 	for n, listed := range listing {
-		collections[n] = listed.Collection(bson.Timestamp{})
+		collections[n] = listed.Collection(known.Selection, bson.Timestamp{})
 		group.Go(func() error {
 			defer restartTimeout(ctx)
 			return known.Describe(ctx, collections[n])

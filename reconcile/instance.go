@@ -34,8 +34,13 @@ type Config struct {
 	LeaseTTL, LeaseMargin time.Duration
 	// Include and Exclude are lists of namespaces, as typed.
 	Include, Exclude []string
-	// Zones and ShardKeys are the values of the flags of those names.
-	Zones, ShardKeys []string
+	// Renames, Where, Zones and ShardKeys are the values of the flags of those names.
+	Renames, Where, Zones, ShardKeys []string
+	// Name tells apart several replications into one target.
+	Name string
+	// Partition is I/N. With OneShare the instance works on share I alone. Otherwise only N counts, and only for a start.
+	Partition string
+	OneShare  bool
 	// CopyUsers and ProtectTarget are stored at the start, as the namespaces are.
 	CopyUsers, ProtectTarget bool
 	// Delay and VerifyEvery are stored too. They are nil if they are not given, and zero for none.
@@ -54,10 +59,13 @@ type Instance struct {
 	layout    sharding.LayoutOptions
 	candidate *lease.Candidate
 	log       *slog.Logger
+	address   state.Address
+	// partition is the Config's, and share the one that this instance works on. Either is zero for none.
+	partition, share Share
 
 	clusters atomic.Pointer[clusters]
 	// term is that of the lease while this instance holds it, and otherwise zero.
-	term atomic.Int64
+	term *atomic.Int64
 }
 
 // clusters is a pair of clients, which are replaced together if they stay broken.
@@ -67,11 +75,13 @@ type clusters struct {
 	store                  state.Store
 	layout                 sharding.LayoutOptions
 	targetFit, diffsProven atomic.Bool
+	// borrowed says that the clients are another instance's to close.
+	borrowed bool
 }
 
 // Open checks the configuration. It waits for no server.
 func Open(config Config) (*Instance, error) {
-	in := &Instance{config: config, log: config.Log}
+	in := &Instance{config: config, log: config.Log, term: new(atomic.Int64)}
 	if in.log == nil {
 		in.log = slog.Default()
 	}
@@ -85,11 +95,7 @@ func Open(config Config) (*Instance, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find this host's name: %w", err)
 	}
-	in.selection, err = selection.Parse(config.Include, config.Exclude)
-	if err == nil {
-		in.layout, err = sharding.ParseLayoutOptions(config.Zones, config.ShardKeys)
-	}
-	if err == nil {
+	if err = in.parseConfig(); err == nil {
 		id := strings.TrimSpace(config.InstanceID)
 		in.candidate, err = lease.NewCandidate(id, host, config.Port, config.LeaseTTL, config.LeaseMargin, in.log)
 	}
@@ -107,6 +113,20 @@ func Open(config Config) (*Instance, error) {
 	return in, nil
 }
 
+func (in *Instance) parseConfig() (err error) {
+	config := in.config
+	failures := make([]error, 6)
+	in.selection, failures[0] = selection.Parse(config.Include, config.Exclude)
+	in.selection.Renames, failures[1] = selection.ParseRenames(config.Renames)
+	in.selection.Where, failures[2] = selection.ParseWhere(config.Where)
+	in.layout, failures[3] = sharding.ParseLayoutOptions(config.Zones, config.ShardKeys)
+	in.address.Name, failures[4] = state.ParseName(config.Name)
+	if in.partition, failures[5] = parsePartition(config.Partition); config.OneShare && in.partition.Count > 1 {
+		in.share, in.address.Share = in.partition, in.partition.Index
+	}
+	return errors.Join(failures...)
+}
+
 // connect makes new clients, and closes any old ones.
 func (in *Instance) connect() (err error) {
 	c := &clusters{layout: in.layout}
@@ -121,11 +141,16 @@ func (in *Instance) connect() (err error) {
 			return err
 		}
 	}
-	c.election, c.store = in.candidate.In(c.target.State()), state.In(c.target)
+	in.use(c)
+	return nil
+}
+
+func (in *Instance) use(c *clusters) {
+	c.store = state.In(c.target, in.address)
+	c.election = in.candidate.In(c.store.Database())
 	if old := in.clusters.Swap(c); old != nil {
 		old.close()
 	}
-	return nil
 }
 
 func (c *clusters) unheeded() []string {
@@ -136,6 +161,9 @@ func (c *clusters) unheeded() []string {
 }
 
 func (c *clusters) close() {
+	if c.borrowed {
+		return
+	}
 	c.target.Close()
 	if c.source != nil {
 		c.source.Close()
@@ -147,6 +175,12 @@ func (in *Instance) Close() { in.clusters.Load().close() }
 
 // ID is the name by which other instances know this one.
 func (in *Instance) ID() string { return in.candidate.ID }
+
+// Name is that of the replication, and is empty for the one without.
+func (in *Instance) Name() string { return in.address.Name }
+
+// Share is the one that the instance works on, or zero for all.
+func (in *Instance) Share() Share { return in.share }
 
 // Role is this instance's at the moment.
 func (in *Instance) Role() Role {

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -51,11 +52,16 @@ func (w SourceWrites) describe() string {
 	return text
 }
 
+// watch is for writes to the source.
+func (c *clusters) watch(selected selection.Selection) replicate.Watch {
+	return replicate.Watch{Side: c.source, Copy: c.target, Selection: selected}
+}
+
 // countWrites returns nil if it has found none, with the error if it did not get to the end.
-func countWrites(ctx context.Context, old, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp, limit time.Duration) (*SourceWrites, error) {
+func countWrites(ctx context.Context, watch replicate.Watch, since bson.Timestamp, limit time.Duration) (*SourceWrites, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	written, err := replicate.CountWrites(ctx, old, copied, selected, since)
+	written, err := watch.Count(ctx, since)
 	if len(written) == 0 {
 		return nil, err
 	}
@@ -66,9 +72,12 @@ func countWrites(ctx context.Context, old, copied *cluster.Cluster, selected sel
 	return found, nil
 }
 
-// StatusWithSource is Status, with what the source shows of a finalized replication if it is given and answers.
+// StatusWithSource is Status, with what the source shows of a finalized replication if it is given and answers. Without a name, it lists those that have one.
 func (in *Instance) StatusWithSource(ctx context.Context) (Status, error) {
 	status, err := in.Status(ctx)
+	if err == nil && in.address.Name == "" {
+		status.Replications, err = in.named(ctx)
+	}
 	if err == nil && (status.State == Finalized || status.WriteBlock != nil) {
 		in.clusters.Load().describeSource(ctx, &status)
 	}
@@ -95,9 +104,21 @@ func (c *clusters) describeSource(ctx context.Context, status *Status) {
 	if last, found := state.LastFrom(up.history, c.target.Info().ID); err != nil || up.Plan.Turns == d.Plan.Generation || found && last.Turns == d.Plan.Generation {
 		return
 	}
-	progress, err := c.store.ReadCheckpoint(ctx, d.Plan)
-	if err == nil {
-		status.SourceWrites, err = countWrites(ctx, c.source, c.target, d.Plan.Selection, progress.Checkpoint.Lanes.Position().Through, writesCountedFor)
+	for index := range max(1, shareOf(d).Count) {
+		var written *SourceWrites
+		share, progress, err := c.store.OfShare(index).ReadBoth(ctx)
+		if err == nil {
+			written, err = countWrites(ctx, c.watch(share.Plan.Selection), progress.Checkpoint.Lanes.Position().Through, writesCountedFor)
+		}
+		status.SourceWrites, status.SourceUnchecked = status.SourceWrites.with(written), status.SourceUnchecked || err != nil
 	}
-	status.SourceUnchecked = err != nil
+}
+
+// with adds those of another share. Either may be nil.
+func (w *SourceWrites) with(other *SourceWrites) *SourceWrites {
+	if w == nil || other == nil {
+		return cmp.Or(w, other)
+	}
+	maps.Copy(w.Namespaces, other.Namespaces)
+	return &SourceWrites{Count: w.Count + other.Count, Namespaces: w.Namespaces, Partial: w.Partial || other.Partial}
 }

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -54,7 +55,18 @@ type Result struct {
 //
 // It checks that the source belongs to the target, acquires the lease or stands by, works until its deadline, and releases.
 // What follows each of those steps, and each error, is in [decide].
+// An instance that was given no share of a partitioned replication does that for each.
 func Once(ctx context.Context, in *Instance, options Options) (Result, error) {
+	// Most runs are of whole replications, and should not spend a round trip on the question.
+	if in.share.Count > 0 || options.Goal == NoGoal || options.Goal == CaughtUp {
+		if result, err := in.run(ctx, options); !errors.Is(err, errPartitioned) {
+			return result, err
+		}
+	}
+	return in.runShares(ctx, options)
+}
+
+func (in *Instance) run(ctx context.Context, options Options) (Result, error) {
 	r := newRun(ctx, in, options)
 	next := action{step: check}
 	for next.step != exit {

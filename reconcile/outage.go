@@ -10,7 +10,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
-	"pcsm/replicate"
 	"pcsm/replicate/activity"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/state"
@@ -74,7 +73,7 @@ func (p *pass) prepareOutage(request state.FinalizeRequest) (ready, blocks bool,
 	}
 	p.engine.WaitingFor(request.Goal)
 	verified := func(progress state.Progress) bool { return progress.Verified() && progress.CaughtUp(request.Goal) }
-	if err := p.stepUntil(verified); err != nil || !verified(p.engine.Progress()) {
+	if ready, err := p.stepWithOthers(request, state.Prepared, verified); err != nil || !ready {
 		return false, false, err
 	}
 	if vouched, err := p.vouch(request, false); err != nil || !vouched {
@@ -184,7 +183,7 @@ func (p *pass) closeSource(blocks bool) error {
 		}
 	}
 	if err == nil {
-		err = p.applyLastWrites(outage, blocks)
+		err = p.closeWithOthers(outage, blocks)
 	}
 	if err == nil && keepClosed() {
 		return nil
@@ -215,7 +214,7 @@ func (p *pass) applyLastWrites(ctx context.Context, blocked bool) error {
 		if err != nil || !p.engine.Progress().Checkpoint.Evidence.LastEvent.At.After(since) {
 			return err
 		}
-		if written, err = replicate.FirstWrite(ctx, p.clusters.source, p.clusters.target, p.desired.Plan.Selection, since); written == "" {
+		if written, err = p.clusters.watch(p.desired.Plan.Selection).FirstWrite(ctx, since); written == "" {
 			return err
 		}
 		watching = time.Now()

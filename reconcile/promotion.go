@@ -41,7 +41,7 @@ func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, forc
 	if d.Failure.Drift || progress.Differs() && progress.Repaired() {
 		return refuse("cannot finalize: differences from the source have been found, and not repaired", "if the source is gone, "+orForce)
 	}
-	missing, err := replicate.MissingOnTarget(ctx, c.target, d.Plan)
+	missing, err := replicate.MissingOnTarget(ctx, c.store, d.Plan)
 	if err == nil && len(missing) > 0 {
 		return refuse("cannot finalize: the target no longer has "+some(missing), "if the source is gone, "+orForce)
 	}
@@ -55,7 +55,7 @@ func (c *clusters) checkSourceNotAhead(ctx context.Context, d state.Replication,
 	at, written := progress.Checkpoint.Lanes.Position(), ""
 	err := progress.Checkpoint.Evidence.Prove(asking, c.source, at)
 	if err == nil {
-		written, err = replicate.FirstWrite(asking, c.source, c.target, d.Plan.Selection, at.Through)
+		written, err = c.watch(d.Plan.Selection).FirstWrite(asking, at.Through)
 	}
 	if errors.Is(err, continuity.ErrLost) {
 		return nil

@@ -18,6 +18,10 @@ func (s Status) Public() Status {
 		s.WaitingFor.Error = withhold(s.WaitingFor.Error, s.WaitingFor.publicError)
 	}
 	s.Verification, s.Repair = s.Verification.public(), s.Repair.public()
+	s.Where, s.Shares = nil, slices.Clone(s.Shares)
+	for n, share := range s.Shares {
+		s.Shares[n] = share.Public()
+	}
 	if s.Users != nil {
 		s.Users = &Users{Copied: s.Users.Copied}
 	}

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +47,7 @@ func (c *clusters) identifyTarget(ctx context.Context) error {
 }
 
 // checkPair is about the two clusters as such.
-func (c *clusters) checkPair(ctx context.Context) error {
+func (c *clusters) checkPair(ctx context.Context, selected selection.Selection) error {
 	if c.source == nil {
 		return errNoSource
 	}
@@ -54,8 +55,12 @@ func (c *clusters) checkPair(ctx context.Context) error {
 		return err
 	}
 	source, target := c.source.Info(), c.target.Info()
-	if source.SameAs(target) {
-		return refuse("the source and the target are the same cluster, "+source.Name, "")
+	if source.SameAs(target) && !selected.Disjoint() {
+		fix := ""
+		if len(selected.Renames) > 0 {
+			fix = "give --include-namespaces with only what is renamed, and rename that to names outside it"
+		}
+		return refuse("the source and the target are the same cluster, "+source.Name, fix)
 	}
 	for _, side := range []*cluster.Cluster{c.source, c.target} {
 		switch info := side.Info(); {
@@ -120,7 +125,16 @@ func (in *Instance) checkSettings(d state.Replication) error {
 }
 
 func checkSelection(d state.Replication, given selection.Selection) error {
-	stored := d.Plan.Selection
+	stored, forward := d.Plan.Selection, cmp.Or(d.Plan.WayBack, &d.Plan.Selection)
+	if len(given.Renames) > 0 && !slices.Equal(given.Renames, stored.Renames) && !slices.Equal(given.Renames, forward.Renames) ||
+		len(given.Where) > 0 && !selection.SameWhere(given.Where, stored.Where) {
+		return refuse("this replication began with other values of --rename or --where, which `pcsm status` shows",
+			"leave them out, or run `pcsm reset`, after which everything is copied again")
+	}
+	// On the way back, the service may still give the patterns in the other cluster's names.
+	if len(stored.Renames) > 0 && d.Plan.WayBack != nil && given.Or(*forward).SamePatterns(*forward) {
+		return nil
+	}
 	if len(given.Include) > 0 && !slices.Equal(given.Include, stored.Include) ||
 		len(given.Exclude) > 0 && !slices.Equal(given.Exclude, stored.Exclude) {
 		return refuse(
@@ -141,7 +155,7 @@ func (c *clusters) checkExisting(ctx context.Context, d state.Replication, progr
 
 // checkSameSource is about whether the replication in the target came from this source.
 func (c *clusters) checkSameSource(ctx context.Context, d state.Replication) error {
-	if err := c.checkPair(ctx); err != nil {
+	if err := c.checkPair(ctx, d.Plan.Selection); err != nil {
 		return err
 	}
 	if !d.Plan.Layout.Allows(c.layout) {

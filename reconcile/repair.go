@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -133,7 +134,7 @@ func (c *clusters) checkNoPromotedDropped(ctx context.Context, d state.Replicati
 	if !options.DropExisting || options.Force || len(d.Plan.Earlier) == 0 {
 		return nil
 	}
-	promoted, err := replicate.PromotedInTheWay(ctx, c.source, c.target, d.Plan)
+	promoted, err := replicate.PromotedInTheWay(ctx, c.source, c.store, d.Plan)
 	if len(promoted) > 0 {
 		return refuse(
 			"cannot repair: the target was finalized before, and these belong to its applications: "+some(promoted),
@@ -144,7 +145,15 @@ func (c *clusters) checkNoPromotedDropped(ctx context.Context, d state.Replicati
 }
 
 // PreviewRepair says what Repair would change. It writes nothing, and takes as long as a verify.
-func (in *Instance) PreviewRepair(ctx context.Context, options RepairOptions) (found Sweep, err error) {
+func (in *Instance) PreviewRepair(ctx context.Context, options RepairOptions) (Sweep, error) {
+	ofShares, err := fromShares(ctx, in, func(share *Instance) (*Sweep, error) {
+		found, err := share.previewRepair(ctx, options)
+		return &found, err
+	})
+	return *cmp.Or(joinSweeps(ofShares), &Sweep{}), err
+}
+
+func (in *Instance) previewRepair(ctx context.Context, options RepairOptions) (found Sweep, err error) {
 	err = in.longCommand(ctx, func(ctx context.Context, c *clusters) error {
 		planning, cancel := context.WithTimeout(ctx, commandTimeout)
 		defer cancel()
@@ -172,7 +181,7 @@ func (in *Instance) PreviewRepair(ctx context.Context, options RepairOptions) (f
 
 func (in *Instance) preview(ctx context.Context, c *clusters, d state.Replication, preview *sweep.Preview) (Sweep, error) {
 	found := Sweep{StartedAt: time.Now()}
-	err := replicate.PreviewRepair(ctx, c.source, c.target, d.Plan, in.config.MaxRate, preview)
+	err := replicate.PreviewRepair(ctx, c.source, c.store, d.Plan, in.config.MaxRate, preview)
 	if found.count(preview.Tally); err == nil {
 		found.Completed, found.CompletedAt, found.EstimatedBytes = true, time.Now(), found.Bytes
 	}

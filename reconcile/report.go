@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
@@ -16,10 +18,20 @@ import (
 	"pcsm/replicate/state"
 )
 
-// Status reads the target.
+// Status reads the target. It is that of all shares together, unless the instance was given one.
 func (in *Instance) Status(ctx context.Context) (status Status, err error) {
 	err = in.command(ctx, func(ctx context.Context, c *clusters) (err error) {
-		status, err = c.status(ctx)
+		if status, err = c.status(ctx); err != nil || status.Share == nil || in.share.Count > 0 {
+			return err
+		}
+		shares := []Status{status}
+		for share := *status.Share; share.Index+1 < share.Count && err == nil; {
+			share.Index++
+			status, err = in.forShare(share).clusters.Load().status(ctx)
+			status.Share = new(share)
+			shares = append(shares, status)
+		}
+		status = joinStatuses(shares)
 		return err
 	})
 	return status, err
@@ -27,10 +39,24 @@ func (in *Instance) Status(ctx context.Context) (status Status, err error) {
 
 // History returns the latest events, oldest first. A limit of zero is all that are kept.
 func (in *Instance) History(ctx context.Context, limit int) ([]Event, error) {
-	var events []Event
-	err := in.command(ctx, func(ctx context.Context, c *clusters) error {
+	ofShares, err := fromShares(ctx, in, func(share *Instance) ([]Event, error) { return share.history(ctx, limit) })
+	events := slices.Concat(ofShares...)
+	if len(ofShares) > 1 {
+		slices.SortStableFunc(events, func(a, b Event) int { return a.At.Compare(b.At) })
+	}
+	if limit > 0 {
+		events = events[max(0, len(events)-limit):]
+	}
+	return events, err
+}
+
+func (in *Instance) history(ctx context.Context, limit int) (events []Event, err error) {
+	err = in.command(ctx, func(ctx context.Context, c *clusters) error {
 		stored, err := c.election.History(ctx, limit)
 		for _, event := range stored {
+			if in.share.Count > 0 {
+				event.Detail = strings.TrimSuffix(in.share.String()+": "+event.Detail, ": ")
+			}
 			events = append(events, Event(event))
 		}
 		return err
@@ -39,7 +65,7 @@ func (in *Instance) History(ctx context.Context, limit int) ([]Event, error) {
 }
 
 func (c *clusters) status(ctx context.Context) (Status, error) {
-	status := Status{TargetName: c.target.Info().Name}
+	status := Status{TargetName: c.target.Info().Name, Name: c.store.Name}
 	var (
 		d        state.Replication
 		progress state.Progress
@@ -129,7 +155,7 @@ func describeReplication(status *Status, d state.Replication, progress state.Pro
 	status.Differs = progress.Differs() || d.Failure.Drift
 	status.Level = progress.Consistent() && (!d.SourceSharded || stored.Quiet) && !status.Differs
 	status.EventsRead, status.EventsApplied = stored.Counts.EventsRead, stored.Counts.EventsApplied
-	status.IncludeNamespaces, status.ExcludeNamespaces = d.Plan.Selection.Include, d.Plan.Selection.Exclude
+	describeSelection(status, d)
 	status.NotCopied, status.LastSuccess = replicate.NotCopied(d.Plan, summary.Notable, stored.Milestones.LeftOut), stored.LastSuccess
 	status.Translations, status.GoOnWithout = translationsOf(summary.Notable), commandWithout(d)
 	status.InitialSync = &InitialSync{
@@ -185,6 +211,21 @@ func describeReplication(status *Status, d state.Replication, progress state.Pro
 			})
 		}
 	}
+}
+
+func describeSelection(status *Status, d state.Replication) {
+	selected := d.Plan.Selection
+	status.SourceName, status.IncludeNamespaces, status.ExcludeNamespaces = d.SourceName, selected.Include, selected.Exclude
+	for _, rename := range selected.Renames {
+		status.Renames = append(status.Renames, rename.String())
+	}
+	for _, where := range selected.Where {
+		status.Where = append(status.Where, where.String())
+	}
+	if share := shareOf(d); share.Count > 0 {
+		status.Share = &share
+	}
+	status.sealedTogether = d.State == Finalized && !d.Finalize.WithoutSource && !d.Finalize.Force
 }
 
 func describeSweep(request state.Request, begun state.Sweep, tally state.Tally, summary state.Summary) *Sweep {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"pcsm/lease"
@@ -31,7 +32,43 @@ var ErrNotRestored = errors.New("the replication is reset, but the target refuse
 // Reset clears state, never user data. Only with force does it depose a live holder,
 // forget what it could not give back, or forget the replication of a later release.
 func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) error {
+	// The roster also has the shares that a reset which was cut short has left.
+	shares := []*Instance{in.first()}
 	err := in.command(ctx, func(ctx context.Context, c *clusters) error {
+		others, err := c.store.OfShare(0).Others(ctx)
+		others = slices.DeleteFunc(others, func(other state.Store) bool { return other.Name != in.address.Name })
+		shares = shares[:1]
+		for _, other := range others {
+			shares = append(shares, in.forShare(Share{Index: other.Share, Count: len(others) + 1}))
+		}
+		return err
+	})
+	for _, share := range shares {
+		if err == nil {
+			err = share.checkReset(ctx, force)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	// The first share goes first, or another would begin again from its plan.
+	var unrestored error
+	for _, share := range shares {
+		if err := share.reset(ctx, scope, force); errors.Is(err, ErrNotRestored) {
+			unrestored = errors.Join(unrestored, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return unrestored
+}
+
+func errBusy(holder lease.State) error {
+	return refuse(fmt.Sprintf("cannot reset: %s holds the lease", holder.InstanceID), "stop it and wait for the lease to end, or depose it with --force")
+}
+
+func (in *Instance) checkReset(ctx context.Context, force bool) error {
+	return in.command(ctx, func(ctx context.Context, c *clusters) error {
 		d, err := c.store.Read(ctx)
 		if err != nil && !errors.Is(err, state.ErrForeign) && (!force || !state.Unreadable(err)) {
 			return err
@@ -39,11 +76,16 @@ func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) err
 		if err := c.checkNotSwapped(ctx, d, longLook); err != nil {
 			return err
 		}
+		if holder, err := c.election.Read(ctx); err != nil {
+			return err
+		} else if holder.Live && !force && !c.election.Took(holder) {
+			return errBusy(holder)
+		}
 		return c.passBlock(ctx, d)
 	})
-	if err != nil {
-		return err
-	}
+}
+
+func (in *Instance) reset(ctx context.Context, scope ResetScope, force bool) error {
 	// Making indexes unique again takes as long as it takes. The lease bounds the wait for a target that hangs.
 	return in.longCommand(ctx, func(ctx context.Context, c *clusters) error {
 		brief, cancel := context.WithTimeout(ctx, commandTimeout)
@@ -52,9 +94,8 @@ func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) err
 		if err != nil {
 			return err
 		}
-		busy := refuse(fmt.Sprintf("cannot reset: %s holds the lease", holder.InstanceID), "stop it and wait for the lease to end, or depose it with --force")
 		if holder.Live && !force && !c.election.Took(holder) {
-			return busy
+			return errBusy(holder)
 		}
 		if scope == ResetMembers {
 			return c.election.ClearMembers(brief)
@@ -76,7 +117,7 @@ func (in *Instance) Reset(ctx context.Context, scope ResetScope, force bool) err
 			return in.forget(ctx, c, writer, force)
 		})
 		if errors.Is(err, lease.ErrHeld) {
-			return busy
+			return errBusy(holder)
 		} else if err != nil || scope != ResetAll {
 			return err
 		}

@@ -55,6 +55,8 @@ type run struct {
 	// goal is the source's time at the start, for CaughtUp.
 	goal    bson.Timestamp
 	reached bool
+	// sharePrepared says that the share that the run was given has its state.
+	sharePrepared bool
 	// proven and polled are when the source and the goal were last checked, the source for provenFor's replication.
 	proven, polled time.Time
 	provenFor      string

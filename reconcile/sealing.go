@@ -15,7 +15,9 @@ func (p *pass) finalize() error {
 	request := *p.desired.Finalize
 	if !p.engine.Progress().Checkpoint.Milestones.Sealed {
 		seal := p.seal
-		if request.Cutover != nil {
+		if p.followsFirst() && !request.WithoutSource {
+			seal = p.sealAfterFirst
+		} else if request.Cutover != nil {
 			seal = p.cutOver
 		}
 		if sealed, err := seal(request); err != nil || !sealed {
@@ -23,7 +25,7 @@ func (p *pass) finalize() error {
 		}
 	}
 	p.supervisor.inLongCommand.Store(true)
-	if request.Cutover != nil {
+	if request.Cutover != nil && !p.followsFirst() {
 		if opened, err := p.open(); err != nil || !opened {
 			return err
 		}
@@ -35,6 +37,9 @@ func (p *pass) finalize() error {
 	if err := p.report(); err != nil {
 		return err
 	}
+	if all, err := p.awaitOthers(p.ctx, p.pause, request, finalized, watchPoll); err != nil || !all {
+		return err
+	}
 	if err := p.unblockTarget(); err != nil {
 		return err
 	}
@@ -43,7 +48,7 @@ func (p *pass) finalize() error {
 		return err
 	}
 	return p.endRequest(func(d *state.Replication) {
-		d.State, d.Finalize.CompletedAt, d.TargetBlock = Finalized, completedAt, nil
+		d.State, d.Finalize.CompletedAt, d.TargetBlock, d.FirstShareBlocks = Finalized, completedAt, nil, false
 		if !p.engine.Progress().Verified() {
 			d.Plan.Verify = state.Request{} // Its ranges were planned against a stream that has ended.
 		}
@@ -110,16 +115,12 @@ func (p *pass) catchUp(request state.FinalizeRequest) (bool, error) {
 		return false, err
 	}
 	p.engine.WaitingFor(request.Goal)
-	caughtUp := func(progress state.Progress) bool { return progress.CaughtUp(request.Goal) }
-	if err := p.stepUntil(caughtUp); err != nil || !caughtUp(p.engine.Progress()) {
-		return false, err
+	ready, objection := p.stepWithOthers(request, state.Ready, func(progress state.Progress) bool { return progress.CaughtUp(request.Goal) })
+	if ready && !request.Force {
+		ready, objection = p.vouch(request, true)
 	}
-	if request.Force {
-		return true, nil
-	}
-	vouched, objection := p.vouch(request, true)
 	if !errors.Is(objection, ErrNeedsPerson) {
-		return vouched && objection == nil, objection
+		return ready && objection == nil, objection
 	}
 	return false, p.endRequest(func(d *state.Replication) { d.CallOffFinalize(objection) })
 }

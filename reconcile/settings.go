@@ -33,6 +33,9 @@ func (in *Instance) Amend(ctx context.Context, change Amendment) error {
 		if err := c.checkSameSource(ctx, *d); err != nil {
 			return err
 		}
+		if err := checkSelection(*d, selection.Selection{Renames: in.selection.Renames, Where: in.selection.Where}); err != nil {
+			return err
+		}
 		if err := in.amendSelection(ctx, c, d, progress.Checkpoint.Milestones.Sealed, change); err != nil {
 			return err
 		}
@@ -59,6 +62,9 @@ func (in *Instance) Amend(ctx context.Context, change Amendment) error {
 }
 
 func (c *clusters) amendProtection(ctx context.Context, d *state.Replication, on bool) (err error) {
+	if shareOf(*d).Count > 0 || c.isOneCluster() {
+		return refuse("cannot amend --protect-target of a partitioned replication, or of one within a cluster", "`pcsm unblock` lifts a block")
+	}
 	// On the way back, the block is what keeps applications off the old cluster.
 	lifts := !on && d.Plan.ProtectTarget && d.Plan.WayBack == nil
 	d.Plan.ProtectTarget = on
@@ -75,15 +81,16 @@ func (c *clusters) amendProtection(ctx context.Context, d *state.Replication, on
 
 func (in *Instance) amendSelection(ctx context.Context, c *clusters, d *state.Replication, sealed bool, change Amendment) error {
 	stored := d.Plan.Selection
-	selected, err := selection.Parse(change.Include, change.Exclude)
+	given, err := selection.Parse(change.Include, change.Exclude)
 	if err != nil {
 		return misuse(err.Error())
 	}
-	if change.Include == nil {
-		selected.Include = stored.Include
+	selected := stored
+	if change.Include != nil {
+		selected.Include = given.Include
 	}
-	if change.Exclude == nil {
-		selected.Exclude = stored.Exclude
+	if change.Exclude != nil {
+		selected.Exclude = given.Exclude
 	}
 	if selected.Equal(stored) {
 		return nil
@@ -94,21 +101,27 @@ func (in *Instance) amendSelection(ctx context.Context, c *clusters, d *state.Re
 	if sealed && !selected.Narrows(stored) {
 		return refuse("cannot amend: a finalize has ended the stream, so nothing can come in", "only add to --exclude-namespaces")
 	}
-	listing, err := catalog.List(ctx, c.source, selected)
+	whole := selected.Whole()
+	listing, err := catalog.List(ctx, c.source, whole)
+	if err == nil {
+		err = cmp.Or(c.checkPair(ctx, whole), c.checkNames(ctx, whole, listing))
+	}
 	if err != nil {
 		return err
 	}
 	// A pattern that has been stored may have lost its collections since.
-	idle, err := c.checkSelects(ctx, selected, listing, change.AllowEmpty || slices.Equal(selected.Include, stored.Include))
+	idle, err := c.checkSelects(ctx, whole, listing, change.AllowEmpty || slices.Equal(selected.Include, stored.Include))
 	if err != nil {
 		return err
 	}
-	incoming := slices.DeleteFunc(listing, func(l catalog.Listed) bool { return stored.Has(l.DB, l.Name) })
+	incoming := slices.DeleteFunc(listing, func(l catalog.Listed) bool { return stored.Has(l.DB, l.Name) || !selected.Has(l.DB, l.Name) })
 	if err := cmp.Or(c.checkCollections(ctx, selected, incoming), c.checkIncoming(ctx, d.Plan, incoming, change.KeepExisting), c.checkZones(ctx, selected, d.Plan.Layout)); err != nil {
 		return err
 	}
 	for _, note := range idle {
-		in.log.Warn(note)
+		if c.store.Share == 0 {
+			in.log.Warn(note)
+		}
 	}
 	if failed := d.Failure.Namespace; d.State == Failed && !failed.IsZero() && !selected.Has(failed.DB, failed.Name) {
 		if d.Enter(Running, nil); sealed {
@@ -127,7 +140,15 @@ func (c *clusters) checkIncoming(ctx context.Context, plan state.Plan, incoming 
 	if err != nil {
 		return err
 	}
+	claimed, err := c.store.ReadClaimed(ctx)
+	if err == nil {
+		err = checkUnclaimed(claimed, plan.Selection, incoming)
+	}
+	if err != nil {
+		return err
+	}
 	for _, listed := range incoming {
+		listed.Namespace = plan.Selection.Renames.Apply(listed.Namespace)
 		occupant, err := catalog.Lookup(ctx, c.target, listed.Namespace)
 		full := false
 		if restartTimeout(ctx); occupant != nil {

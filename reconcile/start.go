@@ -70,8 +70,10 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) (dropped []
 	if len(options.Include) > 0 && len(selected.Include) == 0 {
 		return nil, misuse("the namespaces to include name nothing; leave them out to replicate everything")
 	}
+	selected.Renames, selected.Where = in.selection.Renames, in.selection.Where
 	generation := rand.Text()
-	err = in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) (err error) {
+	in = in.first()
+	err = in.changeOwn(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) (err error) {
 		if d.Plan.Generation == generation {
 			return state.ErrUnchanged
 		}
@@ -91,10 +93,16 @@ func (in *Instance) Start(ctx context.Context, options StartOptions) (dropped []
 		}
 		return c.store.SaveConsent(ctx, consentTo(dropped, generation))
 	})
-	if err != nil || !in.config.ProtectTarget || options.DryRun {
+	if err != nil || options.DryRun {
 		return dropped, err
 	}
-	return dropped, in.awaitProtection(ctx)
+	if in.config.ProtectTarget {
+		err = in.awaitProtection(ctx)
+	}
+	if err == nil {
+		_, err = in.shares(ctx, true)
+	}
+	return dropped, err
 }
 
 func consentTo(dropped []Dropped, generation string) state.Consent {
@@ -106,7 +114,7 @@ func consentTo(dropped []Dropped, generation string) state.Consent {
 }
 
 func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress, generation string, selected selection.Selection, options StartOptions) ([]Dropped, error) {
-	if err := c.checkPair(ctx); err != nil {
+	if err := c.checkPair(ctx, selected); err != nil {
 		return nil, err
 	}
 	s, err := in.surveyStart(ctx, c, *d, progress, selected, options)
@@ -115,7 +123,8 @@ func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication
 	}
 	// What is at stake comes first: the way out of the later refusals is --force, which would also consent to its loss.
 	for _, rule := range []func(context.Context) error{
-		s.checkDirection, s.checkVersions, s.checkPrivileges, s.checkAbilities, s.checkContents, s.checkSelection, s.checkCollections, s.checkLayout, s.checkUsers, s.checkBlock,
+		s.checkDirection, s.checkVersions, s.checkPrivileges, s.checkAbilities, s.checkNames, s.checkNeighbours, s.checkContents,
+		s.checkSelection, s.checkCollections, s.checkLayout, s.checkUsers, s.checkBlock,
 	} {
 		if err := rule(ctx); err != nil {
 			return nil, err
@@ -125,12 +134,16 @@ func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication
 	if err != nil {
 		return nil, err
 	}
+	firstShare, err := s.firstShare(ctx)
+	if err != nil {
+		return nil, err
+	}
 	source := c.source.Info()
 	*d = state.Replication{
 		State: Running, SourceID: source.ID, SourceName: source.Name, SourceSharded: source.Sharded, SourceIsCopy: s.upstream.suspends(s.listing),
 		PauseOnInitialSync: options.PauseOnInitialSync,
 		Plan: state.Plan{
-			Generation: generation, Selection: s.selected, Layout: c.layout.NotingZonesByName(sourceShards, targetShards),
+			Generation: generation, Selection: firstShare, Layout: c.layout.NotingZonesByName(sourceShards, targetShards),
 			DropExisting: options.DropExisting, Forced: options.Force, Earlier: s.earlier, WayBack: s.wayBack,
 			Turns: s.turned.Generation, Resumes: s.resumes, KeepExisting: options.KeepExisting, CopyUsers: s.copyUsers, ProtectTarget: in.config.ProtectTarget,
 			Delay: *cmp.Or(in.config.Delay, new(time.Duration)), VerifyEvery: in.config.VerifyEvery,
@@ -148,5 +161,8 @@ func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication
 	for _, note := range s.idle {
 		in.log.Warn(note)
 	}
-	return s.dropped, s.settleBlocks(ctx, d)
+	if err := s.settleBlocks(ctx, d); err != nil {
+		return nil, err
+	}
+	return s.dropped, in.introduce(ctx, c)
 }

@@ -7,9 +7,11 @@ import (
 	"slices"
 
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/continuity"
 	"pcsm/replicate/displaced"
+	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 )
 
@@ -17,6 +19,93 @@ import (
 
 const keepExisting = "check that source and target are not swapped; `pcsm start --keep-existing` then saves in " + displaced.Namespace +
 	" what only this target has, and `pcsm start --drop-existing --force` destroys it"
+
+// turn makes the selection that of the way back, which takes only what was copied: the rest of the old source is not the new one's.
+func (s *startRules) turn(ctx context.Context, last state.Past) (err error) {
+	c, given, forward := s.clusters, s.selected, last.Selection.Whole()
+	var names []change.Namespace
+	if len(forward.Renames) > 0 {
+		originals, err := catalog.List(ctx, c.target, forward)
+		if err != nil {
+			return err
+		}
+		for _, listed := range originals {
+			names = append(names, listed.Visible())
+		}
+	}
+	back := last.Selection.Reversed(names)
+	// The service's settings may still be those of the other direction.
+	sameRenames := len(given.Renames) == 0 || slices.Equal(given.Renames, forward.Renames) || slices.Equal(given.Renames, back.Renames)
+	if !sameRenames || len(given.Where) > 0 && !selection.SameWhere(given.Where, forward.Where) {
+		return refuse("the source was copied from this target, so this is the way back, which has the same --where and the same --rename turned round",
+			"leave them out, or give another --name for a replication of its own")
+	}
+	if len(forward.Renames) > 0 && slices.Equal(given.Include, forward.Include) {
+		given.Include = nil
+	}
+	if len(forward.Renames) > 0 && slices.Equal(given.Exclude, forward.Exclude) {
+		given.Exclude = nil
+	}
+	patterns := given.Or(back)
+	back.Include, back.Exclude = patterns.Include, patterns.Exclude
+	s.selected, s.shares, s.wayBack, s.inherited = back.Whole(), back.Share, &forward, len(given.Include) == 0
+	s.copyUsers = s.copyUsers || s.upstream.Plan.Generation == last.Generation && s.upstream.Plan.CopyUsers
+	if s.turned, err = c.joinShares(ctx, last); err != nil {
+		return err
+	}
+	return s.leaveOutNeighbours(ctx)
+}
+
+// joinShares returns a replication that has ended as one, if it had shares.
+func (c *clusters) joinShares(ctx context.Context, first state.Past) (state.Past, error) {
+	for index := 1; index < first.Selection.Share.Count; index++ {
+		_, history, _, err := c.upstreamStore().OfShare(index).ReadHistory(ctx)
+		if err != nil {
+			return first, err
+		}
+		at := slices.IndexFunc(history, func(past state.Past) bool { return past.Generation == first.Generation })
+		if first.Inexact = first.Inexact || at < 0 || history[at].Inexact || !history[at].Promoted; at >= 0 && history[at].Through.Before(first.Through) {
+			first.Through = history[at].Through
+		}
+	}
+	first.Selection = first.Selection.Whole()
+	return first, nil
+}
+
+// leaveOutNeighbours keeps the way back from taking along what other replications have brought to the source.
+func (s *startRules) leaveOutNeighbours(ctx context.Context) error {
+	if len(s.upstream.neighbours) == 0 {
+		return nil
+	}
+	others, err := s.clusters.upstreamStore().ClaimedByOthers(ctx)
+	if err != nil {
+		return err
+	}
+	listing, err := catalog.List(ctx, s.clusters.source, s.selected)
+	hasOwn := map[string]bool{}
+	for _, listed := range listing {
+		hasOwn[listed.DB] = hasOwn[listed.DB] || !others[listed.Visible()]
+	}
+	for name := range others {
+		if !hasOwn[name.DB] {
+			name.Name = "*"
+		}
+		if s.selected.Reaches(name.DB) {
+			s.selected = s.selected.Excluding(name.DB, name.Name)
+		}
+	}
+	return err
+}
+
+// watched is the way back's selection in the target's names.
+func (s *startRules) watched() selection.Selection {
+	if len(s.selected.Renames) == 0 {
+		return s.selected
+	}
+	watched := *s.wayBack
+	watched.Within = new(s.selected)
+	return watched
+}
 
 // turnsLatest says that the source is the cluster to which the applications were last sent.
 func (s *startRules) turnsLatest() bool {
@@ -50,7 +139,7 @@ func (s *startRules) findObjection(ctx context.Context, replaced []catalog.Liste
 			return err
 		}
 	}
-	return c.checkUnwrittenSince(ctx, s.turned, s.selected)
+	return c.checkUnwrittenSince(ctx, s.turned, s.watched())
 }
 
 // recordedBlock is pcsm's record of a block on the target: the target's own, or that of the cluster that it was cut over to.
@@ -64,6 +153,8 @@ func (s *startRules) recordedBlock() *state.WriteBlock {
 func (s *startRules) checkBlock(ctx context.Context) error {
 	c := s.clusters
 	switch {
+	case s.in.config.ProtectTarget && c.isOneCluster():
+		return refuse("--protect-target would block the source too, as both are one cluster", "leave it out")
 	case s.in.config.ProtectTarget:
 		return c.checkMayProtect(ctx)
 	case !s.blocked:

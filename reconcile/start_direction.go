@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
+	"pcsm/replicate"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
@@ -80,7 +81,7 @@ func checkCopiedWhole(last state.Past, replaced []catalog.Listed) error {
 }
 
 func (c *clusters) checkUnwrittenSince(ctx context.Context, last state.Past, watched selection.Selection) error {
-	switch written, err := countWrites(ctx, c.target, nil, watched, last.Through, commandTimeout/2); {
+	switch written, err := countWrites(ctx, replicate.Watch{Side: c.target, Copy: c.source, Selection: watched, CopyInUse: true}, last.Through, commandTimeout/2); {
 	case written != nil:
 		return refuse("since it was copied to the source, this target has taken "+written.describe()+" that the source never got", keepExisting)
 	case err != nil && ctx.Err() == nil && (errors.Is(err, context.DeadlineExceeded) || !cluster.Transient(err)):

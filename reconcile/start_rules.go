@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/catalog"
-	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/displaced"
 	"pcsm/replicate/selection"
@@ -27,7 +27,13 @@ type startRules struct {
 	before   state.Replication
 	earlier  []state.Past
 	upstream upstream
+	// selected is that of all shares, and shares is how the way back inherits them.
 	selected selection.Selection
+	shares   selection.Share
+	// others are the desired states in the target's other stores.
+	others  map[state.Address]state.Replication
+	claimed state.Claimed
+	owners  state.Owners
 	// wayBack is what was copied from the target to the source, if anything, and inherited says that selected is just that.
 	wayBack   *selection.Selection
 	inherited bool
@@ -56,10 +62,10 @@ func (in *Instance) surveyStart(ctx context.Context, c *clusters, d state.Replic
 		return nil, err
 	}
 	s := &startRules{in: in, copyUsers: in.config.CopyUsers, clusters: c, options: options, before: d, earlier: progress.Ended(d.SourceID), upstream: up, selected: selected}
-	// The way back takes only what was copied: the rest of the old source is not the new one's.
 	if last, found := state.LastFrom(up.history, c.target.Info().ID); found {
-		s.selected, s.wayBack, s.inherited = selected.Or(last.Selection), &last.Selection, len(selected.Include) == 0
-		s.turned, s.copyUsers = last, s.copyUsers || up.Plan.Generation == last.Generation && up.Plan.CopyUsers
+		if err := s.turn(ctx, last); err != nil {
+			return nil, err
+		}
 	}
 	if options.DropExisting {
 		if s.listedAt, err = c.target.LastWrite(ctx); err != nil {
@@ -78,8 +84,39 @@ func (in *Instance) surveyStart(ctx context.Context, c *clusters, d state.Replic
 		s.blocked = blocked == cluster.Yes || blocked == cluster.Unknown && s.recordedBlock() != nil
 		return err
 	})
-	group.Go(func() (err error) { s.present, err = catalog.List(listing, c.target, s.selected); return err })
-	return s, group.Wait()
+	group.Go(func() (err error) {
+		s.present, err = catalog.List(listing, c.target, s.selected.OnTarget())
+		return err
+	})
+	group.Go(func() (err error) { s.owners, err = c.store.ReadOwners(listing, s.earlier); return err })
+	group.Go(func() (err error) { s.claimed, err = c.store.ReadClaimed(listing); return err })
+	group.Go(func() error {
+		stores, err := c.store.Others(listing)
+		if err == nil {
+			s.others, err = readAll(listing, stores)
+		}
+		return err
+	})
+	err = group.Wait()
+	s.present = catalog.WithoutOthers(s.present, s.listing, s.selected, s.claimed.ByOthers())
+	return s, err
+}
+
+// firstShare is the selection to store: the whole one, unless the replication is partitioned.
+func (s *startRules) firstShare(ctx context.Context) (selection.Selection, error) {
+	switch count, first := s.in.partition.Count, s.selected; count {
+	case 0, s.shares.Count:
+		first.Share = s.shares
+		return first, nil
+	case 1:
+		return first, nil
+	default:
+		return s.clusters.divide(ctx, first, s.listing, count)
+	}
+}
+
+func (s *startRules) checkNames(ctx context.Context) error {
+	return s.clusters.checkNames(ctx, s.selected, s.listing)
 }
 
 func (s *startRules) checkDirection(context.Context) error {
@@ -112,7 +149,7 @@ func (s *startRules) checkUsers(ctx context.Context) error {
 func (s *startRules) checkAbilities(context.Context) error { return s.unable }
 
 func (s *startRules) checkCollections(ctx context.Context) error {
-	return s.clusters.checkCollections(ctx, s.selected, s.listing)
+	return cmp.Or(s.clusters.checkQueries(ctx, s.selected), s.clusters.checkCollections(ctx, s.selected, s.listing))
 }
 
 func (s *startRules) checkPrivileges(context.Context) error { return s.unprivileged }
@@ -122,7 +159,11 @@ func (s *startRules) checkSelection(ctx context.Context) error {
 		return nil
 	}
 	var err error
-	s.idle, err = s.clusters.checkSelects(ctx, s.selected, s.listing, s.options.AllowEmpty)
+	if s.idle, err = s.clusters.checkSelects(ctx, s.selected, s.listing, s.options.AllowEmpty); err != nil || s.wayBack != nil {
+		return err
+	}
+	idle, err := checkApply(s.selected, s.listing, s.options.AllowEmpty)
+	s.idle = append(s.idle, idle...)
 	return err
 }
 
@@ -132,10 +173,10 @@ func (s *startRules) checkLayout(ctx context.Context) error {
 
 // checkContents refuses to drop what nobody has agreed to lose.
 func (s *startRules) checkContents(ctx context.Context) error {
-	owners, err := s.clusters.store.ReadOwners(ctx, s.earlier)
-	if err != nil {
-		return err
+	if s.selected.AmongOthers && s.options.DropExisting {
+		return refuse("the target has the documents that --where left out, and --drop-existing would destroy them", "leave it out")
 	}
+	owners := s.owners
 	doomed, err := s.listDropped(ctx, owners)
 	if err != nil {
 		return err
@@ -193,10 +234,7 @@ func (s *startRules) checkContents(ctx context.Context) error {
 
 // listDropped fills in dropped, and returns the same as they are listed.
 func (s *startRules) listDropped(ctx context.Context, owners state.Owners) ([]catalog.Listed, error) {
-	coming := make(map[change.Namespace]bool, len(s.listing))
-	for _, listed := range s.listing {
-		coming[listed.Visible()] = listed.Collection(bson.Timestamp{}).Phase != catalog.Skipped
-	}
+	coming := catalog.CopyNames(s.listing, s.selected)
 	doomed := slices.DeleteFunc(slices.Clone(s.present), func(l catalog.Listed) bool {
 		gone := s.options.DropExisting && state.Plan{WayBack: s.wayBack}.Mirrors(l, owners, s.clusters.source.Info().ID)
 		return !coming[l.Visible()] && !gone

@@ -82,6 +82,19 @@ type Status struct {
 	Translations      []string `json:"translations,omitempty"`
 	IncludeNamespaces []string `json:"includeNamespaces,omitempty"`
 	ExcludeNamespaces []string `json:"excludeNamespaces,omitempty"`
+	Renames           []string `json:"renames,omitempty"`
+	Where             []string `json:"where,omitempty"`
+
+	// Name is the replication's, and SourceName its source's replica-set name or cluster id.
+	Name       string `json:"name,omitempty"`
+	SourceName string `json:"sourceName,omitempty"`
+	// Replications are those with a name. Only StatusWithSource of an instance without one has them.
+	Replications []Status `json:"replications,omitempty"`
+	// Share is set in the status of one share, and Shares in that of all together.
+	Share  *Share   `json:"share,omitempty"`
+	Shares []Status `json:"shares,omitempty"`
+	// Unattended says that a share has work, and that nobody has been running it.
+	Unattended bool `json:"unattended,omitzero"`
 
 	// TargetName is the target's replica-set name or cluster id.
 	TargetName string   `json:"targetName"`
@@ -96,6 +109,8 @@ type Status struct {
 	Now              time.Time `json:"now"`
 
 	publicError string
+	// sealedTogether says that every share had all of a quiet source when it ended.
+	sealedTogether bool
 }
 
 // WaitingFor is what keeps a replication from moving.

@@ -2,6 +2,8 @@ package reconcile
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"pcsm/lease"
 	"pcsm/replicate/clock"
@@ -9,7 +11,12 @@ import (
 )
 
 // StepDown asks the ACTIVE instance to hand over, and returns its ID once it has. That is empty if there was none.
-func (in *Instance) StepDown(ctx context.Context) (holder string, err error) {
+func (in *Instance) StepDown(ctx context.Context) (string, error) {
+	holders, err := fromShares(ctx, in, func(share *Instance) (string, error) { return share.stepDown(ctx) })
+	return strings.Join(slices.Compact(slices.DeleteFunc(holders, func(id string) bool { return id == "" })), ", "), err
+}
+
+func (in *Instance) stepDown(ctx context.Context) (holder string, err error) {
 	var asked lease.State
 	err = in.command(ctx, func(ctx context.Context, c *clusters) (err error) {
 		// Another attempt must not ask the successor too.

@@ -94,7 +94,7 @@ func (t *term) watch(timeout time.Duration, took func(*cluster.Cluster, time.Dur
 		// State that this release cannot read is a change too: the next pass refuses it.
 		if d, err := t.clusters.store.Read(ctx); err == nil {
 			t.revision.Store(d.Revision)
-			if d.TargetBlock != nil && !bypasses {
+			if d.TargetMayBeBlocked() && !bypasses {
 				bypasses = t.clusters.target.BypassWriteBlock(ctx) == nil
 			}
 		} else if state.Unreadable(err) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/change"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
@@ -54,19 +55,26 @@ func (c *clusters) parseOnly(ctx context.Context, plan state.Plan, namespaces []
 		return only, misuse(err.Error())
 	}
 	unmatched := slices.Clone(only.Include)
+	selected, renamed := plan.Selection.Whole(), selection.Selection{Include: only.Include, Renames: plan.Selection.Renames}
 	for _, side := range []*cluster.Cluster{c.source, c.target} {
 		if len(unmatched) == 0 {
 			break
 		}
-		listing, err := catalog.List(ctx, side, only)
+		listed, namesOf := only, func(ns change.Namespace) []change.Namespace { return []change.Namespace{ns} }
+		if side == c.target {
+			listed, namesOf = renamed.OnTarget(), selected.Renames.Origins
+		}
+		listing, err := catalog.List(ctx, side, listed)
 		if err != nil {
 			return only, err
 		}
-		unmatched = slices.DeleteFunc(unmatched, func(pattern string) bool {
-			return slices.ContainsFunc(listing, func(l catalog.Listed) bool {
-				return plan.Selection.Has(l.DB, l.Name) && selection.Matches(pattern, l.DB, l.Name)
-			})
-		})
+		for _, l := range listing {
+			for _, name := range namesOf(l.Namespace) {
+				unmatched = slices.DeleteFunc(unmatched, func(pattern string) bool {
+					return selected.Has(name.DB, name.Name) && selection.Matches(pattern, name.DB, name.Name)
+				})
+			}
+		}
 	}
 	if len(unmatched) > 0 {
 		return only, misuse(fmt.Sprintf("%q matches nothing that is replicated", unmatched[0]))
@@ -80,6 +88,11 @@ func (in *Instance) ListDifferences(ctx context.Context, verified Sweep) (all []
 	if len(verified.Collections) == 0 {
 		return all, nil
 	}
+	ofShares, err := fromShares(ctx, in, func(share *Instance) ([]Difference, error) { return share.listDocuments(ctx, verified) })
+	return append(all, slices.Concat(ofShares...)...), err
+}
+
+func (in *Instance) listDocuments(ctx context.Context, verified Sweep) (all []Difference, err error) {
 	err = in.longCommand(ctx, func(ctx context.Context, c *clusters) error {
 		d, progress, err := c.store.ReadBoth(ctx)
 		if err != nil {
@@ -93,7 +106,7 @@ func (in *Instance) ListDifferences(ctx context.Context, verified Sweep) (all []
 			preview.Since = progress.Checkpoint.Lanes.Position().Through
 		}
 		found, err := in.preview(ctx, c, d, preview)
-		all = append(all, slices.DeleteFunc(found.Differences, func(d Difference) bool { return d.Kind == state.Catalog })...)
+		all = slices.DeleteFunc(found.Differences, func(d Difference) bool { return d.Kind == state.Catalog })
 		return err
 	})
 	return all, err

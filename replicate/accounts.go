@@ -24,7 +24,7 @@ func (e *Engine) FollowUsers(ctx context.Context) error {
 // CopyUsers makes the target's users and roles the source's, if the plan says so.
 func (e *Engine) CopyUsers(ctx context.Context) error {
 	checkpoint := e.State.Checkpoint
-	if !e.plan.CopyUsers || checkpoint.Milestones.Sealed {
+	if !e.plan.CopyUsers || e.plan.Selection.Share.Index > 0 || checkpoint.Milestones.Sealed {
 		return nil
 	}
 	owned, err := e.State.ReadUsers(ctx)
@@ -36,7 +36,7 @@ func (e *Engine) CopyUsers(ctx context.Context) error {
 		return e.State.Held.Check(ctx)
 	}
 	summary, err := users.Copier{
-		Source: e.Source, Target: e.Target, Selection: e.plan.Selection, Owned: owned, Commit: e.State.CommitUsers, Check: check,
+		Source: e.Source, Target: e.Target, Selection: e.plan.Selection.Unrenamed(), Owned: owned, Commit: e.State.CommitUsers, Check: check,
 	}.Copy(ctx)
 	if err != nil {
 		return fmt.Errorf("copy users and roles: %w", err)

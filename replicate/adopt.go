@@ -6,6 +6,7 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
+	"pcsm/replicate/selection"
 	"pcsm/replicate/sharding"
 	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
@@ -18,11 +19,12 @@ import (
 type forward struct {
 	checkpoint *state.Checkpoint
 	copied     []*catalog.Collection
+	renames    selection.Renames
 }
 
 // readForward returns nil unless that state is still there, and is of an exact copy.
 func (e *Engine) readForward(ctx context.Context) (*forward, error) {
-	store := state.In(e.Source)
+	store := state.In(e.Source, e.State.Address)
 	d, err := store.Read(ctx)
 	if err != nil || !e.plan.Resumes || d.Plan.Generation != e.plan.Turns || d.State != state.Finalized {
 		if state.Unreadable(err) {
@@ -35,17 +37,17 @@ func (e *Engine) readForward(ctx context.Context) (*forward, error) {
 		return nil, err
 	}
 	copied, err := store.ReadCopied(ctx)
-	return &forward{checkpoint: progress.Checkpoint, copied: copied}, err
+	return &forward{checkpoint: progress.Checkpoint, copied: copied, renames: d.Plan.Selection.Renames}, err
 }
 
-// adopt is claim for a plan that adopts.
+// adopt is makeRoom for a plan that adopts.
 func (e *Engine) adopt(ctx context.Context, s survey) (beginning, error) {
 	first := beginning{from: s.before, repair: e.plan.Repair.ID}
 	turned, err := e.readForward(ctx)
 	if turned != nil && err == nil {
 		promotion := turned.checkpoint.Promotion
 		if first.adopting, err = promotion.Evidence.Resumes(ctx, e.Source, stream.After(promotion.From)); first.adopting {
-			first.from, first.unsettled, first.collections = promotion.From, promotion.Unsettled, e.reverse(turned.copied, s.target)
+			first.from, first.unsettled, first.collections = promotion.From, promotion.Unsettled, e.reverse(turned, s.target)
 		}
 	}
 	if err != nil {
@@ -55,12 +57,12 @@ func (e *Engine) adopt(ctx context.Context, s survey) (beginning, error) {
 		e.Log.Warn("the source cannot show all that has changed since it was finalized, so everything is compared")
 	}
 	// The stream will bring what has become of those.
-	known := &catalog.Catalog{Source: e.Source}
+	known := &catalog.Catalog{Source: e.Source, Selection: e.plan.Selection}
 	known.Fill(first.collections, nil)
 	first.collections = append(first.collections, unknownAmong(known, s)...)
 	sourceDatabases := map[string]bool{}
 	for _, listed := range s.source {
-		sourceDatabases[listed.DB] = true
+		sourceDatabases[e.plan.Selection.Renames.Apply(listed.Namespace).DB] = true
 	}
 	for name, occupant := range s.target {
 		if e.plan.Resumes && e.plan.Mirrors(occupant, e.owners, e.Source.Info().ID) {
@@ -75,30 +77,36 @@ func (e *Engine) adopt(ctx context.Context, s survey) (beginning, error) {
 	return first, nil
 }
 
-func sameKind(a, b catalog.Listed) bool {
-	return a.Namespace == b.Namespace && (a.UUID == catalog.NoUUID) == (b.UUID == catalog.NoUUID)
+// canBeCopy says that a target's collection is of the kind that the source's is.
+func canBeCopy(onTarget catalog.Listed, collection *catalog.Collection) bool {
+	return onTarget.Namespace == collection.TargetName().Namespace && (onTarget.UUID == catalog.NoUUID) == collection.IsView()
 }
 
 // reverse turns the forward catalog round, and takes what it adopts out of the target's listing.
-func (e *Engine) reverse(copied []*catalog.Collection, present map[change.Namespace]catalog.Listed) (collections []*catalog.Collection) {
-	for _, was := range copied {
+func (e *Engine) reverse(turned *forward, present map[change.Namespace]catalog.Listed) (collections []*catalog.Collection) {
+	for _, was := range turned.copied {
 		name := was.TargetName()
 		if !e.plan.Selection.Has(name.DB, name.Name) {
 			continue
 		}
-		collection := catalog.NewCollection(name.Namespace, was.Target, was.Options)
+		// A view that is there has been renamed without an error before.
+		inNewNames := func(options catalog.Spec) catalog.Spec {
+			options, _ = catalog.RenameInView(was.SourceName.Namespace, options, turned.renames)
+			return options
+		}
+		collection := catalog.NewCollection(e.plan.Selection, name.Namespace, was.Target, inNewNames(was.Options))
 		collection.Indexes, collection.Size, collection.Count, collection.Replaces = was.Indexes, was.Size, was.Count, true
 		collection.ShardKey, collection.UniqueKey = was.TargetShardKey, was.UniqueKey && sharding.SameKey(was.ShardKey, was.TargetShardKey)
 		collections = append(collections, collection)
-		original, exists := present[name.Visible()]
-		delete(present, name.Visible())
-		if !exists || !sameKind(original, was.Copy()) {
+		original, exists := present[collection.TargetName().Visible()]
+		delete(present, collection.TargetName().Visible())
+		if !exists || !canBeCopy(original, collection) {
 			continue
 		}
 		if collection.AdoptUnchecked(original.UUID); was.Phase == catalog.Following && was.HasHad(original.UUID) {
 			collection.Adopt(original.UUID)
 			// The forward catalog does not keep up with collMod.
-			collection.Options, collection.Replaces, collection.TargetShardKey = original.Options, false, was.ShardKey
+			collection.Options, collection.Replaces, collection.TargetShardKey = inNewNames(original.Options), false, was.ShardKey
 			if was.Follows() {
 				collection.FirstTargetShardKey = was.FirstTargetShardKey
 			}

@@ -49,7 +49,7 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		return err
 	}
 	if e.stream == nil {
-		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, lanes.Position(), e.Pace, e.Activity, e.Log)
+		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, e.queries(), lanes.Position(), e.Pace, e.Activity, e.Log)
 		e.unproven = time.Since(e.Proven) > stream.ShortestRestore
 	}
 	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.State.Checkpoint.Unsettled}, bson.Timestamp.Compare))
@@ -172,6 +172,7 @@ func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) erro
 	commit.Counts, commit.Catalog, commit.Tasks = state.Counts{EventsRead: 1, EventsApplied: 1}, edit, e.tasksAfter(edit)
 	if err = e.State.Commit(ctx, 0, commit); err == nil {
 		e.noteCommitted(batch, from, 1)
+		e.refilter()
 	}
 	return err
 }

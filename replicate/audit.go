@@ -35,7 +35,7 @@ func (e *Engine) giveUpVerify(ctx context.Context) error {
 func (e *Engine) relist(s survey, request state.Request, streamGoesOn bool) (listed, lost []*catalog.Collection) {
 	keys := map[string]bool{}
 	for _, entry := range s.source {
-		collection := entry.Collection(s.after)
+		collection := entry.Collection(e.plan.Selection, s.after)
 		known := e.schema.WithUUID(entry.Namespace, entry.UUID)
 		if known == nil && streamGoesOn && e.schema.HoldsName(entry) {
 			continue
@@ -61,7 +61,7 @@ func (e *Engine) relist(s survey, request state.Request, streamGoesOn bool) (lis
 	}
 	listed, lost = slices.DeleteFunc(listed, elsewhere), slices.DeleteFunc(lost, elsewhere)
 	maps.DeleteFunc(s.target, func(name change.Namespace, _ catalog.Listed) bool {
-		return !request.Covers(name) && !slices.ContainsFunc(listed, func(c *catalog.Collection) bool { return c.TargetName().Visible() == name })
+		return !slices.ContainsFunc(append(e.plan.Selection.Renames.Origins(name), name), request.Covers) && !slices.ContainsFunc(listed, func(c *catalog.Collection) bool { return c.TargetName().Visible() == name })
 	})
 	for _, collection := range listed {
 		collection.Description = catalog.Outdated
@@ -92,7 +92,7 @@ const StrayDetail = catalog.NotOnSource + ", and this replication did not create
 
 func (e *Engine) beginRepair(ctx context.Context) error {
 	request := e.plan.Repair
-	s, err := e.survey(ctx)
+	s, err := e.surveyToCopy(ctx)
 	if err != nil {
 		return fmt.Errorf("begin the repair: %w", err)
 	}

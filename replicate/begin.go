@@ -2,6 +2,7 @@ package replicate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,7 +26,8 @@ var awaitingListings = activity.Wait{What: "both clusters to list their collecti
 type survey struct {
 	before, after bson.Timestamp
 	source        []catalog.Listed
-	target        map[change.Namespace]catalog.Listed
+	// target goes by the names that users know there. It lacks what is another replication's.
+	target map[change.Namespace]catalog.Listed
 }
 
 func (e *Engine) survey(ctx context.Context) (s survey, err error) {
@@ -38,10 +40,30 @@ func (e *Engine) survey(ctx context.Context) (s survey, err error) {
 	if s.after, err = e.Source.Settle(ctx); err != nil {
 		return s, err
 	}
-	present, err := catalog.List(ctx, e.Target, e.plan.Selection)
+	present, err := catalog.List(ctx, e.Target, e.plan.Selection.OnTarget())
+	if err != nil {
+		return s, err
+	}
+	others, err := e.claims.Others(ctx)
 	s.target = make(map[change.Namespace]catalog.Listed, len(present))
-	for _, listed := range present {
-		s.target[catalog.Visible(listed.Namespace)] = listed
+	for _, listed := range catalog.WithoutOthers(present, s.source, e.plan.Selection, others) {
+		s.target[listed.Visible()] = listed
+	}
+	return s, err
+}
+
+// surveyToCopy is survey before anything is dropped or adopted. It claims the names of all copies.
+func (e *Engine) surveyToCopy(ctx context.Context) (survey, error) {
+	s, err := e.survey(ctx)
+	if err == nil {
+		err = catalog.CheckLandings(s.source, e.plan.Selection)
+	}
+	if err == nil {
+		err = e.claims.Take(ctx, slices.Collect(maps.Keys(catalog.CopyNames(s.source, e.plan.Selection)))...)
+	}
+	if taken, failed := errors.AsType[state.ClaimFault](err); failed {
+		at := slices.IndexFunc(s.source, func(l catalog.Listed) bool { return e.plan.Selection.Renames.Apply(l.Visible()) == taken.Name })
+		err = catalog.Blame("copy", s.source[at].Namespace, err)
 	}
 	return s, err
 }
@@ -57,7 +79,7 @@ func (e *Engine) begin(ctx context.Context) error {
 	asking.Go(func() error { return e.load(ctx) })
 	asking.Go(func() error { return e.State.Prepare(ctx) })
 	asking.Go(func() (err error) { databases, err = catalog.Databases(ctx, e.Source); return err })
-	asking.Go(func() (err error) { s, err = e.survey(ctx); return err })
+	asking.Go(func() (err error) { s, err = e.surveyToCopy(ctx); return err })
 	err := asking.Wait()
 	// An earlier replication, or an earlier attempt at this one, may have left something.
 	if err == nil && (e.State.Checkpoint.Milestones.Generation != "" || len(e.schema.All()) > 0) {
@@ -67,7 +89,7 @@ func (e *Engine) begin(ctx context.Context) error {
 	if err == nil && e.plan.Adopts() {
 		first, err = e.adopt(ctx, s)
 	} else if err == nil {
-		first.collections, err = e.claim(ctx, s)
+		first.collections, err = e.makeRoom(ctx, s)
 	}
 	if err == nil && !first.adopting {
 		err = e.describeFew(ctx, first.collections)
@@ -143,8 +165,8 @@ func (e *Engine) succeed(ctx context.Context) error {
 	return err
 }
 
-// claim returns the new catalog, and leaves in s.target only what is the target's own.
-func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, error) {
+// makeRoom returns the new catalog, and leaves in s.target only what is the target's own.
+func (e *Engine) makeRoom(ctx context.Context, s survey) ([]*catalog.Collection, error) {
 	// Applications may have made a collection since the start was asked for.
 	mayDrop := func(occupant catalog.Listed) bool {
 		return e.plan.DropExisting && (e.plan.Forced || !e.owners.Promoted(occupant))
@@ -154,11 +176,12 @@ func (e *Engine) claim(ctx context.Context, s survey) ([]*catalog.Collection, er
 	}
 	collections := make([]*catalog.Collection, len(s.source))
 	for n, listed := range s.source {
-		occupant := s.target[listed.Visible()]
-		occupant.Namespace = listed.Namespace
-		collections[n] = listed.Collection(s.after)
+		collections[n] = listed.Collection(e.plan.Selection, s.after)
+		name := collections[n].TargetName()
+		occupant := s.target[name.Visible()]
+		occupant.Namespace = name.Namespace
 		collections[n].Replaces = mayDrop(occupant)
-		delete(s.target, listed.Visible())
+		delete(s.target, name.Visible())
 	}
 	for name, occupant := range s.target {
 		if !e.plan.Mirrors(occupant, e.owners, e.Source.Info().ID) {

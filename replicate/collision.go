@@ -158,7 +158,7 @@ func (e *Engine) AdoptMovedCollections(ctx context.Context) (bool, error) {
 	if err := e.load(ctx); err != nil {
 		return false, err
 	}
-	present, err := catalog.List(ctx, e.Target, e.plan.Selection)
+	present, err := catalog.List(ctx, e.Target, e.plan.Selection.OnTarget())
 	if err != nil {
 		return false, err
 	}

@@ -60,7 +60,7 @@ func (e *Engine) removeWritten(ctx context.Context, agreed map[change.UUID]catal
 	now, err := e.Target.Now(ctx)
 	if err == nil {
 		writes := bson.M{"operationType": bson.M{"$in": bson.A{"insert", "update", "replace"}}}
-		err = stream.Scan(scanning, e.Target, e.plan.Selection, writes, since, now, func(event *change.Event) bool {
+		err = stream.Scan(scanning, e.Target, e.plan.Selection.OnTarget(), writes, since, now, func(event *change.Event) bool {
 			delete(agreed, event.UUID)
 			return len(agreed) > 0
 		})

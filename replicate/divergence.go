@@ -24,12 +24,8 @@ import (
 
 // On the way back, the target's own stream names what has changed there since the forward checkpoint. Only that is swept.
 
-const (
-	// Past mostMarkedBytes of ids, a collection is compared whole.
-	mostMarkedBytes = 8 << 20
-	idsPerTask      = 5000
-	largestMarkedID = 1 << 10
-)
+// Past mostMarkedBytes of ids, a collection is compared whole.
+const mostMarkedBytes = 8 << 20
 
 // divergence is what has changed in one collection of the target.
 type divergence struct {
@@ -72,7 +68,7 @@ func (e *Engine) suspend(ctx context.Context, collection *catalog.Collection) (s
 	if err := e.addKeyIndexes(ctx, collection); err != nil {
 		return state.Commit{}, err
 	}
-	onTarget.Options = onTarget.Options.Without("expireAfterSeconds")
+	onTarget.Options = e.schema.TargetOptions(collection).Without("expireAfterSeconds")
 	found, err := e.schema.Compare(ctx, collection, onTarget, false)
 	if err != nil || len(found) == 0 {
 		return state.Commit{}, err
@@ -82,7 +78,7 @@ func (e *Engine) suspend(ctx context.Context, collection *catalog.Collection) (s
 
 // addKeyIndexes learns of an index that the source has only because --shard-key needed one.
 func (e *Engine) addKeyIndexes(ctx context.Context, collection *catalog.Collection) error {
-	if collection.ShardKey == nil || len(collection.Supporting(collection.ShardKey)) > 0 {
+	if collection.ShardKey == nil || collection.Shared || len(collection.Supporting(collection.ShardKey)) > 0 {
 		return nil
 	}
 	indexes, _, err := catalog.ListIndexes(ctx, e.Source, collection.SourceName.Namespace)
@@ -125,13 +121,14 @@ func (e *Engine) findDivergence(ctx context.Context) (map[change.Namespace]*dive
 		now, err = e.Target.Now(ctx)
 	}
 	if resumes && err == nil {
-		err = stream.Scan(scanning, e.Target, e.plan.Selection, nil, at.Through, now, func(event *change.Event) bool {
+		copies := e.plan.Selection.OnTarget()
+		err = stream.Scan(scanning, e.Target, copies, nil, at.Through, now, func(event *change.Event) bool {
 			e.Activity.Alive()
 			switch ns := event.Namespace(); {
-			case event.Kind == change.Schema && onlySuspends(event, e.schema.Named(ns)):
+			case event.Kind == change.Schema && onlySuspends(event, e.schema.CopiedTo(ns)):
 			case event.Kind == change.Schema:
 				of(ns).whole, of(event.RenamedTo()).whole = true, true
-			case e.plan.Selection.Has(ns.DB, ns.Name):
+			case copies.Has(ns.DB, ns.Name):
 				markedBytes += of(ns).add(event, markedBytes)
 			}
 			return true
@@ -161,7 +158,7 @@ func onlySuspends(event *change.Event, collection *catalog.Collection) bool {
 // add returns the bytes that it has come to hold more.
 func (d *divergence) add(event *change.Event, held int) int {
 	id := event.ID()
-	if d.whole = d.whole || held > mostMarkedBytes || len(id.Data) > largestMarkedID; d.whole {
+	if d.whole = d.whole || held > mostMarkedBytes || len(id.Data) > state.LargestMarkedID; d.whole {
 		return 0
 	}
 	before := len(d.ids)
@@ -174,13 +171,13 @@ func (d *divergence) add(event *change.Event, held int) int {
 func (e *Engine) mark(ctx context.Context, collection *catalog.Collection, found *divergence) error {
 	own := []*catalog.Collection{collection}
 	// Two tasks must not meet in one document, as ids that a collation holds equal would.
-	if found == nil || found.whole || collection.Capped() || collection.Collated() && len(found.ids) > idsPerTask {
+	if found == nil || found.whole || collection.Capped() || collection.Collated() && len(found.ids) > state.IDsPerTask {
 		return e.State.Commit(ctx, lease.Control, state.Commit{Catalog: catalog.Edit{Changed: own}, Tasks: repairWhole(collection)})
 	}
 	e.Log.Warn("documents have changed on the target since it was copied: they are saved, and copied again",
 		"namespace", collection.String(), "documents", len(found.ids), "savedIn", displaced.Namespace)
 	edit := state.TaskEdit{CancelCollections: own}
-	for ids := range slices.Chunk(slices.Collect(maps.Values(found.ids)), idsPerTask) {
+	for ids := range slices.Chunk(slices.Collect(maps.Values(found.ids)), state.IDsPerTask) {
 		task := state.NewDocumentsTask(collection, ids)
 		if err := e.sweeper.Evict(ctx, task); err != nil {
 			return err

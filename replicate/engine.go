@@ -54,6 +54,7 @@ type Engine struct {
 	Job
 	plan    state.Plan
 	owners  state.Owners
+	claims  *state.Claims
 	schema  *schema.Editor
 	applier *apply.Applier
 	sweeper *sweep.Sweeper
@@ -85,7 +86,7 @@ type Engine struct {
 
 // Open loads the replication, or begins it. The holder must have fenced, and then read stored. The Engine's background work ends with ctx.
 func Open(ctx context.Context, job Job, stored state.Progress) (*Engine, error) {
-	e := &Engine{Job: job, plan: stored.Plan}
+	e := &Engine{Job: job, plan: stored.Plan, claims: job.State.Claims(stored.Plan)}
 	open := e.begin
 	if stored.Begun() {
 		open = e.resume
@@ -111,9 +112,10 @@ func (e *Engine) resume(ctx context.Context) error {
 }
 
 func (e *Engine) load(ctx context.Context) error {
-	known := &catalog.Catalog{Source: e.Source, Target: e.Target, Selection: e.plan.Selection, Layout: e.plan.Layout}
+	known := &catalog.Catalog{Source: e.Source, Target: e.Target, Selection: e.plan.Selection, Layout: e.plan.Layout, Others: e.claims.Others}
 	group, loading := errgroup.WithContext(ctx)
 	group.Go(func() error { return e.State.Load(loading, known) })
+	group.Go(func() error { return e.claims.Load(loading) })
 	group.Go(func() (err error) { e.owners, err = e.State.ReadOwners(loading, e.plan.Earlier); return err })
 	if err := group.Wait(); err != nil {
 		return err
@@ -123,12 +125,12 @@ func (e *Engine) load(ctx context.Context) error {
 	}
 	saved := displaced.In(e.Target, e.State)
 	e.schema = schema.NewEditor(known, e.State.Held, e.Log)
-	e.schema.Repairing, e.schema.Promoted = e.repairing, e.owners.PromotedCopy
+	e.schema.Repairing, e.schema.Promoted, e.schema.Claim = e.repairing, e.owners.PromotedCopy, e.claims.Take
 	e.schema.Save = func(ctx context.Context, listed catalog.Listed) error {
 		return e.sweeper.Save(ctx, e.plan.Generation+e.plan.Repair.ID, listed)
 	}
 	e.applier = &apply.Applier{
-		Target: e.Target, State: e.State, Schema: e.schema, Pace: e.Pace, Activity: e.Activity, Route: e.route,
+		Source: e.Source, Target: e.Target, State: e.State, Schema: e.schema, Pace: e.Pace, Activity: e.Activity, Route: e.route,
 		Displaced: saved, Repairing: e.repairing, TargetIsAhead: e.targetIsAhead(),
 	}
 	e.sweeper = &sweep.Sweeper{
@@ -182,16 +184,24 @@ func (e *Engine) step(ctx, stop context.Context) error {
 			e.fresh = clock.JustBefore(now)
 		}
 	}
-	if err := e.advance(ctx, stop); err != nil {
-		return err
-	}
-	if err := e.tendBuilds(ctx); err != nil {
+	if err := e.follow(ctx, stop); err != nil {
 		return err
 	}
 	if !wantsSweep || !checkpoint.Consistent() || !checkpoint.Lanes.Position().Covers(e.fresh) || e.barrier != nil {
 		return nil
 	}
 	return e.sweep(ctx, stop)
+}
+
+// follow applies a batch, and does what it has left to do.
+func (e *Engine) follow(ctx, stop context.Context) error {
+	if err := e.advance(ctx, stop); err != nil {
+		return err
+	}
+	if err := e.sweepMarks(ctx, stop); err != nil {
+		return err
+	}
+	return e.tendBuilds(ctx)
 }
 
 // Drain goes on until the target is consistent and this Engine has committed a batch, or until stop ends.
@@ -215,7 +225,7 @@ func (e *Engine) Drain(ctx, stop context.Context) error {
 			break
 		}
 	}
-	return nil
+	return e.diagnose(ctx, e.sweepMarks(ctx, stop))
 }
 
 // tendBuilds records how the index builds stand, and starts others.
@@ -250,6 +260,9 @@ func (e *Engine) Report(ctx context.Context, fine bool) error {
 		return nil
 	}
 	if !checkpoint.Milestones.Sealed {
+		if err := e.claims.Release(ctx); err != nil {
+			return err
+		}
 		group, asking := errgroup.WithContext(ctx)
 		group.Go(func() error {
 			oldest, err := e.Source.FirstOplogEntry(asking, bson.Timestamp{})

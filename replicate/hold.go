@@ -104,10 +104,7 @@ func (e *Engine) AtStop() bool {
 
 // stepDelayed is a step whose sweep reads the source's past, and never pulls the stream on.
 func (e *Engine) stepDelayed(ctx, stop context.Context) error {
-	if err := e.advance(ctx, stop); err != nil {
-		return err
-	}
-	if err := e.tendBuilds(ctx); err != nil {
+	if err := e.follow(ctx, stop); err != nil {
 		return err
 	}
 	progress := e.Progress()

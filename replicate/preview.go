@@ -11,8 +11,8 @@ import (
 )
 
 // PreviewRepair fills in what a repair would change. It needs no lease, and writes nothing.
-func PreviewRepair(ctx context.Context, source, target *cluster.Cluster, plan state.Plan, perSecond int, preview *sweep.Preview) error {
-	known, pairs, err := loadPairs(ctx, source, target, plan)
+func PreviewRepair(ctx context.Context, source *cluster.Cluster, store state.Store, plan state.Plan, perSecond int, preview *sweep.Preview) error {
+	known, pairs, err := loadPairs(ctx, source, store, plan)
 	if err != nil {
 		return err
 	}

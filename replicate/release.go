@@ -18,6 +18,7 @@ import (
 // The holder must have fenced. Another call goes on where one was cut short, and tries those again.
 func GiveBack(ctx context.Context, writer *state.Writer, target *cluster.Cluster, log *slog.Logger) (faults []string, err error) {
 	e := &Engine{State: writer, Target: target, Activity: activity.New(), Log: log}
+	e.claims = writer.Claims(e.plan)
 	if err := e.load(ctx); state.Unreadable(err) {
 		return nil, nil
 	} else if err != nil {

@@ -30,7 +30,7 @@ func (e *Engine) reselect(ctx context.Context) error {
 		return err
 	}
 	e.Activity.Await(awaitingListings)
-	s, err := e.survey(ctx)
+	s, err := e.surveyToCopy(ctx)
 	if err != nil {
 		return fmt.Errorf("take in the amended selection: %w", err)
 	}
@@ -43,7 +43,9 @@ func (e *Engine) reselect(ctx context.Context) error {
 		return err
 	}
 	// A stray in what was selected all along stays a difference.
-	maps.DeleteFunc(s.target, func(name change.Namespace, _ catalog.Listed) bool { return wasSelected(name) })
+	maps.DeleteFunc(s.target, func(name change.Namespace, _ catalog.Listed) bool {
+		return slices.ContainsFunc(e.plan.Selection.Renames.Origins(name), wasSelected)
+	})
 	if len(incoming) > 0 && milestones.Verify.UnderWay() {
 		milestones.Verify = state.Sweep{} // It starts again afterwards.
 	}
@@ -58,15 +60,15 @@ func unknownAmong(known *catalog.Catalog, s survey) (collections []*catalog.Coll
 		if known.WithUUID(listed.Namespace, listed.UUID) != nil || known.HoldsName(listed) {
 			continue
 		}
-		collection := listed.Collection(s.after)
+		collection := listed.Collection(known.Selection, s.after)
 		collections = append(collections, collection)
-		if occupant, present := s.target[listed.Visible()]; present && collection.Phase != catalog.Skipped {
+		if occupant, present := s.target[collection.TargetName().Visible()]; present && collection.Phase != catalog.Skipped {
 			collection.Replaces = true
-			if sameKind(occupant, listed) {
+			if canBeCopy(occupant, collection) {
 				collection.AdoptUnchecked(occupant.UUID)
 			}
 		}
-		delete(s.target, listed.Visible())
+		delete(s.target, collection.TargetName().Visible())
 	}
 	return collections
 }

@@ -29,7 +29,7 @@ func (e *Engine) route(event *change.Event) (*apply.Destination, error) {
 		to.Trust = apply.Doubtful
 	case unsettled && (!e.Source.Info().CommitsAtOneTime() || e.mayBeOwnWrite(event)):
 		to.Trust = apply.Unsettled
-	case cloning, e.mayBeMidMove(collection, event):
+	case cloning, collection.Where != nil, e.mayBeMidMove(collection, event):
 		to.Trust = apply.Partial
 	}
 	to.Resharded = !collection.HasHad(event.UUID)

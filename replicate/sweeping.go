@@ -63,6 +63,7 @@ func (e *Engine) runSweeper(ctx, stop context.Context) error {
 	e.sweeper.Final = checkpoint.Milestones.Sealed
 	outcome, err := e.sweeper.Run(ctx, pause, checkpoint.Lanes.Position().Through)
 	checkpoint.Unsettled, e.fresh = *e.sweeper.Unsettled.Load(), bson.Timestamp{}
+	e.refilter()
 	switch {
 	case outcome.Worked, ctx.Err() != nil && e.DocumentsCopied.Load() > 0:
 		return err

@@ -51,8 +51,8 @@ func (e *Engine) CompareCatalogs(ctx, stop context.Context, request string, quie
 }
 
 // ForeseeObjections is CompareCatalogs for anyone at any time. It writes nothing, and leaves out what catching up may change.
-func ForeseeObjections(ctx context.Context, source, target *cluster.Cluster, plan state.Plan) (Objections, error) {
-	known, pairs, err := loadPairs(ctx, source, target, plan)
+func ForeseeObjections(ctx context.Context, source *cluster.Cluster, store state.Store, plan state.Plan) (Objections, error) {
+	known, pairs, err := loadPairs(ctx, source, store, plan)
 	if err != nil {
 		return Objections{}, err
 	}
@@ -60,9 +60,9 @@ func ForeseeObjections(ctx context.Context, source, target *cluster.Cluster, pla
 }
 
 // loadPairs is for a caller without the lease.
-func loadPairs(ctx context.Context, source, target *cluster.Cluster, plan state.Plan) (*catalog.Catalog, []catalog.Pair, error) {
-	known := &catalog.Catalog{Source: source, Target: target, Selection: plan.Selection, Layout: plan.Layout}
-	if err := state.In(target).LoadCatalog(ctx, known); err != nil {
+func loadPairs(ctx context.Context, source *cluster.Cluster, store state.Store, plan state.Plan) (*catalog.Catalog, []catalog.Pair, error) {
+	known := &catalog.Catalog{Source: source, Target: store.Target(), Selection: plan.Selection, Layout: plan.Layout, Others: store.ClaimedByOthers}
+	if err := store.LoadCatalog(ctx, known); err != nil {
 		return nil, nil, err
 	}
 	pairs, err := known.Pairs(ctx)
@@ -95,12 +95,12 @@ func inspect(ctx context.Context, known *catalog.Catalog, pairs []catalog.Pair, 
 }
 
 // MissingOnTarget names the collections that pcsm has made on the target, and that are no longer there. It needs no source.
-func MissingOnTarget(ctx context.Context, target *cluster.Cluster, plan state.Plan) (missing []string, err error) {
-	copied, err := state.In(target).ReadCopied(ctx)
+func MissingOnTarget(ctx context.Context, store state.Store, plan state.Plan) (missing []string, err error) {
+	copied, err := store.ReadCopied(ctx)
 	if err != nil {
 		return nil, err
 	}
-	listing, err := catalog.List(ctx, target, plan.Selection)
+	listing, err := catalog.List(ctx, store.Target(), plan.Selection.OnTarget())
 	present := make(map[string]bool, len(listing))
 	for _, listed := range listing {
 		present[listed.Visible().String()] = true
@@ -115,12 +115,12 @@ func MissingOnTarget(ctx context.Context, target *cluster.Cluster, plan state.Pl
 }
 
 // PromotedInTheWay names the promoted collections that a repair would drop, if it may drop what this replication did not create.
-func PromotedInTheWay(ctx context.Context, source, target *cluster.Cluster, plan state.Plan) (names []string, err error) {
-	owners, err := state.In(target).ReadOwners(ctx, plan.Earlier)
+func PromotedInTheWay(ctx context.Context, source *cluster.Cluster, store state.Store, plan state.Plan) (names []string, err error) {
+	owners, err := store.ReadOwners(ctx, plan.Earlier)
 	if err != nil {
 		return nil, err
 	}
-	_, pairs, err := loadPairs(ctx, source, target, plan)
+	_, pairs, err := loadPairs(ctx, source, store, plan)
 	for _, pair := range pairs {
 		if isCopy := pair.Known != nil && pair.Known.OnTarget(); pair.Target != nil && !isCopy && owners.Promoted(*pair.Target) {
 			names = append(names, pair.Name.String())

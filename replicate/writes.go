@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,74 +14,127 @@ import (
 	"pcsm/replicate/change"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/query"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/stream"
 )
 
-const deletesJudgedAtOnce = 1000
+const judgedAtOnce = 1000
 
-// FirstWrite returns a selected namespace that an application has written on a cluster since a time, or "".
-func FirstWrite(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (string, error) {
-	written := Writes{}
-	err := written.count(ctx, side, copied, selected, since, true)
+// Watch looks for the writes of applications to a selection.
+type Watch struct {
+	// Side has the selection, and Copy is where that has been copied to.
+	Side, Copy *cluster.Cluster
+	Selection  selection.Selection
+	// CopyInUse says that the copy's documents may no longer expire when their originals would.
+	CopyInUse bool
+}
+
+// FirstWrite returns a namespace that has been written since a time, or "".
+func (w Watch) FirstWrite(ctx context.Context, since bson.Timestamp) (string, error) {
+	written, err := w.count(ctx, since, true)
 	for namespace := range written {
 		return namespace, nil
 	}
 	return "", err
 }
 
-// Writes counts applications' writes by namespace.
-type Writes map[string]int64
-
-// CountWrites counts those since a time. After an error, it has counted the first of them.
-func CountWrites(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp) (Writes, error) {
-	written := Writes{}
-	err := written.count(ctx, side, copied, selected, since, false)
-	return written, err
+// Count counts the writes since a time, by namespace. After an error, it has counted the first of them.
+func (w Watch) Count(ctx context.Context, since bson.Timestamp) (map[string]int64, error) {
+	return w.count(ctx, since, false)
 }
 
 // count has to judge deletes, since a stream does not tell the TTL monitor's from others. In a collection that expires, a delete
 // counts only if the document had not expired. Where the cluster's snapshots do not reach back to the
-// delete, a copy of the cluster is asked for the document. Without a copy, such a delete does not count.
-func (w Writes) count(ctx context.Context, side, copied *cluster.Cluster, selected selection.Selection, since bson.Timestamp, firstOnly bool) error {
-	now, err := side.Now(ctx)
+// delete, the copy is asked for the document. With a copy that is in use, such a delete does not count.
+func (w Watch) count(ctx context.Context, since bson.Timestamp, firstOnly bool) (map[string]int64, error) {
+	now, err := w.Side.Now(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	judge := deleteJudge{side: side, copied: copied, now: time.Unix(int64(now.T)+1, 0), pending: map[change.Namespace]*expiringDeletes{}}
+	written := map[string]int64{}
+	deletes := deleteJudge{Watch: w, now: time.Unix(int64(now.T)+1, 0), pending: map[change.Namespace]*expiringDeletes{}}
 	var judgeErr error
 	goOn := func(ns change.Namespace, count int, err error) bool {
-		if judgeErr = err; count > 0 {
-			w[strings.TrimSuffix(catalog.Visible(ns).String(), ".")] += int64(count)
+		if judgeErr = cmp.Or(judgeErr, err); count > 0 {
+			written[strings.TrimSuffix(catalog.Visible(ns).String(), ".")] += int64(count)
 		}
-		return err == nil && (!firstOnly || len(w) == 0)
+		return judgeErr == nil && (!firstOnly || len(written) == 0)
 	}
-	err = stream.Scan(ctx, side, selected, nil, since, now, func(event *change.Event) bool {
+	take := func(event *change.Event) bool {
+		if event.Kind != change.Delete {
+			return goOn(event.Namespace(), 1, nil)
+		}
+		count, err := deletes.add(ctx, event)
+		return goOn(event.Namespace(), count, err)
+	}
+	filtered := map[change.Namespace][]*change.Event{}
+	takeFiltered := func(ns change.Namespace) bool {
+		concerning, err := w.concerning(ctx, ns, filtered[ns])
+		delete(filtered, ns)
+		return goOn(ns, 0, err) && !slices.ContainsFunc(concerning, func(event *change.Event) bool { return !take(event) })
+	}
+	err = stream.Scan(ctx, w.Side, w.Selection, nil, since, now, func(event *change.Event) bool {
 		switch ns := event.Namespace(); {
-		case event.Kind != change.Schema && !selected.Has(ns.DB, ns.Name):
+		case event.Kind != change.Schema && !w.Selection.Has(ns.DB, ns.Name):
 			return true
-		case event.Kind == change.Delete:
-			count, err := judge.add(ctx, event)
-			return goOn(ns, count, err)
-		default:
-			return goOn(ns, 1, nil)
+		case event.Kind != change.Schema && w.Selection.QueryOf(ns) != nil:
+			filtered[ns] = append(filtered[ns], event.WithoutBody())
+			return len(filtered[ns]) < judgedAtOnce || takeFiltered(ns)
 		}
+		return take(event)
 	})
-	for ns := range judge.pending {
-		if err != nil || judgeErr != nil {
-			break
-		}
-		if count, err := judge.flush(ctx, ns); !goOn(ns, count, err) {
+	for ns := range filtered {
+		if !goOn(ns, 0, err) || !takeFiltered(ns) {
 			break
 		}
 	}
-	return cmp.Or(err, judgeErr)
+	for ns := range deletes.pending {
+		if !goOn(ns, 0, err) {
+			break
+		}
+		count, err := deletes.flush(ctx, ns)
+		goOn(ns, count, err)
+	}
+	return written, cmp.Or(err, judgeErr)
+}
+
+// concerning keeps those events of a collection with a query whose documents match now, on either cluster.
+func (w Watch) concerning(ctx context.Context, ns change.Namespace, events []*change.Event) (kept []*change.Event, err error) {
+	for side, name := range map[*cluster.Cluster]change.Namespace{w.Side: ns, w.Copy: w.Selection.Renames.Apply(ns)} {
+		listed, err := catalog.Lookup(ctx, side, name)
+		if err != nil {
+			return nil, err
+		} else if listed == nil {
+			continue
+		}
+		keys := make([]bson.Raw, len(events))
+		for n, event := range events {
+			keys[n] = event.Key
+		}
+		lookup := query.Lookup{Side: side, Namespace: name, Clustered: listed.Options.Has("clusteredIndex"), Among: listed.Stored(w.Selection.QueryOf(ns))}
+		found, err := lookup.Find(ctx, keys, false)
+		if err != nil {
+			return nil, err
+		}
+		var rest []*change.Event
+		for n, event := range events {
+			if found[n] != nil {
+				kept = append(kept, event)
+			} else {
+				rest = append(rest, event)
+			}
+		}
+		events = rest
+	}
+	slices.SortFunc(kept, func(a, b *change.Event) int { return a.Time.Compare(b.Time) })
+	return kept, nil
 }
 
 type deleteJudge struct {
-	side, copied *cluster.Cluster
-	now          time.Time
-	pending      map[change.Namespace]*expiringDeletes
+	Watch
+	now     time.Time
+	pending map[change.Namespace]*expiringDeletes
 }
 
 // expiringDeletes are the deletes in one collection that are yet to be judged.
@@ -97,9 +151,9 @@ func (j deleteJudge) add(ctx context.Context, event *change.Event) (int, error) 
 	deletes := j.pending[ns]
 	if deletes == nil {
 		deletes = &expiringDeletes{}
-		listed, err := catalog.Lookup(ctx, j.side, ns)
+		listed, err := catalog.Lookup(ctx, j.Side, ns)
 		if listed != nil {
-			deletes.expired, err = listed.Expired(ctx, j.side, j.now)
+			deletes.expired, err = listed.Expired(ctx, j.Side, j.now)
 		}
 		if err != nil {
 			return 0, err
@@ -112,7 +166,7 @@ func (j deleteJudge) add(ctx context.Context, event *change.Event) (int, error) 
 	if len(deletes.ids) == 0 {
 		deletes.first = event.Time
 	}
-	if deletes.ids = append(deletes.ids, event.Key.Lookup("_id")); len(deletes.ids) < deletesJudgedAtOnce {
+	if deletes.ids = append(deletes.ids, event.Key.Lookup("_id")); len(deletes.ids) < judgedAtOnce {
 		return 0, nil
 	}
 	return j.flush(ctx, ns)
@@ -126,15 +180,15 @@ func (j deleteJudge) flush(ctx context.Context, ns change.Namespace) (int, error
 	query := bson.M{"filter": bson.M{"_id": bson.M{"$in": deletes.ids}, "$nor": deletes.expired}, "projection": bson.M{"_id": 1}}
 	deletes.ids = nil
 	before := bson.M{"readConcern": bson.M{"level": "snapshot", "atClusterTime": clock.JustBefore(deletes.first)}}
-	unexpired, err := j.side.All(ctx, ns.DB, cluster.Command("find", ns.Name).With(query).With(before))
+	unexpired, err := j.Side.All(ctx, ns.DB, cluster.Command("find", ns.Name).With(query).With(before))
 	if err == nil || !cluster.HasCode(err, cluster.SnapshotTooOld, cluster.SnapshotUnavailable, cluster.StaleChunkHistory) && cluster.Transient(err) {
 		return len(unexpired), err
 	}
-	if j.copied == nil {
+	if j.CopyInUse {
 		return 0, nil
 	}
-	name := catalog.SourceName{Namespace: ns}.OnTarget()
-	unexpired, err = j.copied.All(ctx, name.DB, cluster.Command("find", name.Name).With(query))
+	name := j.Selection.Renames.Apply(ns)
+	unexpired, err = j.Copy.All(ctx, name.DB, cluster.Command("find", name.Name).With(query))
 	return len(unexpired), err
 }
 

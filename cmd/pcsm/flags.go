@@ -56,6 +56,7 @@ func clusterFlags(own ...cli.Flag) []cli.Flag {
 		textFlag(clusters, "source-file", "none", "`FILE` that holds it"),
 		textFlag(clusters, "target", "none", "connection string `URI` of the copy"),
 		textFlag(clusters, "target-file", "none", "`FILE` that holds it"),
+		textFlag(clusters, "name", "none", "`NAME` of the replication, where a target has several"),
 		textFlag(clusters, "env-file", "none", "`FILE` of PCSM_ variables, as the service has; the environment and the command line win"),
 		durationFlag(lease, "lease-ttl", "10s", "`DURATION` after which a silent ACTIVE is replaced"),
 		durationFlag(lease, "lease-margin", "a tenth of the TTL, at least 300ms", "stop work this `DURATION` before the lease ends"),
@@ -78,6 +79,9 @@ func selectionFlags() []cli.Flag {
 	return []cli.Flag{
 		listFlag(selection, "include-namespaces", "copy only this `LIST` of db.coll or db, separated by commas; * stands for any text"),
 		listFlag(selection, "exclude-namespaces", "leave out this `LIST`, even if it is included"),
+		listFlag(selection, "rename", "give a database or a collection another name on the target: `'prod.*=stage.*'` or a.x=b.y"),
+		listFlag(selection, "where", "copy only the documents that match a query, in Extended JSON: `'db.coll={\"tenant\":42}'`"),
+		textFlag(selection, "partition", "none", "divide the collections into N shares, of which once works on share I, from 0: `I/N`"),
 		listFlag(selection, "zone", "place a zone on the target's shards: `NAME=SHARD,...`"),
 		listFlag(selection, "shard-key", "shard a collection on the target: `db.coll={\"field\":1}`"),
 		durationFlag(selection, "delay", "none", "keep the target this `DURATION` behind the source"),
@@ -118,7 +122,8 @@ func hideUnused(command *cli.Command) {
 	for _, flag := range command.Flags {
 		category, name := flag.(cli.CategorizableFlag).GetCategory(), flag.Names()[0]
 		if category == lease && !works || category == metrics && !works && !among("reset") ||
-			category == stored && !among("once", "start", "check", "amend") || strings.HasPrefix(name, "source") && among("history") {
+			category == stored && !among("once", "start", "check", "amend") || strings.HasPrefix(name, "source") && among("history") ||
+			slices.Contains([]string{"rename", "where", "partition"}, name) && among("amend") {
 			reflect.ValueOf(flag).Elem().FieldByName("Hidden").SetBool(true)
 		}
 	}

@@ -44,7 +44,7 @@ const requestTime = 5 * time.Second
 
 // invoke runs reconcile.Once with progress and metrics around it, and prints the result.
 func (p *program) invoke(c *cli.Context, instance *reconcile.Instance, how invocation) error {
-	metrics, err := p.newPublisher(c)
+	metrics, err := p.newPublisher(c, instance)
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,8 @@ type program struct {
 
 	json, logJSON    bool
 	unknownVariables []string
+	// name is that of the replication, if it has one.
+	name string
 	// answered says that standard output has its one JSON object.
 	answered bool
 	// err is the command's own error. Those that the cli package returns are about usage.
@@ -104,7 +106,7 @@ Run "pcsm COMMAND --help" for a command's options. Those below are the resident 
 // action prepares output and logging for a command, and keeps its error.
 func (p *program) action(command cli.ActionFunc) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		p.json = c.Bool("json")
+		p.json, p.name = c.Bool("json"), c.String("name")
 		if err := rejectArguments(c); err != nil {
 			return err
 		}

@@ -59,7 +59,9 @@ func describeRun(out page, result reconcile.Result, status reconcile.Status) {
 }
 
 // nextCommand names the command that finishes what is left, if anything is.
-func nextCommand(s reconcile.Status) string {
+func nextCommand(s reconcile.Status) string { return withName(nextStep(s), s.Name) }
+
+func nextStep(s reconcile.Status) string {
 	switch {
 	case underWay(s.Repair):
 		return "pcsm repair"

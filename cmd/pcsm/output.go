@@ -57,6 +57,9 @@ func (p *program) printError(err error) {
 	for line := range strings.SplitSeq(err.Error(), "\n") {
 		_, _ = fmt.Fprintln(p.stderr, "pcsm:", printable(line))
 	}
+	if p.name != "" && strings.Contains(err.Error(), "`pcsm ") {
+		_, _ = fmt.Fprintln(p.stderr, "pcsm: each of those commands takes --name", printable(p.name))
+	}
 }
 
 // page is text for a person, in columns. Flushing it reports any failed write.

@@ -22,13 +22,16 @@ type publisher struct {
 	log     *slog.Logger
 	// groupName is the user's. targetName is the default, as last learned.
 	groupName, targetName string
+	// name and share are the instance's.
+	name  string
+	share reconcile.Share
 
 	pushedAt    time.Time
 	pushedLease reconcile.Lease
 	failing     bool
 }
 
-func (p *program) newPublisher(c *cli.Context) (*publisher, error) {
+func (p *program) newPublisher(c *cli.Context, instance *reconcile.Instance) (*publisher, error) {
 	address, err := secret(c, "pushgateway")
 	if err != nil || address == "" {
 		return &publisher{}, err
@@ -38,7 +41,9 @@ func (p *program) newPublisher(c *cli.Context) (*publisher, error) {
 		return nil, reconcile.Verdict{Kind: reconcile.ErrUsage, Cause: err.Error()}
 	}
 	target, err := secret(c, "target")
-	return &publisher{gateway: gateway, log: p.log, groupName: c.String("group-name"), targetName: replicaSetOption(target)}, err
+	return &publisher{
+		gateway: gateway, log: p.log, groupName: c.String("group-name"), targetName: replicaSetOption(target), name: instance.Name(), share: instance.Share(),
+	}, err
 }
 
 // replicaSetOption names the group of a run that never reaches the target.
@@ -61,31 +66,42 @@ func (m *publisher) due(status reconcile.Status) bool {
 }
 
 func (m *publisher) pushProgress(status reconcile.Status) {
-	m.send(&status, func(group string) error { return m.gateway.PushProgress(group, status) })
+	m.send(&status, func(group pushgateway.Group, status *reconcile.Status) error {
+		return m.gateway.PushProgress(group, *status)
+	})
 }
 
 func (m *publisher) pushOutcome(status *reconcile.Status, failed bool) {
-	m.send(status, func(group string) error { return m.gateway.PushOutcome(group, status, failed) })
+	m.send(status, func(group pushgateway.Group, status *reconcile.Status) error {
+		return m.gateway.PushOutcome(group, status, failed)
+	})
 }
 
-// deleteGroup says whether it did.
+// deleteGroup deletes those of all shares that a status has. It says whether it did.
 func (m *publisher) deleteGroup(status *reconcile.Status) bool {
-	return m.send(status, m.gateway.Delete)
+	return m.send(status, func(group pushgateway.Group, _ *reconcile.Status) error { return m.gateway.Delete(group) })
 }
 
-func (m *publisher) send(status *reconcile.Status, request func(group string) error) bool {
+func (m *publisher) send(status *reconcile.Status, request func(pushgateway.Group, *reconcile.Status) error) bool {
 	if m.gateway == nil {
 		return false
 	}
 	if status != nil {
 		m.targetName, m.pushedLease = cmp.Or(status.TargetName, m.targetName), status.Lease
 	}
-	group := cmp.Or(m.groupName, m.targetName)
-	if group == "" {
+	group := pushgateway.Group{Target: cmp.Or(m.groupName, m.targetName), Name: m.name, Share: m.share.Index}
+	if group.Target == "" {
 		m.log.Warn("the Pushgateway was not updated: with the target out of reach, only --group-name can name the group")
 		return false
 	}
-	err := request(group)
+	var err error
+	if status == nil || status.Shares == nil {
+		err = request(group, status)
+	}
+	for n := 0; status != nil && n < len(status.Shares) && err == nil; n++ {
+		group.Share = n
+		err = request(group, &status.Shares[n])
+	}
 	// One warning for an outage is enough.
 	if err != nil && !m.failing {
 		m.log.Warn("the Pushgateway was not updated", "error", err)

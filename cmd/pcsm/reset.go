@@ -30,19 +30,25 @@ func (p *program) resetOf(name string, scope reconcile.ResetScope, usage, confir
 		Usage: usage,
 		Flags: clusterFlags(decisionFlag("force", "reset although an instance holds the lease, or an index cannot be restored")),
 		Action: p.withInstance(sourceIfAny, func(c *cli.Context, instance *reconcile.Instance) error {
-			metrics, err := p.newPublisher(c)
+			metrics, err := p.newPublisher(c, instance)
 			if err != nil {
 				return err
+			}
+			deletes := scope == reconcile.ResetAll && metrics.gateway != nil
+			var status reconcile.Status
+			if deletes {
+				status, _ = instance.Status(c.Context) // Only now does it show any shares. State that cannot be read is reset all the same.
 			}
 			if err := instance.Reset(c.Context, scope, c.Bool("force")); err != nil {
 				return err
 			}
-			if scope != reconcile.ResetAll || metrics.gateway == nil {
+			if !deletes {
 				return p.confirm(confirmation)
 			}
-			status, err := instance.Status(c.Context)
-			if err != nil {
-				return err
+			if status.TargetName == "" {
+				if status, err = instance.Status(c.Context); err != nil {
+					return err
+				}
 			}
 			if metrics.deleteGroup(&status) {
 				return p.confirm(confirmation + " Its metrics are deleted from the Pushgateway.")

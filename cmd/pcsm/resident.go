@@ -55,11 +55,11 @@ func (p *program) resident(c *cli.Context) error {
 	if c.IsSet("port") {
 		api.port = c.Int("port")
 	}
-	metrics, err := p.newPublisher(c)
-	if err != nil {
-		return err
-	}
 	return p.withAPI(c, api, func(c *cli.Context, instance *reconcile.Instance) error {
+		metrics, err := p.newPublisher(c, instance)
+		if err != nil {
+			return err
+		}
 		if err := p.invokeUntilStopped(c.Context, instance, metrics); err != nil {
 			return err
 		}

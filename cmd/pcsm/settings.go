@@ -77,6 +77,11 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 	if include := list(c, "include-namespaces"); include != nil && strings.Trim(strings.Join(include, ""), ", ") == "" {
 		return config, usageErrorf("--include-namespaces names nothing; leave it out to replicate everything")
 	}
+	for _, name := range []string{"rename", "where"} {
+		if given := list(c, name); given != nil && strings.Trim(strings.Join(given, ""), ",; ") == "" {
+			return config, usageErrorf("--%s is empty; leave it out to copy everything as it is", name)
+		}
+	}
 	return reconcile.Config{
 		Source:         source,
 		SourceOptional: needs == sourceIfAny,
@@ -86,6 +91,11 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 		LeaseMargin:    c.Duration("lease-margin"),
 		Include:        list(c, "include-namespaces"),
 		Exclude:        list(c, "exclude-namespaces"),
+		Renames:        list(c, "rename"),
+		Where:          list(c, "where"),
+		Name:           c.String("name"),
+		Partition:      c.String("partition"),
+		OneShare:       c.Command.Name == "once" || c.Command.Name == c.App.Name,
 		Zones:          list(c, "zone"),
 		ShardKeys:      list(c, "shard-key"),
 		CopyUsers:      c.Bool("copy-users"),

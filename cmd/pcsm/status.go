@@ -19,7 +19,7 @@ func (p *program) statusCommand() *cli.Command {
 		Name:  "status",
 		Usage: "show state, lag, clone progress, holder and members",
 		Description: `Needs only the target, and exits 0 whenever that could be read. After a finalize, it also
-reports what the source, if it is given, has taken since.
+reports what the source, if it is given, has taken since. Without --name, it lists the replications that have one.
 
 Examples:
   pcsm status --target mongodb://new
@@ -58,12 +58,20 @@ func (p *program) status(c *cli.Context, instance *reconcile.Instance) error {
 
 func describeStatus(out page, s reconcile.Status) {
 	out.row("Target", s.TargetName)
+	if s.Name != "" {
+		out.row("Name", s.Name)
+	}
+	if len(s.Replications) > 0 && s.State == reconcile.Idle {
+		describeNamed(out, s.Replications)
+		return
+	}
+	defer describeNamed(out, s.Replications)
 	describeReplication(out, s)
 	if s.Error != "" {
 		out.rows("Error", strings.Split(s.Error, "\n"))
 	}
 	if s.GoOnWithout != "" {
-		out.row("Without it", s.GoOnWithout)
+		out.row("Without it", withName(s.GoOnWithout, s.Name))
 	}
 	if s.State != reconcile.Idle {
 		out.row("Events", fmt.Sprintf("%s read, %s applied", humanize.Comma(s.EventsRead), humanize.Comma(s.EventsApplied)))
@@ -74,6 +82,8 @@ func describeStatus(out page, s reconcile.Status) {
 	}
 	out.rows("Included", s.IncludeNamespaces)
 	out.rows("Excluded", s.ExcludeNamespaces)
+	out.rows("Renamed", s.Renames)
+	out.rows("Where", s.Where)
 	out.rows("Not copied", s.NotCopied)
 	out.rows("Translated", s.Translations)
 	describeSweep(out, "Verify", s.Verification)
@@ -133,11 +143,53 @@ func describeReplication(out page, s reconcile.Status) {
 		level := "not level: the target is not yet as the source was at any one time"
 		if s.Differs {
 			level = "but the target is known to differ: see `pcsm verify`"
+		} else if len(s.Shares) > 0 && !s.Level {
+			level = "the earliest of the shares, each of which has a time of its own"
 		} else if s.Level {
 			level = "level: the target is just as the source was then"
 		}
 		out.row("Checkpoint", fmt.Sprintf("%s (%s), %s", timestamp(at.ISODate), at.TS, level))
 	}
+	if s.Share != nil {
+		out.row("Share", fmt.Sprintf("%d/%d", s.Share.Index, s.Share.Count))
+	}
+	for _, share := range s.Shares {
+		out.row(fmt.Sprintf("Share %d/%d", share.Share.Index, share.Share.Count), inBrief(share))
+	}
+}
+
+func describeNamed(out page, replications []reconcile.Status) {
+	for _, s := range replications {
+		out.row("--name "+s.Name, "from "+s.SourceName+": "+inBrief(s))
+	}
+}
+
+// inBrief is a line for one of several replications or shares.
+func inBrief(s reconcile.Status) string {
+	parts := []string{string(s.State)}
+	if clone := s.InitialSync; clone != nil && !clone.CloneCompleted {
+		parts = append(parts, fmt.Sprintf("%d%% cloned", percent(clone.ClonedSizeBytes, clone.EstimatedCloneSizeBytes)))
+	} else if clone != nil && s.State != reconcile.Finalized {
+		parts = append(parts, "lag "+seconds(s.LagTimeSeconds))
+	}
+	switch {
+	case s.State == reconcile.Failed:
+		line, _, _ := strings.Cut(s.Error, "\n")
+		parts = append(parts, line)
+	case s.WaitingFor != nil:
+		parts = append(parts, "waiting for "+s.WaitingFor.What)
+	case s.Lease.Holder != "":
+		parts = append(parts, "held by "+s.Lease.Holder)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// withName makes a command one about a replication, which may have a name.
+func withName(command, name string) string {
+	if command == "" || name == "" {
+		return command
+	}
+	return command + " --name " + name
 }
 
 func describeLag(out page, s reconcile.Status) {

@@ -28,6 +28,12 @@ type Options struct {
 	Selected func(namespace string) bool
 	// Ignored leaves namespaces out on both sides.
 	Ignored func(namespace string) bool
+	// TargetHas narrows the target to some namespaces, where it has others of its own.
+	TargetHas func(namespace string) bool
+	// Renamed gives the target's namespace for one of the source's. A view's collection is renamed with it.
+	Renamed func(namespace string) string
+	// Where gives what the documents of a source's collection must match to be copied, or nil.
+	Where func(namespace string) bson.D
 	// SourceAt reads the source's documents as they were at a cluster time.
 	SourceAt bson.Timestamp
 }
@@ -44,7 +50,13 @@ func Clusters(ctx context.Context, source, target *mongo.Client, o Options) erro
 	maps.DeleteFunc(want, func(_ string, c collection) bool {
 		return o.ignores(c) || o.Selected != nil && !o.Selected(c.userNamespace())
 	})
-	maps.DeleteFunc(got, func(_ string, c collection) bool { return o.ignores(c) })
+	maps.DeleteFunc(got, func(_ string, c collection) bool {
+		return o.ignores(c) || o.TargetHas != nil && !o.TargetHas(c.userNamespace())
+	})
+
+	if o.Renamed != nil {
+		want = o.renamed(want)
+	}
 
 	var differences []string
 	for _, namespace := range keysOfEither(want, got) {
@@ -60,6 +72,25 @@ func Clusters(ctx context.Context, source, target *mongo.Client, o Options) erro
 		return fmt.Errorf("%w:\n%s", ErrDifferent, strings.Join(differences, "\n"))
 	}
 	return nil
+}
+
+// renamed gives the source's catalog the target's names.
+func (o Options) renamed(source map[string]collection) map[string]collection {
+	catalog := make(map[string]collection, len(source))
+	for _, c := range source {
+		database, name, _ := strings.Cut(o.Renamed(c.userNamespace()), ".")
+		if strings.HasPrefix(c.Name, bucketsPrefix) {
+			name = bucketsPrefix + name
+		}
+		var options bson.D
+		if on, isView := c.Options.Lookup("viewOn").StringValueOK(); isView && bson.Unmarshal(c.Options, &options) == nil {
+			_, on, _ = strings.Cut(o.Renamed(c.database.Name()+"."+on), ".")
+			options[slices.IndexFunc(options, func(e bson.E) bool { return e.Key == "viewOn" })].Value = on
+			c.Options, _ = bson.Marshal(options) // It has just been decoded.
+		}
+		catalog[database+"."+name] = c
+	}
+	return catalog
 }
 
 func (o Options) ignores(c collection) bool { return o.Ignored != nil && o.Ignored(c.userNamespace()) }
@@ -81,7 +112,11 @@ func (o Options) collections(ctx context.Context, want, got collection) ([]strin
 	if !want.holdsDocuments || !got.holdsDocuments {
 		return differences, nil
 	}
-	documents, err := compareDocuments(ctx, scan{want, o.SourceAt}, scan{collection: got})
+	original := scan{collection: want, at: o.SourceAt}
+	if o.Where != nil {
+		original.filter = o.Where(want.userNamespace())
+	}
+	documents, err := compareDocuments(ctx, original, scan{collection: got})
 	return append(differences, documents...), err
 }
 

@@ -17,7 +17,8 @@ type digest = [sha256.Size]byte
 // scan reads a collection in natural order, at a cluster time unless that is zero.
 type scan struct {
 	collection
-	at bson.Timestamp
+	at     bson.Timestamp
+	filter bson.D
 }
 
 // compareDocuments compares multisets of digests, which depends on no notion of equal or ordered ids.
@@ -80,6 +81,9 @@ func (s scan) each(ctx context.Context, visit func(bson.Raw)) error {
 	find := bson.D{{Key: "find", Value: s.Name}}
 	if s.Type == "timeseries" {
 		find = append(find, bson.E{Key: "rawData", Value: true}) // Its buckets have no collection of their own.
+	}
+	if s.filter != nil {
+		find = append(find, bson.E{Key: "filter", Value: s.filter})
 	}
 	if !s.at.IsZero() {
 		find = append(find, bson.E{Key: "readConcern", Value: bson.M{"level": "snapshot", "atClusterTime": s.at}})

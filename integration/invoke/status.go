@@ -33,20 +33,25 @@ type Status struct {
 		LastCompletedAt time.Time
 		Impossible      string
 	}
-	CollectionsLeft   int
-	LargestLeft       []string
-	GoOnWithout       string
-	IncludeNamespaces []string
-	ExcludeNamespaces []string
-	TargetName        string
-	Lease             Lease
-	Members           []Member
-	LastSuccess       time.Time
-	WaitingFor        *WaitingFor
-	CanWrite          bool
-	WriteBlock        *WriteBlock
-	SourceWrites      *SourceWrites
-	Users             *Users
+	CollectionsLeft      int
+	LargestLeft          []string
+	GoOnWithout          string
+	IncludeNamespaces    []string
+	ExcludeNamespaces    []string
+	Renames, Where       []string
+	Name, SourceName     string
+	Replications, Shares []Status
+	Share                struct{ Index, Count int }
+	Unattended           bool
+	TargetName           string
+	Lease                Lease
+	Members              []Member
+	LastSuccess          time.Time
+	WaitingFor           *WaitingFor
+	CanWrite             bool
+	WriteBlock           *WriteBlock
+	SourceWrites         *SourceWrites
+	Users                *Users
 }
 
 // WriteBlock is one that pcsm has set.

@@ -43,7 +43,8 @@ type Step struct {
 // History is a selection, and all that happens to its replication.
 type History struct {
 	Include, Exclude []string
-	Steps            []Step
+	Reshaping
+	Steps []Step
 }
 
 // Selects is the model of the selection.
@@ -62,7 +63,7 @@ func (h History) SelectionFlags() (flags []string) {
 			flags = append(flags, flag+strings.Join(patterns, ","))
 		}
 	}
-	return flags
+	return append(flags, h.flags()...)
 }
 
 // Options shape the histories.
@@ -70,6 +71,11 @@ type Options struct {
 	Steps int
 	// Sharded adds the commands that only a sharded source has.
 	Sharded bool
+	// Reshaped also draws renames, queries, a name and shares.
+	Reshaped bool
+
+	// filtered leaves out the capped collections, which no query may cover.
+	filtered bool
 }
 
 // Histories generates histories whose first tenth precedes the replication.
@@ -79,6 +85,10 @@ func Histories(o Options) *rapid.Generator[History] {
 			Include: pick(t, nil, nil, []string{"one.*", "two.c", "two.e", "two.series"}),
 			Exclude: pick(t, nil, []string{"one.d"}, []string{"two.*"}),
 		}
+		if o.Reshaped {
+			h.Reshaping = reshaping(t)
+		}
+		o.filtered = len(h.Where) > 0
 		for n := range o.Steps {
 			if n > o.Steps/10 && pick(t, true, false, false, false) && pick(t, true, false, false, false, false, false) {
 				action := pick(t, Once, Once, Once, Verify, Verify, Repair, Idle, Compare, Compare)
@@ -138,6 +148,12 @@ func (o Options) schemaChange(t *rapid.T, db, name string) []Command {
 			Command{db, `{"dropDatabase": 1}`}, on("drop", ""))},
 		// It is made afresh: from a clustered collection, convertToCapped makes what no server can create.
 		{on("drop", ""), {db, fmt.Sprintf(`{"aggregate": "c", "cursor": {}, "pipeline": [{"$out": %q}]}`, name)}, on("convertToCapped", `, "size": 4096`)},
+	}
+	if o.filtered {
+		changes = slices.DeleteFunc(changes, func(commands []Command) bool {
+			text := commands[len(commands)-1].Text
+			return strings.Contains(text, `"capped"`) || strings.Contains(text, "convertToCapped")
+		})
 	}
 	if o.Sharded {
 		changes = append(changes, []Command{{"admin", fmt.Sprintf(`{"shardCollection": "%s.%s", "key": {"_id": "hashed"}}`, db, name)}})

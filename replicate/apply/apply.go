@@ -19,12 +19,12 @@ import (
 
 // Applier moves a checkpoint forward. After an error, the checkpoint must be loaded again.
 type Applier struct {
-	Target    *cluster.Cluster
-	State     *state.Writer
-	Schema    *schema.Editor
-	Pace      *pace.Pace
-	Activity  *activity.Monitor
-	Displaced *displaced.Store
+	Source, Target *cluster.Cluster
+	State          *state.Writer
+	Schema         *schema.Editor
+	Pace           *pace.Pace
+	Activity       *activity.Monitor
+	Displaced      *displaced.Store
 	// Repairing says that a collection is yet to be repaired.
 	Repairing func(*catalog.Collection) bool
 	// TargetIsAhead says that what is being repaired may have versions of documents that the source has lost.
@@ -89,6 +89,7 @@ func (a *Applier) route(batch stream.Batch) (map[change.UUID]*Destination, error
 			}
 			if to != nil {
 				to.follows, to.collated, to.capped = to.Follows() && !to.Resharded, to.Collated(), to.Capped()
+				to.filtered = a.filterOf(to.Collection)
 			}
 			routes[event.UUID] = to
 		}
@@ -131,12 +132,14 @@ func (a *Applier) divide(batch stream.Batch, routes map[change.UUID]*Destination
 	return perLane, capped
 }
 
-func (a *Applier) commit(ctx context.Context, n int, commit state.Commit, lane work) error {
+// commit returns the marks that it has stored.
+func (a *Applier) commit(ctx context.Context, n int, commit state.Commit, lane work) (marks []*state.Task, err error) {
 	if len(lane.order) == 0 {
-		return a.State.Commit(ctx, n, commit)
+		return nil, a.State.Commit(ctx, n, commit)
 	}
 	commit.Documents = func(ctx context.Context) error {
-		w := &writer{target: a.Target, gathers: a.Target.Info().GathersWrites()}
+		w := &writer{target: a.Target, state: a.State.Database().Name(), gathers: a.Target.Info().GathersWrites()}
+		marks = nil
 		for _, to := range lane.order {
 			if err := a.displace(ctx, n, to, lane.events[to]); err != nil {
 				return err
@@ -146,17 +149,22 @@ func (a *Applier) commit(ctx context.Context, n int, commit state.Commit, lane w
 				waves = change.Waves(lane.events[to], to.collated)
 			}
 			for _, wave := range waves {
-				if err := to.write(ctx, w, change.InIDOrder(change.Fold(wave))); err != nil {
+				ops, more, err := a.narrow(ctx, w, to, change.Fold(wave))
+				if err != nil {
+					return failedWrite(to.Collection, catalog.AsDrift(err))
+				}
+				marks = append(marks, more...)
+				if err := to.write(ctx, w, change.InIDOrder(ops)); err != nil {
 					return err
 				}
 			}
 		}
-		return sendGathered(ctx, a.Target, w.gathered)
+		return w.flush(ctx)
 	}
-	err := a.State.Commit(ctx, n, commit)
+	err = a.State.Commit(ctx, n, commit)
 	if missed := (*miss)(nil); errors.As(err, &missed) {
 		missed.identify(ctx, a.Target)
-		return failedWrite(missed.collection, cluster.Quoting("_id "+missed.absent, missed))
+		return nil, failedWrite(missed.collection, cluster.Quoting("_id "+missed.absent, missed))
 	}
-	return err
+	return marks, err
 }

@@ -146,7 +146,9 @@ type MixedSchema struct {
 
 // writer sends requests at once or, if it gathers them, at the end of a transaction.
 type writer struct {
-	target   *cluster.Cluster
+	target *cluster.Cluster
+	// state is the database that has the checkpoints.
+	state    string
 	gathers  bool
 	gathered []request
 }
@@ -157,6 +159,13 @@ func (w *writer) send(ctx context.Context, r request) error {
 		return nil
 	}
 	return r.send(ctx, w.target)
+}
+
+// flush sends what has been gathered.
+func (w *writer) flush(ctx context.Context) error {
+	gathered := w.gathered
+	w.gathered = nil
+	return sendGathered(ctx, w.target, gathered)
 }
 
 // Insert writes documents that the copy does not have.

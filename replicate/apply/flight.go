@@ -28,8 +28,9 @@ type Flight struct {
 }
 
 type laneFlight struct {
-	done chan struct{}
-	err  error
+	done  chan struct{}
+	marks []*state.Task
+	err   error
 }
 
 // Lanes is how many share the batch.
@@ -47,6 +48,8 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 	lanes := &a.State.Checkpoint.Lanes
 	aligned := lanes.Aligned()
 	count, byCollection := a.chooseLanes(ctx, batch, len(routes))
+	// A shared collection keeps its unique indexes, so a value must be freed in the transaction that takes it.
+	byCollection = byCollection || a.Schema.Selection.AmongOthers
 	if ahead != nil && (!aligned || !a.dividesAlike(count, byCollection) || hasCapped(routes)) {
 		if <-ahead.Landed.Done(); ahead.err != nil {
 			return nil, ahead.err
@@ -85,7 +88,7 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 				return
 			}
 			began := time.Now()
-			if own.err = a.commit(ctx, n, commit, lane); own.err == nil && aligned && !a.Pace.Held() {
+			if own.marks, own.err = a.commit(ctx, n, commit, lane); own.err == nil && aligned && !a.Pace.Held() {
 				a.Pace.Lanes.Observe(bytes/len(perLane), began, len(perLane))
 			}
 		})
@@ -131,6 +134,9 @@ func (a *Applier) await(f, ahead *Flight, commits *sync.WaitGroup, started time.
 func (a *Applier) Finish(f *Flight) error {
 	if <-f.Landed.Done(); f.err == nil {
 		a.Pace.ObserveEvents(len(f.Batch.Events), f.Took, f.travel)
+		for _, lane := range f.lanes {
+			a.State.Tasks.Remember(lane.marks)
+		}
 	}
 	return f.err
 }

@@ -44,6 +44,8 @@ type Destination struct {
 	TooNew bool
 	// These are asked for every event.
 	follows, collated, capped bool
+	// filtered is nil unless the collection has a query.
+	filtered *filtered
 }
 
 // update is one statement: a replacement, or diffs.
@@ -123,7 +125,7 @@ func (d *Destination) schedule(rounds [][]update, filter, document bson.Raw, op 
 }
 
 func (d *Destination) delete(ctx context.Context, w *writer, filters []bson.Raw) error {
-	r := deletion(d.Collection, filters)
+	r := deletion(d.Collection, d.filtered.sparingOthers(filters))
 	r.check = func(deleted int) error {
 		// A capped copy evicts by itself what the source evicted, and a parked TTL index deletes what is over 68 years old.
 		if deleted != len(filters) && d.Trust == Exact && !d.Capped() && !d.ParksTTL {
@@ -147,7 +149,7 @@ func (d *Destination) update(ctx context.Context, w *writer, rounds [][]update) 
 		}
 		if d.TargetShardKey != nil {
 			moving := slices.DeleteFunc(slices.Clone(updates), func(u update) bool { return !d.moves(u) })
-			if err := d.move(ctx, target, moving); err != nil {
+			if err := d.move(ctx, w, moving); err != nil {
 				return err
 			}
 			updates = slices.DeleteFunc(updates, d.moves)

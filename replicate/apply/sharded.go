@@ -79,7 +79,8 @@ func (d *Destination) moves(u update) bool {
 
 // move applies updates that change the copy's shard key, which no batch of updates may:
 // it works out each new document, and then deletes and inserts.
-func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates []update) error {
+func (d *Destination) move(ctx context.Context, w *writer, updates []update) error {
+	target := w.target
 	var filters, docs []bson.Raw
 	for _, u := range updates {
 		found, err := target.All(ctx, d.TargetName().DB, cluster.Command("find", d.TargetName().Name).With(bson.M{
@@ -93,7 +94,7 @@ func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates
 		case len(found) == 0:
 			continue
 		}
-		doc, err := patch(ctx, target, found[0], u.diffs)
+		doc, err := w.patch(ctx, found[0], u.diffs)
 		if err != nil {
 			return err
 		}
@@ -107,7 +108,7 @@ func (d *Destination) move(ctx context.Context, target *cluster.Cluster, updates
 
 // patch returns doc after the diffs. Those that only a server can apply go to the shard that has the
 // checkpoints: the stage loses its diff in a getMore, which is how mongos reads from several shards.
-func patch(ctx context.Context, target *cluster.Cluster, doc bson.Raw, diffs []bson.Raw) (bson.Raw, error) {
+func (w *writer) patch(ctx context.Context, doc bson.Raw, diffs []bson.Raw) (bson.Raw, error) {
 	if doc, diffs = change.Compact(doc, diffs); len(diffs) == 0 {
 		return doc, nil
 	}
@@ -121,7 +122,7 @@ func patch(ctx context.Context, target *cluster.Cluster, doc bson.Raw, diffs []b
 	stages.replaceWith(doc)
 	stages.applyDiffs(diffs)
 	encoded := bson.RawValue{Type: bson.TypeArray, Value: rawbson.EndDocument(stages.dst, start)}
-	patched, err := target.All(ctx, cluster.StateDatabase,
+	patched, err := w.target.All(ctx, w.state,
 		cluster.Command("aggregate", lease.SlotCollection).With(bson.M{"pipeline": encoded, "cursor": bson.M{}}))
 	if err != nil {
 		return nil, explainDuplicates(err)

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -16,6 +17,8 @@ type Catalog struct {
 	Source, Target *cluster.Cluster
 	Selection      selection.Selection
 	Layout         sharding.LayoutOptions
+	// Others names the target's collections that other replications have made.
+	Others func(context.Context) (map[change.Namespace]bool, error)
 
 	mutex sync.Mutex
 	byKey map[string]*Collection
@@ -26,7 +29,8 @@ type Catalog struct {
 	// awaitingIndexes are the collections with IndexesPending.
 	awaitingIndexes map[string]*Collection
 	// foreign is what the target had of its own when the replication began.
-	foreign []change.Namespace
+	foreign  []change.Namespace
+	landings landings
 }
 
 // Fill gives a new catalog what was stored.
@@ -46,6 +50,9 @@ func (c *Catalog) remember(collection *Collection) {
 	}
 	if delete(c.awaitingIndexes, collection.Key); collection.IndexesPending {
 		c.awaitingIndexes[collection.Key] = collection
+	}
+	if c.landings.remove(collection.Key); len(c.Selection.Renames) > 0 && collection.OnTarget() {
+		c.landings.add(collection.Key, landingOf(collection))
 	}
 	for _, uuid := range collection.Former {
 		c.keys[uuid], c.keys[collection.Source] = collection.Key, collection.Key
@@ -75,6 +82,16 @@ func (c *Catalog) Named(ns change.Namespace) *Collection {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	return c.holder(Visible(ns))
+}
+
+// CopiedTo returns the collection whose copy has a name on the target, or nil.
+func (c *Catalog) CopiedTo(onTarget change.Namespace) *Collection {
+	for _, origin := range c.Selection.Renames.Origins(onTarget) {
+		if collection := c.Named(origin); collection != nil {
+			return collection
+		}
+	}
+	return nil
 }
 
 func (c *Catalog) holder(name change.Namespace) *Collection {
@@ -127,6 +144,7 @@ func (c *Catalog) Update(edit Edit) {
 			delete(c.names, name)
 		}
 		delete(c.awaitingIndexes, collection.Key)
+		c.landings.remove(collection.Key)
 	}
 	for _, collection := range edit.Changed {
 		c.remember(collection)

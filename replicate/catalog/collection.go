@@ -11,6 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/query"
+	"pcsm/replicate/selection"
 )
 
 // NoUUID is what a view has.
@@ -20,6 +22,12 @@ var NoUUID change.UUID
 type Collection struct {
 	Key        string     `bson:"_id"`
 	SourceName SourceName `bson:",inline"`
+	// Renamed is the name of its copy, if that is another.
+	Renamed change.Namespace `bson:"renamed,omitempty"`
+	// Where is the query of --where, as it was given.
+	Where query.Query `bson:"where,omitempty"`
+	// Shared says that its copy is the target's own collection, which has others' documents too. pcsm then changes nothing of its definition.
+	Shared bool `bson:"shared,omitempty"`
 	// Source is zero for a view.
 	Source change.UUID `bson:"source"`
 	// Former are UUIDs that it has had on a sharded source. Readable is the one
@@ -91,8 +99,10 @@ type IndexFault struct {
 }
 
 // NewCollection returns the entry of one that the target does not have yet.
-func NewCollection(ns change.Namespace, uuid change.UUID, options Spec) *Collection {
-	c := &Collection{Key: keyOf(ns, uuid), SourceName: SourceName{ns}, Phase: Absent, Source: uuid, Readable: uuid, Options: options.Without()}
+func NewCollection(selected selection.Selection, ns change.Namespace, uuid change.UUID, options Spec) *Collection {
+	c := &Collection{Key: keyOf(ns, uuid), Phase: Absent, Source: uuid, Readable: uuid, Options: options.Without()}
+	c.Name(ns, selected)
+	c.Shared = selected.AmongOthers && c.Query() != nil
 	c.judge()
 	return c
 }

@@ -5,13 +5,18 @@ import (
 	"errors"
 	"slices"
 	"strings"
+
+	"pcsm/replicate/sharding"
 )
 
 // Compare says how the copy's options and indexes differ from the source's.
 // final says that finalize has restored unique and TTL behaviour.
 func (c *Catalog) Compare(ctx context.Context, collection *Collection, onTarget Listed, final bool) ([]string, error) {
+	if collection.Shared {
+		return c.compareShared(ctx, collection, onTarget)
+	}
 	var found []string
-	if names := slices.DeleteFunc(OptionDifferences(collection, onTarget, final), collection.Deferred.Options.Has); len(names) > 0 {
+	if names := slices.DeleteFunc(c.OptionDifferences(collection, onTarget, final), collection.Deferred.Options.Has); len(names) > 0 {
 		found = append(found, "options differ: "+strings.Join(names, ", "))
 	}
 	if collection.IsView() || onTarget.UUID == NoUUID {
@@ -46,7 +51,23 @@ func (c *Catalog) Compare(ctx context.Context, collection *Collection, onTarget 
 	return found, err
 }
 
+// compareShared asks only that a Shared copy has the source's indexes. It learns the copy's shard key.
+func (c *Catalog) compareShared(ctx context.Context, collection *Collection, onTarget Listed) (found []string, err error) {
+	sharded, err := sharding.Read(ctx, c.Target, onTarget.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	collection.TargetShardKey = Spec(sharded.Key)
+	have, _, err := ListIndexes(ctx, c.Target, onTarget.Namespace)
+	for _, want := range collection.Indexes {
+		if !slices.ContainsFunc(have, func(index Spec) bool { return SameButHidden(index, want) }) && !Supports(want, collection.ShardKey) {
+			found = append(found, "index "+want.Name()+" is missing or differs; make it yourself, as the target's collection has others' documents too")
+		}
+	}
+	return found, err
+}
+
 // OptionDifferences names the options in which the copy differs.
-func OptionDifferences(collection *Collection, onTarget Listed, final bool) []string {
-	return differences(comparableOptions(collection.Options, final), comparableOptions(onTarget.Options, true))
+func (c *Catalog) OptionDifferences(collection *Collection, onTarget Listed, final bool) []string {
+	return differences(comparableOptions(c.TargetOptions(collection), final), comparableOptions(onTarget.Options, true))
 }

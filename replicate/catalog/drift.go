@@ -14,6 +14,9 @@ var ErrDrift = errors.New("the target has drifted, because something else wrote 
 // ErrTargetGone is the drift of a whole collection.
 var ErrTargetGone = fmt.Errorf("it was dropped or renamed: %w", ErrDrift)
 
+// ErrClaimed means that a name of the target belongs to another replication.
+var ErrClaimed = errors.New("belongs to another replication")
+
 // AsDrift explains the errors that mean that the copy is no longer there.
 func AsDrift(err error) error {
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.CollectionUUIDMismatch) {

@@ -137,12 +137,12 @@ func IsSuspended(index Spec) bool { return !SameIndex(index, Suspended(index)) }
 
 // Suspends says that the copy may lack some of the source's behaviour: unique, TTL, expiry or the cap.
 func (c *Collection) Suspends() bool {
-	return c.OnTarget() && (c.Capped() || c.Options.Has("expireAfterSeconds") || slices.ContainsFunc(c.Indexes, IsSuspended))
+	return c.OnTarget() && !c.Shared && (c.Capped() || c.Options.Has("expireAfterSeconds") || slices.ContainsFunc(c.Indexes, IsSuspended))
 }
 
 // NeedsRestoring says that finalize has work to do on the copy.
 func (c *Collection) NeedsRestoring() bool {
-	return c.Suspends() || c.OnTarget() && (c.IndexesPending || c.TargetShardKey != nil || c.ShardKey != nil)
+	return c.Suspends() || c.OnTarget() && !c.Shared && (c.IndexesPending || c.TargetShardKey != nil || c.ShardKey != nil)
 }
 
 // ListIndexes returns the finished secondary indexes, and whether any is being built.

@@ -28,10 +28,37 @@ type Listed struct {
 }
 
 // Collection is a new catalog entry for what was listed by the time settlesAt.
-func (l Listed) Collection(settlesAt bson.Timestamp) *Collection {
-	collection := NewCollection(l.Namespace, l.UUID, l.Options)
+func (l Listed) Collection(selected selection.Selection, settlesAt bson.Timestamp) *Collection {
+	collection := NewCollection(selected, l.Namespace, l.UUID, l.Options)
 	collection.SettlesAt = settlesAt
 	return collection
+}
+
+// Skipped says that no replication copies it.
+func (l Listed) Skipped() bool {
+	return NewCollection(selection.Selection{}, l.Namespace, l.UUID, l.Options).Phase == Skipped
+}
+
+// CopyNames returns the names, as users know them, that the copies of a source's listing have.
+func CopyNames(source []Listed, selected selection.Selection) map[change.Namespace]bool {
+	names := make(map[change.Namespace]bool, len(source))
+	for _, listed := range source {
+		if !listed.Skipped() {
+			names[selected.Renames.Apply(listed.Visible())] = true
+		}
+	}
+	return names
+}
+
+// WithoutOthers takes out of a target's listing what is another replication's, or may be all somebody else's documents, unless the source has it too.
+func WithoutOthers(target, source []Listed, selected selection.Selection, others map[change.Namespace]bool) []Listed {
+	if len(others) == 0 && !selected.AmongOthers {
+		return target
+	}
+	coming := CopyNames(source, selected)
+	return slices.DeleteFunc(target, func(l Listed) bool {
+		return !coming[l.Visible()] && (others[l.Visible()] || selected.OwnPart(l.Namespace) != nil)
+	})
 }
 
 // List returns what a cluster has in the selection, in the order of their names.

@@ -1,7 +1,7 @@
 package catalog
 
 import (
-	"strings"
+	"cmp"
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/selection"
@@ -21,17 +21,21 @@ func (n SourceName) Visible() change.Namespace { return Visible(n.Namespace) }
 // Visible is the name by which users know it.
 func (n TargetName) Visible() change.Namespace { return Visible(n.Namespace) }
 
-// OnTarget is the one place where a source's name becomes a target's.
-func (n SourceName) OnTarget() TargetName { return TargetName(n) }
-
 // Visible gives the name of a time series for that of its buckets.
-func Visible(ns change.Namespace) change.Namespace {
-	ns.Name = strings.TrimPrefix(ns.Name, selection.BucketsPrefix)
-	return ns
+func Visible(ns change.Namespace) change.Namespace { return selection.Visible(ns) }
+
+// Name gives the collection its name on the source, and what follows from that. It is the one place where a source's name becomes a target's.
+func (c *Collection) Name(ns change.Namespace, selected selection.Selection) {
+	c.SourceName, c.Renamed, c.Where = SourceName{ns}, change.Namespace{}, selected.QueryOf(ns)
+	if onTarget := selected.Renames.Apply(ns); onTarget != ns {
+		c.Renamed = onTarget
+	}
 }
 
 // TargetName is the name of its copy.
-func (c *Collection) TargetName() TargetName { return c.SourceName.OnTarget() }
+func (c *Collection) TargetName() TargetName {
+	return TargetName{cmp.Or(c.Renamed, c.SourceName.Namespace)}
+}
 
 // Copy is its copy, as the target should list it.
 func (c *Collection) Copy() Listed {

@@ -23,6 +23,7 @@ const (
 
 // Pair is what the two clusters have now, and the catalog, under one name. Any of them can be nil.
 type Pair struct {
+	// Name is the source's, unless only the target has it.
 	Name           change.Namespace
 	Source, Target *Listed
 	Known          *Collection
@@ -32,21 +33,29 @@ type Pair struct {
 // and what the target had of its own when the replication began.
 func (c *Catalog) Pairs(ctx context.Context) ([]Pair, error) {
 	var source, target []Listed
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { source, err = List(ctx, c.Source, c.Selection); return err })
-	group.Go(func() (err error) { target, err = List(ctx, c.Target, c.Selection); return err })
+	group, listing := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { source, err = List(listing, c.Source, c.Selection); return err })
+	group.Go(func() (err error) { target, err = List(listing, c.Target, c.Selection.OnTarget()); return err })
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	others, err := c.Others(ctx)
+	if err != nil {
+		return nil, err
+	}
 	pairs := map[change.Namespace]Pair{}
-	for _, listed := range target {
-		pairs[listed.Visible()] = Pair{Name: listed.Visible(), Target: &listed, Known: c.Named(listed.Namespace)}
+	for _, listed := range WithoutOthers(target, source, c.Selection, others) {
+		pair := Pair{Name: listed.Visible(), Target: &listed, Known: c.CopiedTo(listed.Namespace)}
+		if pair.Known != nil {
+			pair.Name = pair.Known.SourceName.Visible()
+		}
+		pairs[listed.Visible()] = pair
 	}
 	for _, listed := range source {
-		name := listed.Visible()
-		pairs[name] = Pair{Name: name, Source: &listed, Target: pairs[name].Target, Known: c.Named(name)}
-		if listed.Collection(bson.Timestamp{}).Phase == Skipped {
-			delete(pairs, name)
+		name, onTarget := listed.Visible(), c.Selection.Renames.Apply(listed.Visible())
+		pairs[onTarget] = Pair{Name: name, Source: &listed, Target: pairs[onTarget].Target, Known: c.Named(name)}
+		if listed.Skipped() {
+			delete(pairs, onTarget)
 		}
 	}
 	for _, own := range c.foreign {
@@ -75,7 +84,7 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 	if pair.Source == nil {
 		return Inspection{Differences: []string{NotOnSource}, Ahead: known != nil}, nil
 	}
-	now := pair.Source.Collection(bson.Timestamp{})
+	now := pair.Source.Collection(c.Selection, bson.Timestamp{})
 	found := Inspection{Collection: now}
 	if !now.IsView() {
 		var err error
@@ -92,7 +101,7 @@ func (c *Catalog) Inspect(ctx context.Context, pair Pair) (Inspection, error) {
 	}
 	if c.Translate(now); known != nil {
 		now.TargetShardKey, now.IndexesPending, now.Deferred = known.TargetShardKey, known.IndexesPending, known.Deferred
-		now.ParksTTL = known.ParksTTL
+		now.ParksTTL, now.Shared = known.ParksTTL, known.Shared
 		now.takeInconsistentFrom(known)
 	}
 	found.Ahead = known == nil || !known.matches(now)

@@ -44,7 +44,7 @@ func (c *Collection) OnTarget() bool { return c.Phase != Absent && c.Phase != Sk
 // Created notes a new and empty copy.
 func (c *Collection) Created(uuid change.UUID, toArrange bool) {
 	c.Phase, c.Target, c.Replaces, c.TargetShardKey, c.FirstTargetShardKey = Following, uuid, false, nil, nil
-	c.Unsuspended, c.ParksTTL = false, false
+	c.Unsuspended, c.ParksTTL, c.Shared = false, false, false
 	if toArrange {
 		c.Phase = Arranging
 	}

@@ -50,8 +50,8 @@ func TestOptionsDifferOnlyInWhatHasAnEffect(t *testing.T) {
 		"collation": {"locale": "fr", "version": "57.1"}}`)}
 	onTarget := Listed{Options: spec(t, `{"collation": {"locale": "fr", "version": "73.0"}}`)}
 
-	assert.Empty(t, OptionDifferences(source, onTarget, false))
-	assert.Equal(t, []string{"expireAfterSeconds"}, OptionDifferences(source, onTarget, true))
+	assert.Empty(t, new(Catalog).OptionDifferences(source, onTarget, false))
+	assert.Equal(t, []string{"expireAfterSeconds"}, new(Catalog).OptionDifferences(source, onTarget, true))
 	onTarget.Options = spec(t, `{"collation": {"locale": "de"}, "validationLevel": "off"}`)
-	assert.ElementsMatch(t, []string{"collation", "validationLevel"}, OptionDifferences(source, onTarget, false))
+	assert.ElementsMatch(t, []string{"collation", "validationLevel"}, new(Catalog).OptionDifferences(source, onTarget, false))
 }

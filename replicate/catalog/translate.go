@@ -165,7 +165,10 @@ func (c *Catalog) Objection(collection *Collection) string {
 	case level == "constraint":
 		return `its validationLevel is "constraint", under which the target would not let pcsm bypass validation`
 	}
-	return ""
+	if _, err := RenameInView(collection.SourceName.Namespace, collection.Options, c.Selection.Renames); err != nil {
+		return err.Error()
+	}
+	return collection.objectionToQuery()
 }
 
 // MixedSchemaNote is the one translation that shows only in the documents.

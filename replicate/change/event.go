@@ -3,8 +3,11 @@
 package change
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"pcsm/replicate/rawbson"
 
@@ -53,6 +56,8 @@ type Event struct {
 	Transaction int64
 	// Was is the event's own documentKey, where Waves has put another in Key.
 	Was bson.Raw
+	// Matches says that the source has found an inserted document to match its collection's query.
+	Matches bool
 }
 
 // Parse reads an event of a stream opened with showRawUpdateDescription.
@@ -119,6 +124,12 @@ func Size(events []Event) int {
 	return size
 }
 
+// WithoutBody returns a copy of an event about a document that keeps only its key, its kind, its time and its namespace in memory.
+func (e *Event) WithoutBody() *Event {
+	raw := bsoncore.NewDocumentBuilder().AppendValue("ns", bsoncore.Document(e.Raw).Lookup("ns")).Build()
+	return &Event{Raw: bson.Raw(raw), Time: e.Time, Kind: e.Kind, Key: bytes.Clone(e.Key)}
+}
+
 // ID is the document's _id.
 func (e *Event) ID() bsoncore.Value { return rawbson.IDOf(e.Key) }
 
@@ -150,6 +161,17 @@ func (e *Event) Description() bson.Raw {
 type Namespace struct {
 	DB   string `bson:"db"`
 	Name string `bson:"coll"`
+}
+
+// ParseNamespace cuts at the first dot, as only a collection's name can have more.
+func ParseNamespace(text string) Namespace {
+	db, name, _ := strings.Cut(text, ".")
+	return Namespace{DB: db, Name: name}
+}
+
+// Compare orders by database, then by name.
+func (n Namespace) Compare(other Namespace) int {
+	return cmp.Or(strings.Compare(n.DB, other.DB), strings.Compare(n.Name, other.Name))
 }
 
 // IsZero lets a field of this type be omitted.

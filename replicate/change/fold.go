@@ -29,6 +29,8 @@ type Op struct {
 	Diffs []bson.Raw
 	// Merged says that Diffs stand for more than one update.
 	Merged bool
+	// Matches is that of the insert, if nothing has followed it.
+	Matches bool
 }
 
 // Fold reduces the events of one collection to an Op for each document.
@@ -38,7 +40,7 @@ func Fold(events []*Event) []Op {
 	if !slices.ContainsFunc(events, func(event *Event) bool { return event.Kind != Insert }) {
 		// No document is inserted twice, so there is nothing to look up.
 		for _, event := range events {
-			ops = append(ops, Op{Key: event.Key, Document: event.Body, InTransaction: event.Session != nil})
+			ops = append(ops, Op{Key: event.Key, Document: event.Body, InTransaction: event.Session != nil, Matches: event.Matches})
 		}
 		return ops
 	}
@@ -64,7 +66,7 @@ func Fold(events []*Event) []Op {
 		if event.Was != nil {
 			op.Also = append(op.Also, event.Was)
 		}
-		op.InTransaction = op.InTransaction || event.Session != nil
+		op.InTransaction, op.Matches = op.InTransaction || event.Session != nil, event.Matches
 		switch event.Kind {
 		case Insert, Replace:
 			op.Document, op.Diffs = event.Body, nil

@@ -22,19 +22,25 @@ const (
 // Touches says that a diff may change one of the dotted paths that name the fields of key.
 func Touches(diff, key []byte) bool {
 	for path := range rawbson.Fields(key) {
-		if _, effect := effectOn(diff, path); effect != keeps {
+		if TouchesPath(diff, path) {
 			return true
 		}
 	}
 	return false
 }
 
-// effectOn also returns the value that is set, which is zero for one that is removed.
+// TouchesPath is Touches for one dotted path.
+func TouchesPath(diff []byte, path string) bool {
+	_, effect := effectOn(diff, path)
+	return effect != keeps
+}
+
+// effectOn also returns the value that is set, which is zero for one that is removed. Any change to an array may be one to a path through it.
 func effectOn(diff []byte, path string) (bsoncore.Value, effect) {
 	field, rest, nested := strings.Cut(path, ".")
 	for section, value := range rawbson.Fields(diff) {
 		switch {
-		case section == string(nestedDiff)+field && nested:
+		case section == string(nestedDiff)+field && nested && lookup(rawbson.Document(value), "a").Type != bsoncore.TypeBoolean:
 			return effectOn(rawbson.Document(value), rest)
 		case section == string(nestedDiff)+field:
 			return bsoncore.Value{}, patches
@@ -64,4 +70,14 @@ func KeyOf(doc bson.Raw, pattern []byte) bson.Raw {
 		}
 	}
 	return bson.Raw(key.AppendValue("_id", rawbson.IDOf(doc)).Build())
+}
+
+// HasKey says that doc has each value of a documentKey.
+func HasKey(doc, key bson.Raw) bool {
+	for path, value := range rawbson.Fields(key) {
+		if own := lookup(doc, path); !own.Equal(value) && (own.Type != 0 || value.Type != bsoncore.TypeNull) {
+			return false
+		}
+	}
+	return true
 }

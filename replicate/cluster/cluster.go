@@ -119,9 +119,6 @@ func (c *Cluster) Close() {
 // KnowsNoMember says that the driver has dropped every member for good, as it does one that it finds running as a standalone.
 func (c *Cluster) KnowsNoMember() bool { return len(c.wire.Description().Servers) == 0 }
 
-// State returns pcsm's own database.
-func (c *Cluster) State() *mongo.Database { return c.Client.Database(StateDatabase) }
-
 // Command starts a command document; With adds to it.
 func Command[T string | int | bson.Binary](name string, subject T) Doc {
 	return Doc{{Key: name, Value: subject}}

@@ -24,6 +24,9 @@ func (e *Editor) Create(ctx context.Context, collection *catalog.Collection, toC
 	if objection := e.Objection(collection); objection != "" {
 		return errors.New(objection)
 	}
+	if err := e.occupy(ctx, collection); err != nil {
+		return err
+	}
 	e.Translate(collection)
 	// The two questions share a round trip, and the answer of the lease then serves the create.
 	var asking errgroup.Group
@@ -33,7 +36,7 @@ func (e *Editor) Create(ctx context.Context, collection *catalog.Collection, toC
 	if err := cmp.Or(e.vacate(ctx, collection.TargetName(), collection.Replaces), asking.Wait()); err != nil {
 		return err
 	}
-	options := catalog.CreationOptions(collection.Options)
+	options := catalog.CreationOptions(e.TargetOptions(collection))
 	if toClone && collection.Capped() {
 		options = options.Without("max").With("size", catalog.LongValue(openCap))
 	}
@@ -61,6 +64,14 @@ func (e *Editor) Create(ctx context.Context, collection *catalog.Collection, toC
 		return e.alter(ctx, collection.TargetName().DB, cluster.Command("dropIndexes", collection.TargetName().Name).With(bson.M{"index": "*"}))
 	}
 	return nil
+}
+
+// occupy fails if the name of a copy is another collection's, of this replication or of another.
+func (e *Editor) occupy(ctx context.Context, collection *catalog.Collection) error {
+	if err := e.Occupy(collection); err != nil {
+		return err
+	}
+	return e.Claim(ctx, collection.TargetName().Visible())
 }
 
 // AllowMixedSchema sets that flag of a time series' copy, if it has been found to need it.

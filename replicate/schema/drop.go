@@ -41,6 +41,9 @@ func (e *Editor) vacate(ctx context.Context, name catalog.TargetName, evenDocume
 
 // Displace drops what was listed on the target, once its documents are saved.
 func (e *Editor) Displace(ctx context.Context, listed catalog.Listed) error {
+	if err := e.checkAllOwn(ctx, listed); err != nil {
+		return err
+	}
 	if listed.UUID != catalog.NoUUID {
 		if err := e.Save(ctx, listed); err != nil {
 			return err
@@ -51,9 +54,27 @@ func (e *Editor) Displace(ctx context.Context, listed catalog.Listed) error {
 
 // DropListed drops what was listed on the target, unless it is gone or another has taken its name.
 func (e *Editor) DropListed(ctx context.Context, listed catalog.Listed) error {
+	if err := e.checkAllOwn(ctx, listed); err != nil {
+		return err
+	}
 	err := e.alter(ctx, listed.DB, pinnedVisible("drop", catalog.TargetName{Namespace: listed.Namespace}, listed.UUID))
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.CollectionUUIDMismatch) {
 		return nil
+	}
+	return err
+}
+
+// checkAllOwn keeps the way back from dropping or renaming the documents that were filtered out.
+func (e *Editor) checkAllOwn(ctx context.Context, listed catalog.Listed) error {
+	own := listed.Stored(e.Selection.OwnPart(listed.Namespace))
+	if own == nil {
+		return nil
+	}
+	others, err := e.Target.All(ctx, listed.DB, cluster.Command("find", listed.Name).With(bson.M{
+		"filter": bson.M{"$nor": own.Conditions()}, "projection": bson.M{"_id": 1}, "limit": 1, "singleBatch": true,
+	}))
+	if len(others) > 0 {
+		return fmt.Errorf("the target's %s has documents that --where leaves out, so pcsm does not drop or replace it", listed.Visible())
 	}
 	return err
 }
@@ -106,6 +127,10 @@ func (e *Editor) standsFor(ctx context.Context, occupant catalog.Listed, collect
 
 // dropViewStore removes the last trace of a dropped database, which would otherwise stay listed.
 func (e *Editor) dropViewStore(ctx context.Context, db string) error {
+	// Another share, or another replication, may be about to make a view there.
+	if others, err := e.Others(ctx); err != nil || len(others) > 0 || e.Selection.Share.Count > 0 {
+		return err
+	}
 	left, err := catalog.ListDatabase(ctx, e.Target, db, bson.M{})
 	if err != nil || len(left) != 1 || left[0].Name != "system.views" {
 		return err

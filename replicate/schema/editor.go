@@ -28,6 +28,8 @@ type Editor struct {
 	// Repairing says that a collection is yet to be repaired, and Promoted that one belongs to the target's applications.
 	Repairing func(*catalog.Collection) bool
 	Promoted  func(catalog.Listed) bool
+	// Claim makes a name of the target this replication's, unless it is another's.
+	Claim func(context.Context, ...change.Namespace) error
 
 	held      *lease.Held
 	log       *slog.Logger

@@ -36,6 +36,8 @@ func (e *Editor) Apply(ctx context.Context, event *change.Event) (catalog.Edit, 
 	case operation == "drop":
 		err = e.remove(ctx, collection, &edit)
 	case collection.Phase == catalog.Skipped:
+	case collection.HasSharedCopy():
+		e.log.Warn("not applied, as the target's collection has others' documents too", "operation", operation, "namespace", collection.String())
 	case operation == "modify":
 		err = e.modify(ctx, catalog.Spec(event.Description()), collection)
 		edit.Changed = append(edit.Changed, collection)
@@ -45,7 +47,9 @@ func (e *Editor) Apply(ctx context.Context, event *change.Event) (catalog.Edit, 
 	default:
 		err = errors.New("pcsm does not know this kind of event")
 	}
-	if errors.Is(err, errOccupied) && event.Operation() == "rename" {
+	if _, named := errors.AsType[catalog.Fault](err); named {
+		return edit, err
+	} else if (errors.Is(err, errOccupied) || errors.Is(err, catalog.ErrClaimed)) && event.Operation() == "rename" {
 		return edit, catalog.Blame("rename to", event.RenamedTo(), err)
 	} else if err != nil {
 		return edit, catalog.Blame(event.Operation()+" of", ns, catalog.AsDrift(err))
@@ -63,7 +67,7 @@ func (e *Editor) create(ctx context.Context, event *change.Event, listed *catalo
 			return err
 		}
 	}
-	collection := catalog.NewCollection(event.Namespace(), event.UUID, options)
+	collection := catalog.NewCollection(e.Selection, event.Namespace(), event.UUID, options)
 	collection.Description = catalog.Described
 	collection.Replaces = listed != nil && listed.Replaces
 	edit.Restart(collection)
@@ -94,7 +98,7 @@ func (e *Editor) dropViews(ctx context.Context, db string, kept []catalog.Listed
 			}
 		}
 	}
-	return e.dropViewStore(ctx, db)
+	return e.dropViewStore(ctx, e.Selection.Renames.Database(db))
 }
 
 func (e *Editor) rename(ctx context.Context, event *change.Event, collection *catalog.Collection, edit *catalog.Edit) error {
@@ -106,15 +110,17 @@ func (e *Editor) rename(ctx context.Context, event *change.Event, collection *ca
 	} else if uuid := change.UUIDOf(event.Description().Lookup("dropTarget")); uuid != catalog.NoUUID {
 		displaced = e.WithUUID(to, uuid)
 	}
-	// Buckets cannot be renamed, so a time series is cloned again under its new name.
-	// So is a capped collection behind mongos, which convertToCapped may have filled unseen until now.
-	moves := selected && collection != nil && collection.OnTarget() && !collection.TimeSeries() && collection.SourceName.DB == to.DB &&
-		(!collection.Capped() || e.Source.Info().ShowsMigrations()) && slices.Equal(e.Layout.KeyOf(collection.SourceName.Namespace), e.Layout.KeyOf(to))
+	renamed := catalog.NewCollection(e.Selection, to, event.UUID, nil)
+	moves := selected && collection != nil && e.canMove(collection, renamed)
 	if moves {
-		if err := e.move(ctx, collection, catalog.SourceName{Namespace: to}.OnTarget(), displaced); err != nil {
+		renamed.Key = collection.Key
+		if err := e.occupy(ctx, renamed); err != nil {
 			return err
 		}
-		collection.SourceName = catalog.SourceName{Namespace: to}
+		if err := e.move(ctx, collection, renamed.TargetName(), displaced); err != nil {
+			return err
+		}
+		collection.Name(to, e.Selection)
 		edit.Changed = append(edit.Changed, collection)
 	}
 	if displaced != nil {
@@ -131,9 +137,24 @@ func (e *Editor) rename(ctx context.Context, event *change.Event, collection *ca
 		}
 	}
 	if selected {
-		edit.Restart(catalog.NewCollection(to, event.UUID, nil))
+		edit.Restart(renamed)
 	}
 	return nil
+}
+
+// canMove says that a copy can follow a rename by one of its own. Otherwise it is cloned again under the new name.
+func (e *Editor) canMove(collection, renamed *catalog.Collection) bool {
+	from, to := collection.SourceName.Namespace, renamed.SourceName.Namespace
+	switch {
+	case !collection.OnTarget(), collection.TimeSeries(): // Buckets cannot be renamed.
+		return false
+	case collection.Capped() && !e.Source.Info().ShowsMigrations(): // Behind mongos, convertToCapped may have filled it unseen until now.
+		return false
+	case e.OwnPart(collection) != nil: // The target's collection of either name may have others' documents.
+		return false
+	}
+	return from.DB == to.DB && collection.TargetName().DB == renamed.TargetName().DB &&
+		slices.Equal(collection.Where, renamed.Where) && slices.Equal(e.Layout.KeyOf(from), e.Layout.KeyOf(to))
 }
 
 func (e *Editor) move(ctx context.Context, collection *catalog.Collection, to catalog.TargetName, displaced *catalog.Collection) error {

@@ -111,7 +111,7 @@ func (e *Editor) withKeyIndex(ctx context.Context, collection *catalog.Collectio
 
 // refine extends the copy's key to the source's.
 func (e *Editor) refine(ctx context.Context, collection *catalog.Collection) error {
-	if !collection.Follows() || sharding.SameKey(collection.TargetShardKey, e.WantedKey(collection)) {
+	if !collection.Follows() || collection.Shared || sharding.SameKey(collection.TargetShardKey, e.WantedKey(collection)) {
 		return nil
 	}
 	fields := bson.M{"key": collection.ShardKey.Raw()}
@@ -150,7 +150,7 @@ func (e *Editor) ReconcileLayout(ctx context.Context, collection *catalog.Collec
 
 // Mirror parts the copy's chunks as the source's are parted.
 func (e *Editor) Mirror(ctx context.Context, collection *catalog.Collection) error {
-	if !collection.Follows() {
+	if !collection.Follows() || collection.Shared {
 		return nil
 	}
 	return e.arranger().Mirror(ctx, collection.SourceName.Namespace, collection.TargetName().Namespace)

@@ -13,13 +13,16 @@ import (
 // Mend gives the copy the source's options, and drops the indexes that it should not have.
 // It returns false if that takes a new collection.
 func (e *Editor) Mend(ctx context.Context, collection *catalog.Collection, onTarget catalog.Listed) (bool, error) {
+	if collection.Shared {
+		return true, nil
+	}
 	if err := e.CompareKey(ctx, collection, false); errors.Is(err, catalog.ErrOtherKey) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
 	wanted, fields := collection.Options.Fields(), bson.M{}
-	for _, name := range catalog.OptionDifferences(collection, onTarget, false) {
+	for _, name := range e.OptionDifferences(collection, onTarget, false) {
 		switch {
 		case name == "expireAfterSeconds":
 			fields[name] = "off"

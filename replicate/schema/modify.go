@@ -74,14 +74,16 @@ func (e *Editor) modify(ctx context.Context, changes catalog.Spec, collection *c
 	if size, ok := changes.Get("cappedSize").AsInt64OK(); ok && !e.Source.Info().Version.AtLeast(cluster.Version{7}) {
 		changes = changes.With("cappedSize", catalog.LongValue((size+255)&^255))
 	}
-	changes = e.TranslateChanges(collection, changes)
+	changes, err := catalog.RenameInView(collection.SourceName.Namespace, e.TranslateChanges(collection, changes), e.Selection.Renames)
+	if err != nil {
+		return err
+	}
 	index, passed := changes.Sub("index"), changes.Without("index", "expireAfterSeconds", "collation")
 	names, deferring := slices.Collect(maps.Keys(passed.Fields())), false
 	if len(names) > 0 || index.Has("hidden") {
 		// pcsm's writes bypass validation, but do depend on a cap or on the span of a bucket.
 		affectsWrites := func(name string) bool { return !catalog.DefaultOptions.Has(name) }
 		deferrable := !slices.ContainsFunc(names, affectsWrites) && (index == nil || collection.TargetShardKey == nil)
-		var err error
 		if deferring, err = e.mustDefer(ctx, collection, deferrable); err != nil {
 			return err
 		}

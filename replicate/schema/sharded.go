@@ -36,7 +36,7 @@ func (e *Editor) applySharded(ctx context.Context, event *change.Event, collecti
 		}
 		collection.ShardKey, collection.UniqueKey = details.Sub("shardKey").Without(), details.Flag("unique")
 		edit.Changed = append(edit.Changed, collection)
-		if !collection.OnTarget() || collection.Phase == catalog.Arranging || collection.TargetShardKey != nil {
+		if !collection.OnTarget() || collection.Phase == catalog.Arranging || collection.TargetShardKey != nil || collection.Shared {
 			return true, nil
 		}
 		return true, e.Arrange(ctx, collection)
@@ -68,9 +68,9 @@ func (e *Editor) reshard(ctx context.Context, event *change.Event, collection *c
 	if collection.ShardKey != nil {
 		collection.ShardKey = key
 	}
-	if !follows || !changesKey {
+	if !follows || !changesKey || collection.HasSharedCopy() {
 		edit.Changed = append(edit.Changed, collection)
-		if unsure || len(collection.Supporting(key)) > 0 {
+		if unsure || collection.HasSharedCopy() || len(collection.Supporting(key)) > 0 {
 			return nil
 		}
 		return e.learnKeyIndex(ctx, collection, key)
@@ -112,14 +112,14 @@ func (e *Editor) createSharded(ctx context.Context, event *change.Event, collect
 		return e.create(ctx, event, sameName, edit)
 	case collection == nil:
 		// It was listed under a name that it has yet to take.
-		edit.Restart(catalog.NewCollection(ns, event.UUID, nil))
+		edit.Restart(catalog.NewCollection(e.Selection, ns, event.UUID, nil))
 		if sameName != nil {
 			return e.remove(ctx, sameName, edit)
 		}
 	case e.HeldBack && collection.Description == catalog.Gone && !collection.OnTarget() && !collection.HasHad(event.UUID):
 		return e.create(ctx, event, collection, edit)
 	case !collection.OnTarget():
-		collection.SourceName = catalog.SourceName{Namespace: ns}
+		collection.Name(ns, e.Selection)
 		collection.Rebind(event.UUID)
 		edit.Restart(collection) // A verify may have listed it ahead of the stream, and would not clone it.
 	case !collection.HasHad(event.UUID):
@@ -148,7 +148,7 @@ func (e *Editor) dropSharded(ctx context.Context, event *change.Event, collectio
 		return err
 	}
 	// It may live on under a UUID that is not known yet, or have further events before its true end.
-	switch remains := catalog.NewCollection(collection.SourceName.Namespace, event.UUID, nil); {
+	switch remains := catalog.NewCollection(e.Selection, collection.SourceName.Namespace, event.UUID, nil); {
 	case collection.Phase == catalog.Skipped:
 	case e.HeldBack: // No sweep could look for it, and the stream has shown all its UUIDs.
 		remains.Description = catalog.Gone

@@ -12,7 +12,7 @@ import (
 // Suspend takes unique and TTL behaviour from a copy that was the target's own, without a rebuild.
 // It leaves alone an index that the source lacks, for a repair to drop.
 func (e *Editor) Suspend(ctx context.Context, collection *catalog.Collection, onTarget catalog.Listed) error {
-	if !collection.Unsuspended || collection.IsView() {
+	if !collection.Unsuspended || collection.IsView() || collection.Shared {
 		collection.Unsuspended = false
 		return nil
 	}

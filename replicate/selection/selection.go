@@ -1,4 +1,4 @@
-// Package selection decides which namespaces are replicated.
+// Package selection decides which namespaces and documents are replicated, and under which names.
 package selection
 
 import (
@@ -8,8 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
+	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
 )
 
@@ -26,10 +25,26 @@ func Bookkeeping(db string) bool {
 	return strings.HasPrefix(db, "__mdb_internal_") || strings.HasPrefix(db, "mongosync_")
 }
 
-// Selection is two sorted lists of "db.collection", in either part of which * stands for any text. Its zero value selects everything.
+// Selection is what a replication copies, in the source's names. Its zero value is everything, as it is.
 type Selection struct {
+	// Include and Exclude are sorted lists of "db.collection", in either part of which * stands for any text.
 	Include []string `bson:"include,omitempty"`
 	Exclude []string `bson:"exclude,omitempty"`
+	// Within, if it is not nil, narrows it to the copies that another selection makes.
+	Within  *Selection `bson:"within,omitempty"`
+	Share   Share      `bson:"share,omitempty"`
+	Renames Renames    `bson:"renames,omitempty"`
+	Where   []Where    `bson:"where,omitempty"`
+	// Turned says that the data goes back to the first source, in whose names the patterns of Where are.
+	Turned bool `bson:"turned,omitempty"`
+	// AmongOthers says that the target's documents which match no query are not the replication's.
+	AmongOthers bool `bson:"amongOthers,omitempty"`
+}
+
+// Visible gives the name of a time series for that of its buckets.
+func Visible(ns change.Namespace) change.Namespace {
+	ns.Name = strings.TrimPrefix(ns.Name, BucketsPrefix)
+	return ns
 }
 
 // Parse reads lists as people type them: entries may hold commas and spaces, and "db" means "db.*".
@@ -52,21 +67,32 @@ func Parse(include, exclude []string) (Selection, error) {
 
 func parseList(entries []string) ([]string, error) {
 	var patterns []string
-	for _, entry := range strings.FieldsFunc(strings.Join(entries, ","), func(r rune) bool { return r == ',' || r == '\n' }) {
-		if entry = strings.TrimSpace(entry); entry == "" {
-			continue
-		}
-		db, collection, dotted := strings.Cut(entry, ".")
-		if !dotted {
-			collection = "*"
-		}
-		if db == "" || collection == "" || strings.ContainsAny(db, "/\\ \"$\x00") || strings.Contains(collection, "\x00") {
+	for _, entry := range splitList(entries) {
+		pattern, ok := parsePattern(entry)
+		if !ok {
 			return nil, fmt.Errorf("%q is not of the form db.collection, db.* or tenant_*.log_*, separated by commas", entry)
 		}
-		patterns = append(patterns, db+"."+collection)
+		patterns = append(patterns, pattern)
 	}
 	slices.Sort(patterns)
 	return slices.Compact(patterns), nil
+}
+
+func splitList(entries []string) (list []string) {
+	for entry := range strings.FieldsFuncSeq(strings.Join(entries, ","), func(r rune) bool { return r == ',' || r == '\n' }) {
+		if entry = strings.TrimSpace(entry); entry != "" {
+			list = append(list, entry)
+		}
+	}
+	return list
+}
+
+func parsePattern(entry string) (pattern string, ok bool) {
+	db, collection, dotted := strings.Cut(entry, ".")
+	if !dotted {
+		collection = "*"
+	}
+	return db + "." + collection, db != "" && collection != "" && !strings.ContainsAny(db, "/\\ \"$\x00") && !strings.Contains(collection, "\x00")
 }
 
 // Matches says whether one pattern covers a collection.
@@ -106,9 +132,9 @@ func (s Selection) HasWildcards() bool {
 	return slices.ContainsFunc(slices.Concat(s.Include, s.Exclude), func(pattern string) bool { return strings.Contains(strings.TrimSuffix(pattern, ".*"), "*") })
 }
 
-// IsAll says that it leaves out nothing that can be replicated.
+// IsAll says that it leaves out no collection that can be replicated.
 func (s Selection) IsAll() bool {
-	return len(s.Exclude) == 0 && (len(s.Include) == 0 || slices.Contains(s.Include, "*.*"))
+	return len(s.Exclude) == 0 && (len(s.Include) == 0 || slices.Contains(s.Include, "*.*")) && s.Within == nil && s.Share.Count == 0
 }
 
 // reshardingBuckets is where a server builds the new buckets of a time series that it moves or reshards.
@@ -120,7 +146,10 @@ func (s Selection) Has(db, collection string) bool {
 	if strings.HasPrefix(collection, "system.") && !strings.HasPrefix(collection, BucketsPrefix) && collection != "system.js" {
 		return false
 	}
-	if reshardingBuckets.MatchString(collection) {
+	if reshardingBuckets.MatchString(collection) || len(s.Where) > 0 && temporary.MatchString(collection) {
+		return false
+	}
+	if ns := (change.Namespace{DB: db, Name: collection}); s.Within != nil && !s.Within.HasCopy(ns) || !s.Share.has(s.shareName(ns)) {
 		return false
 	}
 	matches := func(pattern string) bool { return Matches(pattern, db, collection) }
@@ -138,6 +167,9 @@ func (s Selection) Reaches(db string) bool {
 		_, name, _ := strings.Cut(pattern, ".")
 		return name == "*" && inside(pattern)
 	}
+	if s.Within != nil && !s.Within.reachesCopies(db) {
+		return false
+	}
 	return !internal(db) && !slices.ContainsFunc(s.Exclude, whole) && (len(s.Include) == 0 || slices.ContainsFunc(s.Include, inside))
 }
 
@@ -152,57 +184,17 @@ func (s Selection) Or(other Selection) Selection {
 	return s
 }
 
-// Equal says that both have the same patterns.
-func (s Selection) Equal(other Selection) bool {
+// SamePatterns says that both have the same lists.
+func (s Selection) SamePatterns(other Selection) bool {
 	return slices.Equal(s.Include, other.Include) && slices.Equal(s.Exclude, other.Exclude)
 }
 
-// Filter matches the change events of selected namespaces, and possibly others.
-// It is nil if it would leave out next to nothing.
-func (s Selection) Filter() bson.M {
-	if s.IsAll() {
-		return nil
-	}
-	filter := bson.M{}
-	if len(s.Include) > 0 {
-		filter["$or"] = clauses(s.Include)
-	}
-	if len(s.Exclude) > 0 {
-		filter["$nor"] = clauses(s.Exclude)
-	}
-	return filter
-}
-
-func clauses(patterns []string) []bson.M {
-	var all []bson.M
-	for _, pattern := range patterns {
-		db, collection, _ := strings.Cut(pattern, ".")
-		if collection == "*" {
-			all = append(all, bson.M{"ns.db": bson.M{"$in": partFilter("", db)}})
-			continue
-		}
-		if strings.Contains(pattern, "*") {
-			// A name that begins with * must not match by the buckets' prefix alone.
-			plain := bson.M{"$in": partFilter("", collection), "$not": bson.Regex{Pattern: "^" + regexp.QuoteMeta(BucketsPrefix)}}
-			for _, name := range []bson.M{plain, {"$in": partFilter(BucketsPrefix, collection)}} {
-				all = append(all, bson.M{"ns.db": bson.M{"$in": partFilter("", db)}, "ns.coll": name})
-			}
-			continue
-		}
-		// Whole namespaces are the form that the server turns into a plain match on the oplog.
-		for _, name := range []string{collection, BucketsPrefix + collection} {
-			all = append(all, bson.M{"ns": bson.D{{Key: "db", Value: db}, {Key: "coll", Value: name}}})
-		}
-	}
-	return all
-}
-
-// partFilter is the argument of an $in that matches as matchesPart does.
-func partFilter(prefix, pattern string) bson.A {
-	if !strings.Contains(pattern, "*") {
-		return bson.A{prefix + pattern}
-	}
-	return bson.A{bson.Regex{Pattern: `\A` + strings.ReplaceAll(regexp.QuoteMeta(prefix+pattern), `\*`, ".*") + `\z`, Options: "s"}}
+// Equal says that both select the same, as far as their texts show.
+func (s Selection) Equal(other Selection) bool {
+	sameWithin := s.Within == other.Within || s.Within != nil && other.Within != nil && s.Within.Equal(*other.Within)
+	sameShare := s.Share.Index == other.Share.Index && s.Share.Count == other.Share.Count && slices.Equal(s.Share.Placed, other.Share.Placed)
+	return s.SamePatterns(other) && sameWithin && sameShare &&
+		slices.Equal(s.Renames, other.Renames) && SameWhere(s.Where, other.Where)
 }
 
 // Narrows says that it selects nothing that a former one left out, as far as the patterns' texts show.

@@ -28,5 +28,5 @@ func (s Store) SaveConsent(ctx context.Context, consent Consent) error {
 
 // ReadConsent returns an empty one if that generation has none.
 func (s Store) ReadConsent(ctx context.Context, generation string) (Consent, error) {
-	return s.findOne[Consent](ctx, consentStore, bson.M{"_id": consentStore, "generation": generation})
+	return s.OfShare(0).findOne[Consent](ctx, consentStore, bson.M{"_id": consentStore, "generation": generation})
 }

@@ -16,6 +16,8 @@ type Cutover struct {
 	// Closing says that the source may be blocked, and that the target's indexes may refuse duplicates.
 	// Whoever finds that with the stream not sealed undoes both.
 	Closing bool `bson:"closing"`
+	// Closed tells the other shares that any block is in place.
+	Closed bool `bson:"closed,omitempty"`
 	// Session is the source's that sends the block. To kill it keeps a late block from landing after the undo.
 	Session  bson.Raw      `bson:"session,omitempty"`
 	OpenedAt time.Time     `bson:"openedAt,omitempty"`

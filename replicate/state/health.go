@@ -50,7 +50,7 @@ func (s Store) ClearWaiting(ctx context.Context) error {
 }
 
 func (s Store) setHealth(ctx context.Context, field string, expression bson.M) error {
-	informal := s.target.State().Collection(healthStore, options.Collection().SetWriteConcern(writeconcern.W1()))
+	informal := s.Database().Collection(healthStore, options.Collection().SetWriteConcern(writeconcern.W1()))
 	_, err := informal.UpdateByID(ctx, healthStore, bson.A{bson.M{"$set": bson.M{field: expression}}}, options.UpdateOne().SetUpsert(true))
 	return err
 }

@@ -136,6 +136,6 @@ func LastFrom(earlier []Past, sourceID string) (Past, bool) {
 
 // Mirrors says that a target's collection once had an equal on the source, and so is a difference if the source lacks it now.
 func (p Plan) Mirrors(listed catalog.Listed, owners Owners, sourceID string) bool {
-	wentToSource := p.WayBack != nil && p.WayBack.Has(listed.DB, listed.Name) && listed.Collection(bson.Timestamp{}).Phase != catalog.Skipped
+	wentToSource := p.WayBack != nil && p.WayBack.Has(listed.DB, listed.Name) && !listed.Skipped()
 	return wentToSource || owners.CopiedFrom(listed, sourceID)
 }

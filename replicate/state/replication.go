@@ -34,8 +34,8 @@ type Replication struct {
 	Format int `bson:"format"`
 	// Features are what a release must have to work on this replication.
 	Features []string `bson:"features,omitempty"`
-	// Name tells apart several replications into one target. It is empty for the only one.
-	Name string `bson:"name,omitempty"`
+	// HasNeighbours says that a replication with a name has begun beside this one.
+	HasNeighbours bool `bson:"hasNeighbours,omitempty"`
 	// Revision rises with every change. It is zero on a target that has never had state.
 	Revision int64 `bson:"revision"`
 	// Observed is the latest revision that a holder has taken up.
@@ -55,6 +55,8 @@ type Replication struct {
 	// SourceBlock is a cutover's. TargetBlock lasts until the target opens. Both outlast a reset that does not lift them.
 	SourceBlock *WriteBlock `bson:"sourceBlock,omitempty"`
 	TargetBlock *WriteBlock `bson:"targetBlock,omitempty"`
+	// FirstShareBlocks says that the replication's first share has a TargetBlock, which this one must write through.
+	FirstShareBlocks bool `bson:"firstShareBlocks,omitempty"`
 	// Outcomes has the latest request of each kind that ended undone. Whoever waits for it may not be the holder.
 	Outcomes map[RequestKind]Outcome `bson:"outcomes,omitempty"`
 
@@ -116,6 +118,34 @@ type FinalizeRequest struct {
 	// Accepted says that a person has agreed to do without the indexes that could not be restored.
 	Accepted bool     `bson:"accepted,omitempty"`
 	Cutover  *Cutover `bson:"cutover,omitempty"`
+	// Stage is how far a share other than the first has come.
+	Stage Stage `bson:"stage,omitempty"`
+}
+
+// Stage is a step by which the shares of a replication end together.
+type Stage int
+
+const (
+	// Prepared has done all that can come before a cutover's outage.
+	Prepared Stage = iota + 1
+	// Ready has every write. It can no longer call the request off, and waits for the first share to seal its stream or not.
+	Ready
+)
+
+// UnderWay says that the replication has been started, and not finalized.
+func (r *Replication) UnderWay() bool { return r.State != Idle && r.State != Finalized }
+
+// TargetMayBeBlocked says that pcsm has a record of a block there.
+func (r *Replication) TargetMayBeBlocked() bool { return r.TargetBlock != nil || r.FirstShareBlocks }
+
+// ForShare returns the desired state with which another share begins, after its own earlier replications.
+func (r *Replication) ForShare(index int, earlier []Past) Replication {
+	share := Replication{
+		State: Running, SourceID: r.SourceID, SourceName: r.SourceName, SourceSharded: r.SourceSharded, SourceIsCopy: r.SourceIsCopy,
+		Plan: r.Plan, PauseOnInitialSync: r.PauseOnInitialSync, FirstShareBlocks: r.TargetBlock != nil,
+	}
+	share.Plan.Selection.Share.Index, share.Plan.Earlier = index, earlier
+	return share
 }
 
 // Enter changes the state, for a cause or for none.

@@ -7,7 +7,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/replicate/change"
-	"pcsm/replicate/cluster"
 )
 
 // Saving says how far a collection's documents have been saved before its drop.
@@ -21,7 +20,7 @@ type Saving struct {
 
 // BeginSaving returns the record to go on from.
 func (w *Writer) BeginSaving(ctx context.Context, uuid change.UUID, request string) (Saving, error) {
-	if err := w.target.Ensure(ctx, cluster.StateDatabase, savingStore); err != nil {
+	if err := w.target.Ensure(ctx, w.database(), savingStore); err != nil {
 		return Saving{}, err
 	}
 	stored, err := w.findOne[Saving](ctx, savingStore, bson.M{"_id": uuid.Binary(), "request": request})

@@ -16,6 +16,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 
 	"pcsm/replicate/cluster"
 )
@@ -33,6 +35,9 @@ const (
 	copiesStore      = "copies"
 	healthStore      = "health"
 	usersStore       = "users"
+	// These are for the whole target, and stand beside the state of the replication without a name.
+	rosterStore = "roster"
+	claimsStore = "claims"
 )
 
 var (
@@ -45,13 +50,42 @@ var (
 // Unreadable says that an error is ErrForeign or ErrLaterRelease.
 func Unreadable(err error) bool { return errors.Is(err, ErrForeign) || errors.Is(err, ErrLaterRelease) }
 
-// Store is the state in one cluster.
-type Store struct{ target *cluster.Cluster }
+// Store is the state of one replication, or of one of its shares, in one cluster.
+type Store struct {
+	target *cluster.Cluster
+	Address
+	durable bool
+}
 
-// In returns a cluster's store.
-func In(target *cluster.Cluster) Store { return Store{target} }
+// In returns the store at an address of a cluster.
+func In(target *cluster.Cluster, address Address) Store {
+	return Store{target: target, Address: address}
+}
 
-func (s Store) collection(name string) *mongo.Collection { return s.target.State().Collection(name) }
+// OfShare returns the store of another share of the same replication. The first share's is the replication's own.
+func (s Store) OfShare(index int) Store {
+	s.Share = index
+	return s
+}
+
+// Target is the cluster that has the store.
+func (s Store) Target() *cluster.Cluster { return s.target }
+
+// Durable returns a store that reads only what no election can undo.
+func (s Store) Durable() Store {
+	s.durable = true
+	return s
+}
+
+// Database holds the store, and its lease.
+func (s Store) Database() *mongo.Database {
+	if s.durable {
+		return s.target.Client.Database(s.database(), options.Database().SetReadConcern(readconcern.Majority()))
+	}
+	return s.target.Client.Database(s.database())
+}
+
+func (s Store) collection(name string) *mongo.Collection { return s.Database().Collection(name) }
 
 func (s Store) findAll[T any](ctx context.Context, name string, filter bson.M) ([]T, error) {
 	var all []T

@@ -38,6 +38,10 @@ type Task struct {
 
 	// IDs, if there are any, narrow the range to single documents.
 	IDs []bson.RawValue `bson:"ids,omitempty"`
+	// Mark says that the stream has left it for documents that may have come to match a query. It may overlap any other task.
+	Mark bool `bson:"mark,omitempty"`
+	// Narrow says that the range is known to be short enough for one filtered read.
+	Narrow bool `bson:"-"`
 	// EmptyAt is a cluster time at which the target is known to have nothing in the range.
 	EmptyAt bson.Timestamp `bson:"-"`
 	// PutOff counts the reads that needed a later time since the last step.

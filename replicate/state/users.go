@@ -6,7 +6,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
-	"pcsm/replicate/cluster"
 	"pcsm/replicate/users"
 )
 
@@ -17,7 +16,7 @@ func (s Store) ReadUsers(ctx context.Context) ([]users.Identity, error) {
 
 // CommitUsers records a change of those.
 func (w *Writer) CommitUsers(ctx context.Context, change users.Ownership) error {
-	if err := w.target.Ensure(ctx, cluster.StateDatabase, usersStore); err != nil {
+	if err := w.target.Ensure(ctx, w.database(), usersStore); err != nil {
 		return err
 	}
 	return w.CommitControl(ctx, Commit{Users: change})

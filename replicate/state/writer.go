@@ -100,7 +100,7 @@ func (w *Writer) Load(ctx context.Context, known *catalog.Catalog) error {
 
 // Prepare creates the collections that commits write, which a transaction cannot always do.
 func (w *Writer) Prepare(ctx context.Context) error {
-	return w.target.Ensure(ctx, cluster.StateDatabase, catalogStore, taskStore)
+	return w.target.Ensure(ctx, w.database(), catalogStore, taskStore)
 }
 
 // Commit makes a change on a slot, and in the working copies. Calls on one slot must not overlap.
@@ -212,11 +212,11 @@ func (w *Writer) CountSaved(ctx context.Context, slot, count int) error {
 
 // Forget removes all that a replication has stored, and any other program's checkpoints. Only which collections and users it made is kept.
 func (w *Writer) Forget(ctx context.Context, earlier []Past) error {
-	owners, err := w.ReadOwners(ctx, earlier)
+	owners, err := w.readOwn(ctx, earlier)
 	if err != nil && !Unreadable(err) {
 		return err
 	}
-	if err := w.target.Ensure(ctx, cluster.StateDatabase, catalogStore, taskStore, savingStore, copiesStore, usersStore); err != nil {
+	if err := w.target.Ensure(ctx, w.database(), catalogStore, taskStore, savingStore, copiesStore, usersStore); err != nil {
 		return err
 	}
 	all := []mongo.WriteModel{mongo.NewDeleteManyModel().SetFilter(bson.M{})}

@@ -26,7 +26,9 @@ import (
 
 const (
 	firstReplyEvents = 256
-	replyEvents      = 20_000
+	// Few events may match a query, and the server is silent until it has them all.
+	firstMatchingEvents = 32
+	replyEvents         = 20_000
 	// replyGrowth bounds the next reply by the last on a slow link, where a few large events among small ones could take a whole run.
 	replyGrowth  = 4
 	repliesAhead = 2
@@ -71,9 +73,11 @@ type goal struct {
 type reader struct {
 	source    *cluster.Cluster
 	selection selection.Selection
-	match     bson.M
-	skims     bool
-	replies   chan reply
+	queries   Queries
+	// selected and matching are the filters of those two, or nil. match is a scan's own.
+	selected, matching, match bson.M
+	skims                     bool
+	replies                   chan reply
 	// size bounds the replies, and activity hears of them.
 	size     *pace.Size
 	activity *activity.Monitor
@@ -98,6 +102,8 @@ type reader struct {
 	// unfiltered says that excluded events are read too, because a server that filters
 	// says nothing, and so gives no place to resume from, until it has scanned them all.
 	unfiltered bool
+	// askedForMore says that the latest reply was to be larger than a cursor's first, so that a new cursor may do without unfiltered.
+	askedForMore bool
 	// dodging says that the cursor begins at a time, and filters, to get past an excluded entry that the server cannot make an event of.
 	// It then repeats the events up to seen.
 	dodging bool
@@ -114,7 +120,7 @@ func (r *reader) in(ctx context.Context, session *mongo.Session) context.Context
 	return cluster.Sparing(mongo.NewSessionContext(ctx, session), !r.onPrimary.Load())
 }
 
-func (r *reader) filtering() bool { return !r.unfiltered && r.selection.Filter() != nil }
+func (r *reader) filtering() bool { return !r.unfiltered && (r.selected != nil || r.matching != nil) }
 
 // command opens the stream where the reader has got to.
 func (r *reader) command(batchSize int, more ...bson.M) cluster.Doc {
@@ -138,9 +144,11 @@ func (r *reader) aggregate(start bson.M, also []bson.M, batchSize int, more ...b
 	options := Options(r.source.Info())
 	maps.Copy(options, start)
 	pipeline := []bson.M{{"$changeStream": options}}
-	if selected := r.selection.Filter(); selected != nil {
-		wanted := append([]bson.M{selected, {"operationType": bson.M{"$not": aboutDocuments}}}, also...)
-		pipeline = append(pipeline, bson.M{"$match": bson.M{"$or": wanted}})
+	for _, filter := range []bson.M{r.selected, r.matching} {
+		if filter != nil {
+			wanted := append([]bson.M{filter, {"operationType": bson.M{"$not": aboutDocuments}}}, also...)
+			pipeline = append(pipeline, bson.M{"$match": bson.M{"$or": wanted}})
+		}
 	}
 	if r.match != nil {
 		pipeline = append(pipeline, bson.M{"$match": r.match})
@@ -165,8 +173,8 @@ func (r *reader) run(ctx context.Context) {
 		err = r.read(reading, silence)
 		silence.Stop()
 		// A filtered stream cannot resume from an excluded event.
-		if errors.Is(context.Cause(reading), errReopen) || filtering && cluster.HasCode(err, cluster.ChangeStreamFatalError) {
-			r.unfiltered, err = true, errReopen
+		if silent := errors.Is(context.Cause(reading), errReopen); silent || filtering && cluster.HasCode(err, cluster.ChangeStreamFatalError) {
+			r.unfiltered, err = !silent || !r.askedForMore, errReopen
 		}
 		if cluster.HasCode(err, cluster.ChangeStreamHistoryLost) && r.source.SparesPrimary() && !r.onPrimary.Swap(true) {
 			err = errReopen
@@ -192,8 +200,10 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 	}
 	defer session.EndSession(ctx)
 	first := firstReplyEvents
-	if r.size.Reduced() {
+	if r.askedForMore = false; r.size.Reduced() {
 		first = 1
+	} else if r.matching != nil {
+		first = firstMatchingEvents
 	}
 	step, asked, wanted := r.size.Begin(r.size.Bytes()), time.Now(), first
 	cursor, err := r.source.Open(r.in(ctx, session), "admin", r.command(first))
@@ -226,7 +236,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		}
 		r.heard = time.Now()
 		next := reply{received: r.heard, sourceTime: cluster.TimeOf(session.ClusterTime()).T}
-		if next.events, err = r.parse(docs); err != nil {
+		if next.events, err = r.parse(docs, r.filtering()); err != nil {
 			return err
 		}
 		token := change.Token(strings.Clone(string(change.TokenOf(cursor.ResumeToken()))))
@@ -263,7 +273,11 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		if r.size.Reduced() || r.source.Remote() && more {
 			most = min(most, replyGrowth*len(docs))
 		}
+		if r.filtering() && len(docs) >= wanted {
+			most = min(most, max(first, int(float64(len(docs))*longestScan.Seconds()/3/next.received.Sub(asked).Seconds())))
+		}
 		wanted = cmp.Or(cursor.Fit(docs, r.size.Bytes(), most), wanted)
+		r.askedForMore = wanted > first
 		cursor.Await(r.awaitTime(next.end == nil))
 	}
 }
@@ -282,14 +296,15 @@ func (r *reader) deliver(ctx context.Context, next reply, token change.Token) er
 	}
 }
 
-func (r *reader) parse(docs []bson.Raw) ([]change.Event, error) {
+// parse is told whether each event has passed the filters on its own merit.
+func (r *reader) parse(docs []bson.Raw, filtered bool) ([]change.Event, error) {
 	events := make([]change.Event, 0, len(docs))
 	for _, doc := range docs {
 		event, err := change.Parse(doc)
 		if err != nil {
 			return nil, catalog.Fault{Namespace: catalog.Visible(event.Namespace()), Err: err}
 		}
-		r.lastEvent = event.Time
+		r.lastEvent, event.Matches = event.Time, filtered && r.queries.vouchesFor(&event)
 		if event.Token > r.seen && (event.Kind != change.Schema || r.concernsSelection(&event)) {
 			events = append(events, event)
 		}

@@ -87,14 +87,20 @@ type Stream struct {
 }
 
 // Open starts to read after from. It returns at once; errors come from Next.
-func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, from Position, steps *pace.Pace, monitor *activity.Monitor, log *slog.Logger) *Stream {
-	return open(ctx, &reader{source: source, selection: selected, complete: from, size: steps.Reply, width: &steps.Readers, activity: monitor, log: log})
+func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, queries Queries, from Position,
+	steps *pace.Pace, monitor *activity.Monitor, log *slog.Logger,
+) *Stream {
+	return open(ctx, &reader{source: source, selection: selected, queries: queries, complete: from, size: steps.Reply, width: &steps.Readers, activity: monitor, log: log})
 }
+
+// Queries are those that it was opened with.
+func (s *Stream) Queries() Queries { return s.reader.queries }
 
 func open(ctx context.Context, r *reader) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
 	r.heard, r.replies = time.Now(), make(chan reply, repliesAhead)
 	r.goal.Store(&goal{})
+	r.selected, r.matching = r.selection.Filter(), r.queries.filter()
 	opened := &Stream{reader: r, close: cancel, at: r.complete}
 	go r.run(ctx)
 	return opened

@@ -83,7 +83,7 @@ func (p *pass) previewPair(ctx context.Context, pair catalog.Pair, preview *Prev
 func (p *pass) previewDocuments(ctx context.Context, collection *catalog.Collection, preview *Preview) error {
 	task := &state.Task{Action: state.Verify}
 	var later *laterEvents
-	find := findRange(collection.Original(), nil, nil, tastedDocuments)
+	find := findRange(collection.Original(), nil, nil, tastedDocuments, collection.Query().Conditions()...)
 	return p.inSteps(ctx, p.source, collection.SourceName.DB, find, func(docs []bson.Raw, next []byte) error {
 		s := step{pass: p, task: task, collection: collection, docs: docs, next: next, earlier: later}
 		s.tally.ListsAll = preview.Tally.ListsAll

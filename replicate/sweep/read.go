@@ -8,38 +8,42 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/query"
 	"pcsm/replicate/state"
 )
 
 // findRange reads by index bounds, which unlike $gt cross BSON types and follow the collation.
-func findRange(listed catalog.Listed, from, to []byte, batch int) cluster.Doc {
+func findRange(listed catalog.Listed, from, to []byte, batch int, conditions ...bson.M) cluster.Doc {
 	byID := bson.M{"_id": 1}
 	fields := bson.M{"collectionUUID": listed.UUID.Binary(), "hint": byID, "sort": byID, "batchSize": batch}
 	if from != nil && to == nil && !listed.Options.Has("clusteredIndex") {
 		// A min without a max would stop short of MaxKey.
-		fields["filter"] = compareID("$gte", from)
+		conditions = append(conditions, compareID("$gte", from))
 	} else if from != nil {
 		fields["min"] = bson.Raw(from)
 	}
 	if to != nil {
 		fields["max"] = bson.Raw(to)
 	}
+	if len(conditions) > 0 {
+		fields["filter"] = bson.M{"$and": conditions}
+	}
 	return cluster.Command("find", listed.Name).With(fields)
 }
 
-// findIn is findRange from a task's start, and for its single documents if it has any.
-func findIn(listed catalog.Listed, task *state.Task, to []byte, batch int) cluster.Doc {
+// findIn is findRange from a task's start, for what matches a query, and for the task's single documents if it has any.
+func findIn(listed catalog.Listed, matching query.Query, task *state.Task, to []byte, batch int) cluster.Doc {
 	if task.IDs == nil {
-		return findRange(listed, task.Min, to, batch)
+		return findRange(listed, task.Min, to, batch, matching.Conditions()...)
 	}
 	// Index bounds would make the server scan all that lies between the documents.
-	conditions := []bson.M{{"_id": bson.M{"$in": task.IDs}}}
+	conditions := append(matching.Conditions(), bson.M{"_id": bson.M{"$in": task.IDs}})
 	for operator, bound := range map[string][]byte{"$gte": task.Min, "$lt": to} {
 		if bound != nil {
 			conditions = append(conditions, compareID(operator, bound))
 		}
 	}
-	return findRange(listed, nil, nil, batch).With(bson.M{"filter": bson.M{"$and": conditions}})
+	return findRange(listed, nil, nil, batch, conditions...)
 }
 
 func compareID(operator string, bound []byte) bson.M {
@@ -69,7 +73,7 @@ func (p *pass) read(ctx context.Context, task *state.Task, collection *catalog.C
 	if err != nil {
 		return nil, err
 	}
-	find := findIn(collection.Original(), task, task.Max, batch).With(bson.M{"readConcern": concern})
+	find := findIn(collection.Original(), collection.Query(), task, task.Max, batch).With(bson.M{"readConcern": concern})
 	cursor, err := p.open(cluster.Sparing(mongo.NewSessionContext(ctx, session), true), collection, find)
 	if err != nil {
 		session.EndSession(ctx)

@@ -46,7 +46,7 @@ func (s *Sweeper) Save(ctx context.Context, request string, listed catalog.Liste
 // Evict saves and deletes a task's single documents, so that they are not copied yet. To repeat it does no harm.
 func (s *Sweeper) Evict(ctx context.Context, task *state.Task) error {
 	target, collection := s.Catalog.Target, s.Catalog.Get(task.Collection)
-	find := findIn(collection.Copy(), task, nil, tastedDocuments)
+	find := findIn(collection.Copy(), s.Catalog.OwnPart(collection), task, nil, tastedDocuments)
 	return s.inSteps(ctx, target, collection.TargetName().DB, find, func(docs []bson.Raw, _ []byte) error {
 		filters := make([]bson.Raw, len(docs))
 		for n, doc := range docs {

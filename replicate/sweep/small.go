@@ -44,7 +44,7 @@ func (p *pass) isSmall(task *state.Task, collection *catalog.Collection) bool {
 	if task.Action == state.Clone {
 		return !collection.OnTarget() && p.Catalog.WantedKey(collection) == nil
 	}
-	return collection.Phase == catalog.Following
+	return collection.Phase == catalog.Following && !collection.Shared
 }
 
 // startBundles works on tasks of one action.

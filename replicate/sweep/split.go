@@ -83,6 +83,7 @@ func (p *pass) pieces(ctx context.Context, task *state.Task, collection *catalog
 // divide replaces a task with those that meet at the bounds, and starts them.
 func (p *pass) divide(ctx context.Context, slot int, task *state.Task, bounds ...[]byte) error {
 	parts := task.Cut(bounds)
+	parts[0].Narrow = true
 	err := p.commit(ctx, slot, state.Commit{Tasks: state.TaskEdit{Finished: []*state.Task{task}, Added: parts}})
 	if err == nil {
 		p.startSoon(ctx, parts)

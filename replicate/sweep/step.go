@@ -99,7 +99,7 @@ func (s *step) compare(ctx context.Context) error {
 		s.insert = s.docs
 		return nil
 	}
-	find := findIn(s.collection.Copy(), s.task, s.end(), len(s.docs)+1)
+	find := findIn(s.collection.Copy(), s.Catalog.OwnPart(s.collection), s.task, s.end(), len(s.docs)+1)
 	cursor, err := s.target.Open(ctx, s.collection.TargetName().DB, find)
 	if err != nil {
 		return catalog.AsDrift(err)

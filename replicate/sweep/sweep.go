@@ -100,6 +100,15 @@ type Outcome struct {
 
 // Run works at the cluster time at, until pause ends or nothing more can be done at that time.
 func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, error) {
+	return s.run(ctx, pause, at, (*pass).sweepAll)
+}
+
+// RunMarks is Run for just the documents that the stream has marked.
+func (s *Sweeper) RunMarks(ctx, pause context.Context, at bson.Timestamp) (Outcome, error) {
+	return s.run(ctx, pause, at, func(p *pass, ctx context.Context) error { return p.together(ctx, p.startMarks) })
+}
+
+func (s *Sweeper) run(ctx, pause context.Context, at bson.Timestamp, work func(*pass, context.Context) error) (Outcome, error) {
 	pause, stop := context.WithCancel(pause)
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
@@ -111,16 +120,27 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 		return Outcome{}, err
 	}
 	defer p.target.ExpectTransactions(0)
+	err := work(p, ctx)
+	for _, collection := range p.moved {
+		collection.Description = catalog.Outdated
+	}
+	return Outcome{Worked: p.steps.Load() > 0, PutOff: p.putOff}, err
+}
+
+func (p *pass) sweepAll(ctx context.Context) error {
+	if err := p.together(ctx, p.startMarks); err != nil {
+		return err
+	}
 	undescribed, goneHandled := map[*catalog.Collection]bool{}, map[*catalog.Collection]bool{}
 	var ready, unplanned []*state.Task
 	small := map[state.Action][]*state.Task{}
-	for _, task := range s.State.Tasks.All() {
-		collection := s.Catalog.Get(task.Collection)
+	for _, task := range p.State.Tasks.All() {
+		collection := p.Catalog.Get(task.Collection)
 		switch {
-		case task.Action == state.Verify && s.State.Tasks.Writing(task.Collection):
+		case task.Action == state.Verify && p.State.Tasks.Writing(task.Collection):
 		case collection.Description == catalog.Outdated:
 			undescribed[collection] = true
-		case !s.Final && collection.SettlesAt.After(at), goneHandled[collection]:
+		case !p.Final && collection.SettlesAt.After(p.at), goneHandled[collection], task.Mark && collection.Description != catalog.Gone:
 		case p.isSmall(task, collection):
 			small[task.Action] = append(small[task.Action], task)
 		case task.Action == state.Clone && !task.Planned && collection.Description != catalog.Gone:
@@ -143,7 +163,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 	})
 	// The largest go first, so that the small ones fill the gaps at the end.
 	slices.SortFunc(ready, func(a, b *state.Task) int {
-		return cmp.Or(cmp.Compare(s.Catalog.Get(b.Collection).Size, s.Catalog.Get(a.Collection).Size), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(p.Catalog.Get(b.Collection).Size, p.Catalog.Get(a.Collection).Size), cmp.Compare(a.ID, b.ID))
 	})
 	if err == nil {
 		err = p.together(ctx, func(ctx context.Context) {
@@ -153,10 +173,7 @@ func (s *Sweeper) Run(ctx, pause context.Context, at bson.Timestamp) (Outcome, e
 			p.startBundles(ctx, small[state.Verify])
 		})
 	}
-	for _, collection := range p.moved {
-		collection.Description = catalog.Outdated
-	}
-	return Outcome{Worked: p.steps.Load() > 0, PutOff: p.putOff}, err
+	return err
 }
 
 // together waits for all the jobs that begin starts. The first error stops the pass.

@@ -35,6 +35,11 @@ func (p *pass) exact(collection *catalog.Collection) bool {
 // walk takes a range step by step. A step ends before a document that has been read, where the next begins.
 func (p *pass) walk(ctx context.Context, slot int, task *state.Task, seat *seat) error {
 	collection := seat.collection
+	if bound, err := p.boundOfScan(ctx, task, collection); err != nil {
+		return err
+	} else if bound != nil {
+		return p.divide(ctx, slot, task, bound)
+	}
 	if err := p.probe(ctx, task, collection); err != nil {
 		return err
 	}
@@ -52,7 +57,7 @@ func (p *pass) walk(ctx context.Context, slot int, task *state.Task, seat *seat)
 	}
 	defer cursor.close(ctx)
 	var docs []bson.Raw
-	for divisible := !collection.Capped() && task.IDs == nil; ; tasting = false {
+	for divisible := !collection.Capped() && task.IDs == nil && collection.Query() == nil; ; tasting = false {
 		reply, err := p.next(ctx, cursor.Cursor, p.stepBytes())
 		if err != nil {
 			return fromSource(err)

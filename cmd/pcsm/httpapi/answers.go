@@ -50,11 +50,13 @@ func (s *server) envelope(status reconcile.Status) *envelope {
 		e.Role = reconcile.Active
 	}
 	e.Me.InstanceID = s.instance.ID()
-	e.Group.Name, e.Group.Term, e.Group.Members = s.groupName(), status.Lease.Term, status.Members
+	e.Group.Name, e.Group.Term, e.Group.Members = s.group().String(), status.Lease.Term, status.Members
 	return e
 }
 
-func (s *server) groupName() string { return cmp.Or(s.GroupName, s.latest.Load().TargetName) }
+func (s *server) group() pushgateway.Group {
+	return pushgateway.Group{Target: cmp.Or(s.GroupName, s.latest.Load().TargetName), Name: s.instance.Name(), Share: s.instance.Share().Index}
+}
 
 func (s *server) readStatus(ctx context.Context) (*reconcile.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
@@ -103,7 +105,7 @@ func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(pushgateway.Scrape(s.groupName(), self, status),
+	registry.MustRegister(pushgateway.Scrape(s.group(), self, status),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 }
