@@ -45,7 +45,8 @@ func TestTwoClustersGoIntoOneAndNoCommandTouchesTheOther(t *testing.T) {
 	west.refuses([]string{"whole target"}, "once", "--rename=shop.c=crm.c", "--protect-target")
 	west.catchUp("--rename=shop.c=crm.c")
 
-	eastHolder := east.launchActive("east", endlessTTL)
+	eastHolder := east.launch("east", endlessTTL)
+	east.await("it holds its own lease", func() bool { return east.status().Lease.Holder == "east" })
 	west.source.insert("later.c", `{"_id": "west"}`)
 	west.catchUp()
 	east.source.insert("shop.new", `{"_id": "east"}`)
@@ -57,7 +58,7 @@ func TestTwoClustersGoIntoOneAndNoCommandTouchesTheOther(t *testing.T) {
 	require.Len(t, all.Replications, 2)
 	assert.Equal(t, []string{"idle", "east", "running", "west"}, []string{all.State, all.Replications[0].Name, all.Replications[0].State, all.Replications[1].Name})
 	assert.Regexp(t, `--name east .*held by east\n--name west +from other: running`, p.run("status").Stdout)
-	assert.ElementsMatch(t, []string{all.TargetName + "/east", all.TargetName + "/west"}, slices.Collect(maps.Keys(metrics.by("percona_clustersync_mongodb_ha_term", "group"))))
+	assert.ElementsMatch(t, []string{all.TargetName + "/east", all.TargetName + "/west"}, slices.Collect(maps.Keys(metrics.by("ha_term", "group"))))
 
 	// A name that arises later stays with whoever has it, even while that is empty. Once dropped, it is free.
 	east.source.do("shop", `{"create": "both"}`)
@@ -121,9 +122,9 @@ func TestAReplicationWithoutANameRespectsOneThatBeginsBesideIt(t *testing.T) {
 	named := p.withName("named")
 	p.source.insert("db.c", `{"_id": 1}`)
 	p.catchUp()
+	named.refuses([]string{"without a name"}, "start", "--drop-existing")
 	holder := p.launchActive("holder", endlessTTL)
 
-	named.refuses([]string{"without a name"}, "start", "--drop-existing")
 	named.catchUp("--rename=db=second", "--include-namespaces=db")
 	p.source.do("db", `{"create": "empty"}`)
 	named.catchUp()

@@ -79,6 +79,16 @@ func (c collection) userNamespace() string {
 	return c.database.Name() + "." + strings.TrimPrefix(c.Name, bucketsPrefix)
 }
 
+// onStored gives a query on the metaField of a time series the name that its buckets have for that.
+func (c collection) onStored(query bson.D) bson.D {
+	if metaField, isSeries := c.Options.Lookup("timeseries", "metaField").StringValueOK(); isSeries {
+		for n := range query {
+			query[n].Key = "meta" + strings.TrimPrefix(query[n].Key, metaField)
+		}
+	}
+	return query
+}
+
 // describe renders each part of the collection's definition. With suspended,
 // it leaves out what a target lacks before finalize. parked is for such a target.
 func (c collection) describe(suspended, parked bool) map[string]string {

@@ -114,7 +114,7 @@ func (o Options) collections(ctx context.Context, want, got collection) ([]strin
 	}
 	original := scan{collection: want, at: o.SourceAt}
 	if o.Where != nil {
-		original.filter = o.Where(want.userNamespace())
+		original.filter = want.onStored(o.Where(want.userNamespace()))
 	}
 	documents, err := compareDocuments(ctx, original, scan{collection: got})
 	return append(differences, documents...), err

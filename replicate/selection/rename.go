@@ -110,23 +110,30 @@ func (r Renames) Origins(ns change.Namespace) []change.Namespace {
 	return slices.DeleteFunc(origins, func(origin change.Namespace) bool { return r.Apply(origin) != ns })
 }
 
-// inverse sends each of the names back to where it came from. Of databases that were merged, the first takes what is new.
-func (r Renames) inverse(names []change.Namespace) Renames {
-	back := map[change.Namespace]change.Namespace{}
-	for _, rename := range slices.Backward(r) {
-		back[rename.To] = rename.From
-	}
-	collect := func() (all Renames) {
-		for from, to := range back {
-			all = append(all, Rename{From: from, To: to})
+// swapped undoes each rename. Of databases that were merged, the first takes all.
+func (r Renames) swapped() (back Renames) {
+	for _, rename := range r {
+		if !slices.ContainsFunc(back, func(earlier Rename) bool { return earlier.From == rename.To }) {
+			back = append(back, Rename{From: rename.To, To: rename.From})
 		}
-		return all.sorted()
 	}
-	byRule := collect()
+	return back.sorted()
+}
+
+// undoing adds what it takes to send each of the names back from where the forward renames have put it.
+func (r Renames) undoing(forward Renames, names []change.Namespace) Renames {
+	back := map[change.Namespace]change.Namespace{}
+	for _, rename := range r {
+		back[rename.From] = rename.To
+	}
 	for _, name := range names {
-		if copied := r.Apply(name); byRule.Apply(copied) != name {
+		if copied := forward.Apply(name); r.Apply(copied) != name {
 			back[copied] = name
 		}
 	}
-	return collect()
+	var all Renames
+	for from, to := range back {
+		all = append(all, Rename{From: from, To: to})
+	}
+	return all.sorted()
 }

@@ -31,8 +31,11 @@ func (s Selection) OnTarget() Selection {
 func (s Selection) Reversed(names []change.Namespace) Selection {
 	back := s
 	if len(s.Renames) > 0 {
-		back.Include, back.Exclude, back.Within, back.Renames = nil, nil, new(s.Whole()), s.Renames.inverse(names)
-		back.Turned = !s.Turned
+		renames := s.Renames.swapped()
+		if s.Turned {
+			renames = s.Within.Renames // These are the user's own.
+		}
+		back.Include, back.Exclude, back.Within, back.Renames, back.Turned = nil, nil, new(s.Whole()), renames.undoing(s.Renames, names), !s.Turned
 	}
 	back.AmongOthers = len(s.Where) > 0
 	return back
