@@ -115,7 +115,9 @@ func TestDashboardShowsRealRuns(t *testing.T) {
 	p.catchUp()
 	reads("Failovers", func(s *model.Sample) bool { return s.Value == 1 })
 	for _, name := range metricName.FindAllString(deployFile(t, "prometheus/alerts.yml"), -1) {
-		assert.NotEmpty(t, query(name+`{job="pcsm",group="orders"}`, time.Now()), "an alert uses %s", name)
+		if name != gateway.Prefix+"shares" { // Only a partitioned replication has it.
+			assert.NotEmpty(t, query(name+`{job="pcsm",group="orders"}`, time.Now()), "an alert uses %s", name)
+		}
 	}
 }
 

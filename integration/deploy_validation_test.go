@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"os"
@@ -18,8 +19,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"pcsm/integration/compare"
 	"pcsm/integration/process"
 	"pcsm/integration/programs"
+	"pcsm/integration/workload"
 )
 
 const kubernetesVersion = "1.34"
@@ -76,7 +79,7 @@ func startDaemon(t *testing.T, port process.Port, program string, args ...string
 	require.NoError(t, daemon.AwaitListening(t.Context(), port))
 }
 
-// startKubernetes starts an API server on loopback, and returns a kubectl that knows no other.
+// startKubernetes starts an API server and the controller of Jobs on loopback, and returns a kubectl that knows no other.
 func startKubernetes(t *testing.T) (kubectl func(args ...string) string) {
 	dir := t.TempDir()
 	etcd, peer, api := reservedPort(t), reservedPort(t), reservedPort(t)
@@ -96,14 +99,19 @@ func startKubernetes(t *testing.T) (kubectl func(args ...string) string) {
 		"--token-auth-file", writeInto(t, dir, "tokens.csv", token+",admin,admin,system:masters\n"))
 
 	client := pathOrConda(t, "kubectl", "kubernetes-client", kubernetesVersion)
-	connection := []string{"--kubeconfig", writeInto(t, dir, "kubeconfig", ""), "--cache-dir", filepath.Join(dir, "cache"), "--token", token,
-		"--server", "https://" + api.Address(), "--certificate-authority", filepath.Join(dir, "apiserver.crt")}
+	kubeconfig := writeInto(t, dir, "kubeconfig", fmt.Sprintf(`{"current-context": "test", "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+		"clusters": [{"name": "test", "cluster": {"server": %q, "certificate-authority": %q}}], "users": [{"name": "test", "user": {"token": %q}}]}`,
+		"https://"+api.Address(), filepath.Join(dir, "apiserver.crt"), token))
+	connection := []string{"--kubeconfig", kubeconfig, "--cache-dir", filepath.Join(dir, "cache")}
 	require.NoError(t, process.Poll(t.Context(), func() error {
 		if output, err := exec.CommandContext(t.Context(), client, append(connection, "get", "--raw", "/readyz")...).CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, output)
 		}
 		return nil
 	}))
+	controllers := reservedPort(t)
+	startDaemon(t, controllers, pathOrConda(t, "kube-controller-manager", "kubernetes-server", kubernetesVersion), "--kubeconfig", kubeconfig,
+		"--bind-address", "127.0.0.1", "--secure-port", strconv.Itoa(controllers.Number), "--leader-elect=false", "--controllers", "job-controller,serviceaccount-controller")
 	return func(args ...string) string { return toolOutput(t, "", client, append(connection, args...)...) }
 }
 
@@ -117,6 +125,47 @@ func TestDeployManifestsPassARealAPIServer(t *testing.T) {
 
 	settings := kubectl("get", "job", "first", "--namespace", "strict", "--output", "jsonpath={..configMapRef.name}")
 	assert.Contains(t, kubectl("get", "configmap", settings, "--namespace", "strict", "--output", "yaml"), "PCSM_PUSHGATEWAY")
+}
+
+// No kubelet runs the pods, so the test runs the command line of each, with the variable that the controller has given it.
+func TestDeployOverlayGivesEachShareAPod(t *testing.T) {
+	p := newPair(t)
+	kubectl := startKubernetes(t)
+	kubectl("apply", "--validate=strict", "--warnings-as-errors", "--kustomize", deployPath("kubernetes-partitioned"))
+	kubectl("create", "job", "first", "--from", "cronjob/pcsm")
+	var pods struct {
+		Items []struct {
+			Metadata struct {
+				Name   string
+				Labels map[string]string
+			}
+			Spec struct {
+				Containers []struct {
+					Args []string
+					Env  []struct{ Name string }
+				}
+			}
+		}
+	}
+	p.await("the controller has made four pods", func() bool {
+		require.NoError(t, json.Unmarshal([]byte(kubectl("get", "pods", "--output", "json")), &pods))
+		return len(pods.Items) == 4
+	})
+	p.load(workload.Workload{})
+
+	for _, pod := range pods.Items {
+		container, index := pod.Spec.Containers[0], pod.Metadata.Labels["batch.kubernetes.io/job-completion-index"]
+		require.Contains(t, container.Env, struct{ Name string }{"JOB_COMPLETION_INDEX"})
+		p.start(strings.Fields(strings.ReplaceAll(strings.Join(container.Args, " "), "$(JOB_COMPLETION_INDEX)", index))...)
+	}
+	p.await("the copy is exact", func() bool { return p.compare(compare.Options{BeforeFinalize: true}) == nil })
+	p.await("each share has a holder", func() bool { return len(p.status().Members) == 4 && !p.status().Unattended })
+
+	kubectl("patch", "pod", pods.Items[0].Metadata.Name, "--subresource=status", "--patch", `{"status": {"phase": "Failed"}}`)
+	p.await("that share's pod has failed", func() bool {
+		return kubectl("get", "job", "first", "--output", "jsonpath={.status.failedIndexes}") != ""
+	})
+	assert.Equal(t, "3", kubectl("get", "job", "first", "--output", "jsonpath={.status.active}"))
 }
 
 func TestDeployUnitsPassSystemdAnalyze(t *testing.T) {

@@ -161,7 +161,9 @@ func TestABucketOfMixedTypesIsCopied(t *testing.T) {
 		assert.EqualValues(t, 1, p.target.count(db+".c", `{"v": 1}`))
 		assert.EqualValues(t, 1, p.target.count(db+".c", `{"v": "x"}`))
 	}
-	requireTranslations(t, p.status().Translations, []string{"streamed.c", "MixedSchema"})
+	if p.target.majorVersion() >= 7 {
+		requireTranslations(t, p.status().Translations, []string{"streamed.c", "MixedSchema"})
+	}
 }
 
 func TestBucketsThatOnlyALenientTargetTakesAreNamedBeforehand(t *testing.T) {

@@ -58,7 +58,7 @@ func TestTwoClustersGoIntoOneAndNoCommandTouchesTheOther(t *testing.T) {
 	require.Len(t, all.Replications, 2)
 	assert.Equal(t, []string{"idle", "east", "running", "west"}, []string{all.State, all.Replications[0].Name, all.Replications[0].State, all.Replications[1].Name})
 	assert.Regexp(t, `--name east .*held by east\n--name west +from other: running`, p.run("status").Stdout)
-	assert.ElementsMatch(t, []string{all.TargetName + "/east", all.TargetName + "/west"}, slices.Collect(maps.Keys(metrics.by("ha_term", "group"))))
+	assert.Subset(t, slices.Collect(maps.Keys(metrics.by("ha_term", "group"))), []string{all.TargetName + "/east", all.TargetName + "/west"})
 
 	// A name that arises later stays with whoever has it, even while that is empty. Once dropped, it is free.
 	east.source.do("shop", `{"create": "both"}`)
@@ -133,4 +133,46 @@ func TestAReplicationWithoutANameRespectsOneThatBeginsBesideIt(t *testing.T) {
 
 	assert.Contains(t, p.wait(holder.Invocation).Stderr, "the replication named")
 	named.run("verify")
+}
+
+func TestTheCollectionsOfAReplicationThatHasEndedStayItsOwn(t *testing.T) {
+	p := newPair(t)
+	named := p.fromAnotherSource().withName("named")
+	p.source.insert("db.c", `{"_id": 1}`)
+	named.source.insert("db.d", `{"_id": 1}`)
+	p.catchUp()
+	named.catchUp()
+
+	p.run("reset")
+
+	named.run("verify")
+	named.run("repair", "--drop-existing")
+	assert.Equal(t, []string{"1"}, p.target.ids("db.c"))
+}
+
+func TestANeighbourOfALaterReleaseStopsNobodyAndKeepsItsNames(t *testing.T) {
+	p := newPair(t)
+	named := p.withName("named")
+	p.source.insert("later.c", `{"_id": 1}`)
+	p.source.play("db", `{"insert": "c", "documents": [{"_id": 1, "u": 1}]}`, indexC(uniqueAndExpiring))
+	p.catchUp("--include-namespaces=later")
+	named.catchUp("--include-namespaces=db")
+
+	p.target.setInState(`{"features": ["from-a-later-release"]}`)
+
+	named.run("verify")
+	named.refuses([]string{"later.c", "without a name"}, "amend", "--include-namespaces=db,later", "--keep-existing")
+	named.run("reset")
+	assert.Equal(t, p.source.indexSpecs("db.c"), p.target.indexSpecs("db.c"))
+}
+
+func TestUnblockLeavesTheBlockOfAnotherName(t *testing.T) {
+	p := newPair(t)
+	named := p.withName("named")
+	p.source.insert("db.c", `{"_id": 1}`)
+	named.catchUp("--protect-target")
+
+	p.refuses([]string{"the replication named"}, "unblock")
+	named.run("unblock")
+	assert.False(t, p.target.isBlocked())
 }

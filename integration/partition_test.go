@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/integration/compare"
 	"pcsm/integration/invoke"
@@ -187,4 +188,58 @@ func TestSharesThatAreKilledInACutoverAllOpenOrNoneDoes(t *testing.T) {
 			}
 		})
 	}
+}
+
+// twoShares gives db.c to the first share, and db.small to the second.
+func (p *pair) twoShares() {
+	p.source.play("db", `{"insert": "c", "documents": [{"_id": 1, "pad": "$pad"}]}`, `{"insert": "small", "documents": [{"_id": 1, "u": 1}]}`)
+	p.catchUpShares(2)
+}
+
+// cutShort runs a command, and then gives the second share back the desired state that it had.
+func (p *pair) cutShort(command func()) {
+	const namespace = stateDatabase + "_share1.replication"
+	before := p.target.find(namespace, bson.M{})[0]
+	command()
+	_, err := p.target.collection(namespace).ReplaceOne(p.t.Context(), bson.M{}, before)
+	require.NoError(p.t, err)
+}
+
+func TestSharesThatACommandHasReachedOnlyInPartDoNotEndAsOne(t *testing.T) {
+	p := newPair(t)
+	p.twoShares()
+
+	p.cutShort(func() { p.run("amend", "--exclude-namespaces=other") })
+	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "cutover").Stderr, "an amend was cut short")
+	assert.False(t, p.source.isBlocked())
+	p.run("amend", "--exclude-namespaces=other")
+	p.run("verify")
+
+	p.cutShort(func() { p.run("reset") })
+	p.refuses([]string{"pcsm reset"}, "once", partition(1, 2))
+	p.run("reset")
+	p.run("once", partition(1, 2))
+}
+
+func TestAShareThatFailsInAFinalizeIsResumed(t *testing.T) {
+	p := newPair(t)
+	p.source.do("db", `{"createIndexes": "small", "indexes": [{"key": {"at": 1}, "name": "at", "expireAfterSeconds": 60}]}`)
+	p.twoShares()
+	p.letGo(p.stopAt(stage{command: "collMod"}, syscall.SIGKILL, "finalize", shortestTTL), syscall.SIGKILL)
+	p.target.do(stateDatabase+"_share1", `{"update": "replication", "updates": [{"q": {}, "u": {"$set": {"state": "failed"}}}]}`)
+	require.Equal(t, []string{"finalizing", "failed"}, p.statesOfShares())
+
+	p.run("resume", "--from-failure")
+	p.run("finalize")
+
+	p.requireFinalCopy()
+}
+
+func TestAPromotionIsRefusedWhileARenamedCollectionIsInNoShare(t *testing.T) {
+	p := newPair(t)
+	p.twoShares()
+	p.source.do("admin", `{"renameCollection": "db.small", "to": "db.c", "dropTarget": true}`)
+	p.catchUp(partition(1, 2))
+
+	p.withURIs("", p.pcsm.Target).refuses([]string{"may lack db.c"}, "finalize", "--without-source")
 }

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -198,6 +199,7 @@ func TestAQueryThatCannotBeKeptExactIsRefused(t *testing.T) {
 	p.refusesUntouched([]string{"db.c", "metaField"}, "once", `--where=db.c={"sensor.id": 1, "value": 1}`)
 	p.refusesUntouched([]string{"$nope"}, "once", `--where=db.plain={"a": {"$nope": 1}}`)
 	p.refusesUntouched([]string{`"db.typo" matches nothing`}, "once", `--where=db.typo={"a": 1}`)
+	p.refusesUntouched([]string{"--delay of at most 4m"}, "once", `--where=db.plain={"a": 1}`, "--delay=1h")
 	assert.Contains(t, p.exits(invoke.ExitUsage, "once", `--where=db.plain={"$out": "x"}`).Stderr, "no operator of a query")
 
 	series := map[string]string{"db.c": `{"sensor.id": {"$in": [1, 7]}}`}
@@ -208,6 +210,7 @@ func TestAQueryThatCannotBeKeptExactIsRefused(t *testing.T) {
 	p.requireVerified(compare.Options{Where: queriesOf(t, series)})
 	assert.EqualValues(t, 6, p.target.count("db.c", `{}`))
 
+	p.refuses([]string{"--delay of at most 4m"}, "amend", "--delay=5m")
 	p.source.do("db", `{"create": "plog", "capped": true, "size": 4096}`)
 	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "once", "--until-caught-up").Stderr, "capped collection")
 	p.goOnWithout("db.plog")
@@ -219,7 +222,7 @@ func movesATenantOutAndBack(p *pair) {
 	p.source.play("db", updateID("42", `{"$set": {"u": 1}}`), updateID("142", `{"$set": {"u": 2}}`),
 		indexC(`{"key": {"tenant": 1, "u": 1}, "name": "u", "unique": true, "partialFilterExpression": {"u": {"$gt": 0}}}`))
 	indexes := p.source.indexSpecs("db.c")
-	p.settle(tenant42)
+	p.settle(`--where=db.c*={"tenant": 42}`)
 	writeAs := func(tenant int) (stop func()) {
 		writing := make(chan struct{})
 		var writer sync.WaitGroup
@@ -260,7 +263,17 @@ func movesATenantOutAndBack(p *pair) {
 	assert.Equal(p.t, back.source.find("db.c", bson.M{"tenant": 42}), back.target.find("db.c", bson.M{"tenant": 42}))
 	assert.EqualValues(p.t, 297, back.target.count("db.c", `{"note": "secret"}`))
 	assert.Equal(p.t, indexes, back.target.indexSpecs("db.c"), "the other tenants keep their unique index")
-	assert.Empty(p.t, back.target.savedIDs())
+	assert.Equal(p.t, []string{"db.c 242"}, back.target.savedIDs(), "what has left the query")
+
+	// Both clusters make one collection, and then hand out one _id.
+	back.target.play("db", `{"insert": "c2", "documents": [{"_id": 1, "tenant": 7}]}`)
+	back.source.play("db", `{"insert": "c2", "documents": [{"_id": 2, "tenant": 42}]}`)
+	back.settle()
+	assert.Equal(p.t, []string{"1", "2"}, back.target.ids("db.c2"))
+	back.source.insert("db.c2", `{"_id": 1, "tenant": 42}`)
+	assert.Contains(p.t, back.exits(invoke.ExitNeedsPerson, "once", "--until-caught-up").Stderr, "--where leaves out")
+	assert.EqualValues(p.t, 1, back.target.count("db.c2", `{"tenant": 7}`))
+	back.goOnWithout("db.c2")
 
 	back.source.do("db", `{"drop": "c"}`)
 	assert.Contains(p.t, back.exits(invoke.ExitNeedsPerson, "once", "--until-caught-up").Stderr, "does not drop")
@@ -270,4 +283,50 @@ func movesATenantOutAndBack(p *pair) {
 
 func TestTheWayBackNeverTouchesWhatWasFilteredOut(t *testing.T) {
 	movesATenantOutAndBack(newReversiblePair(t))
+}
+
+func TestDocumentsEnterWhileTheirCollectionIsStillBeingCloned(t *testing.T) {
+	p := newPair(t)
+	p.source.insertTenants(0, 3000)
+	const query = `{"tenant": {"$lt": 50}}`
+	slow := p.launchActive("slow", "--where=db.c="+query, "--max-rate=20")
+	p.await("the clone is under way", func() bool { return slices.Equal(p.status().UnderWay, []string{"db.c"}) })
+	slow.Kill()
+	p.source.play("db", updateID("2999", `{"$set": {"tenant": 1}}`), updateID("99", `{"$set": {"tenant": 1}}`))
+
+	slow = p.launchActive("slow", "--max-rate=20")
+	p.await("both have entered", func() bool { return p.target.count("db.c", `{"_id": {"$in": [99, 2999]}}`) == 2 })
+	assert.False(t, p.status().InitialSync.CloneCompleted)
+	slow.Kill()
+
+	p.catchUp("--instance-id=slow")
+	p.requireVerified(compare.Options{Where: queriesOf(t, map[string]string{"db.c": query})})
+}
+
+func TestTheWayBackRestoresWhatExpiredOnTheOldClusterBeforeItWasProlonged(t *testing.T) {
+	p := newReversiblePair(t)
+	p.source.play("db", `{"insert": "c", "documents": [{"_id": 1, "tenant": 42}]}`, indexC(`{"key": {"until": 1}, "name": "until", "expireAfterSeconds": 0}`))
+	p.settle(tenant42)
+	p.run("cutover")
+	back := p.turned()
+	back.run("start")
+	back.settle()
+
+	back.target.play("db", deleteID("1")) // As its TTL monitor would.
+	back.source.play("db", updateID("1", `{"$set": {"until": {"$date": "2100-01-01T00:00:00Z"}}}`))
+	back.catchUp()
+
+	assert.Equal(t, back.source.find("db.c", bson.M{}), back.target.find("db.c", bson.M{}))
+}
+
+func TestWithinOneClusterNoWayBackReplacesWhatWasFilteredOut(t *testing.T) {
+	p := newPair(t)
+	p.source.insertTenants(0, 100)
+	p = p.withURIs(p.pcsm.Source, p.pcsm.Source)
+	p.catchUp("--include-namespaces=db", "--rename=db=own", tenant42)
+	p.run("finalize")
+
+	for _, way := range []string{"--keep-existing", "--drop-existing"} {
+		p.refuses([]string{"db.c has the documents that --where left out"}, "start", "--include-namespaces=own", "--rename=own=db", way)
+	}
 }

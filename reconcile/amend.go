@@ -27,7 +27,11 @@ func (in *Instance) change(ctx context.Context, edit stateEdit) error {
 		defer vote(false)
 		return struct{}{}, share.changeOwn(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
 			err := edit(ctx, c, d, progress)
-			if err != nil && !errors.Is(err, state.ErrUnchanged) || vote(true) {
+			if err != nil && !errors.Is(err, state.ErrUnchanged) {
+				return err
+			}
+			defer suspendTimeout(ctx)() // A slower share has a timeout of its own.
+			if vote(true) {
 				return err
 			}
 			return state.ErrUnchanged

@@ -108,6 +108,9 @@ func (in *Instance) Unblock(ctx context.Context, force bool) (lifted bool, err e
 		}
 		recordedThere := up.SourceBlock != nil && up.SourceBlock.ClusterID == c.target.Info().ID
 		if blocked != cluster.No && !force {
+			if err := c.checkNoNeighbourBlocks(ctx, up); err != nil {
+				return err
+			}
 			if err := c.checkMayUnblock(ctx, d.TargetBlock != nil || recordedThere, recordedThere && up.State == Finalizing); err != nil {
 				return err
 			}

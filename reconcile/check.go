@@ -207,12 +207,12 @@ func (in *Instance) checkNew(ctx context.Context, c *clusters, f *findings, d st
 		f.rule("renames", "each collection has a name of its own on the target", s.checkNames(ctx))
 	}
 	if len(s.selected.Where) > 0 {
-		f.rule("where", "both clusters take the queries", c.checkQueries(ctx, s.selected))
+		f.rule("where", "both clusters take the queries", cmp.Or(c.checkQueries(ctx, s.selected), checkDelayFits(state.Plan{Selection: s.selected, Delay: *cmp.Or(in.config.Delay, new(time.Duration))})))
 	}
 	if len(s.others) > 0 && !f.rule("other replications", "none of them has one of these collections", s.checkNeighbours(ctx)) {
 		return s.listing, plan, nil
 	}
-	f.rule("target contents", "no documents would be lost", s.checkContents(ctx))
+	f.rule("target contents", "no documents would be lost", cmp.Or(s.checkSparesFilteredOut(ctx), s.checkContents(ctx)))
 	if s.copyUsers {
 		f.rule("users", "they can be copied", s.checkUsers(ctx))
 	}

@@ -52,7 +52,7 @@ func (in *Instance) Pause(ctx context.Context) error {
 func (in *Instance) Resume(ctx context.Context, fromFailure bool) error {
 	return in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, _ state.Progress) error {
 		switch {
-		case d.State == Running && d.Plan.Before.IsZero():
+		case d.State == Running && d.Plan.Before.IsZero(), c.isHeldUp(ctx, *d):
 			return state.ErrUnchanged
 		case d.State == Running, d.State == Paused, d.State == Failed && fromFailure:
 			// A time to pause that still lies ahead outlasts another pause, or a failure.

@@ -7,6 +7,7 @@ import (
 
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
+	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 )
@@ -25,7 +26,9 @@ func (c *clusters) readNeighbours(ctx context.Context) (map[state.Address]state.
 func readAll(ctx context.Context, stores []state.Store) (all map[state.Address]state.Replication, err error) {
 	all = make(map[state.Address]state.Replication, len(stores))
 	for _, store := range stores {
-		if all[store.Address], err = store.Read(ctx); err != nil {
+		if all[store.Address], err = store.Read(ctx); state.Unreadable(err) {
+			all[store.Address] = state.Replication{State: Running}
+		} else if err != nil {
 			return nil, err
 		}
 	}
@@ -51,7 +54,7 @@ func (s *startRules) checkNeighbours(context.Context) error {
 			return refuse("the target already has a replication, of which "+shareOf(d).String()+" is "+string(d.State), "finalize it, or run `pcsm reset`")
 		case address.Name == own.Name || d.State == Idle:
 		case d.TargetBlock != nil:
-			return refuse("the target blocks writes for "+address.Title(), "lift that with `pcsm unblock`")
+			return refuse("the target blocks writes for "+address.Title(), "lift that with `pcsm unblock` and its --name")
 		// A flag that was forgotten or mistyped must not begin another copy.
 		case s.options.unasked && own.Name == "":
 			return refuse("the target has "+address.Title(), "give its --name, or run `pcsm start` to begin one without a name beside it")
@@ -60,6 +63,28 @@ func (s *startRules) checkNeighbours(context.Context) error {
 		}
 	}
 	return checkUnclaimed(s.claimed, s.selected, s.listing)
+}
+
+// checkNoNeighbourBlocks keeps an unblock from lifting the block of a replication with another name, whose guards it would miss.
+func (c *clusters) checkNoNeighbourBlocks(ctx context.Context, up upstream) error {
+	neighbours, err := c.readNeighbours(ctx)
+	if err != nil && !cluster.Denied(err) {
+		return err
+	}
+	refusal := func(owner state.Address) error {
+		return refuse("the block is that of "+owner.Title(), "correct --name; --force lifts it all the same")
+	}
+	for address, d := range neighbours {
+		if d.TargetBlock != nil {
+			return refusal(address)
+		}
+	}
+	for name, d := range up.neighbours {
+		if d.State == Finalizing && d.SourceBlock != nil && d.SourceBlock.ClusterID == c.target.Info().ID {
+			return refusal(state.Address{Name: name})
+		}
+	}
+	return nil
 }
 
 // introduce precedes a start with a name. A replication without one claims nothing while it is alone, so its holders must hear of this first.
@@ -71,18 +96,21 @@ func (in *Instance) introduce(ctx context.Context, c *clusters) error {
 		return err
 	}
 	return in.at(state.Address{}, Share{}).onShares(ctx, func(share *Instance) error {
-		changed := false
-		err := share.clusters.Load().amend(ctx, func(d *state.Replication) error {
-			if changed = d.UnderWay(); !changed || d.HasNeighbours {
+		c, underWay, generation := share.clusters.Load(), false, ""
+		err := c.amend(ctx, func(d *state.Replication) error {
+			if underWay, generation = d.UnderWay(), d.Plan.Generation; !underWay || d.HasNeighbours {
 				return state.ErrUnchanged
 			}
 			d.HasNeighbours = true
 			return nil
 		})
-		if err != nil || !changed {
+		if err != nil || !underWay {
 			return err
 		}
-		return share.awaitObserved(ctx)
+		if err := share.awaitObserved(ctx); err != nil {
+			return err
+		}
+		return c.store.ClaimCatalog(ctx, generation)
 	})
 }
 
@@ -95,7 +123,10 @@ func (in *Instance) named(ctx context.Context) (all []Status, err error) {
 		if store.Share > 0 || err != nil {
 			continue
 		}
-		if status, err = in.at(store.Address, Share{}).Status(ctx); status.State != Idle {
+		if status, err = in.at(store.Address, Share{}).Status(ctx); state.Unreadable(err) {
+			in.log.Warn(store.Title()+" is not listed", "error", err)
+			err = nil
+		} else if status.State != Idle {
 			all = append(all, status)
 		}
 	}

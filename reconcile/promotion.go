@@ -41,11 +41,29 @@ func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, forc
 	if d.Failure.Drift || progress.Differs() && progress.Repaired() {
 		return refuse("cannot finalize: differences from the source have been found, and not repaired", "if the source is gone, "+orForce)
 	}
+	if err := c.checkHandedOver(ctx, d, progress.Checkpoint.Milestones); err != nil {
+		return err
+	}
 	missing, err := replicate.MissingOnTarget(ctx, c.store, d.Plan)
 	if err == nil && len(missing) > 0 {
 		return refuse("cannot finalize: the target no longer has "+some(missing), "if the source is gone, "+orForce)
 	}
 	return err
+}
+
+// checkHandedOver refuses while a collection that has been renamed out of this share may be in no other.
+func (c *clusters) checkHandedOver(ctx context.Context, d state.Replication, own state.Milestones) error {
+	for index := 0; index < shareOf(d).Count && own.HandedOver != ""; index++ {
+		other, err := c.store.OfShare(index).ReadCheckpoint(ctx, d.Plan)
+		if err != nil {
+			return err
+		}
+		if !other.Checkpoint.Lanes.Position().Covers(own.HandedOverAt) {
+			return refuse(fmt.Sprintf("cannot finalize: the target may lack %s, as share %d has not come to its rename", own.HandedOver, index),
+				"if the source is gone, "+orForce)
+		}
+	}
+	return nil
 }
 
 // checkSourceNotAhead lets a source pass that has lost history, since nothing can be caught up from that.

@@ -70,7 +70,7 @@ func (c *clusters) planRepair(ctx context.Context, d state.Replication, progress
 	if progress.Checkpoint.Milestones.Sealed {
 		return state.Request{}, refuse("cannot repair: the replication is finalized, and the target may have been written since", "")
 	}
-	if d.State != Running && d.State != Failed {
+	if d.State != Running && d.State != Failed && !c.isHeldUp(ctx, d) {
 		return state.Request{}, cannot("repair", &d)
 	}
 	if d.Closing() {

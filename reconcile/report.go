@@ -84,7 +84,9 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 			progress, summary, err = c.store.ReadProgress(inGroup, d.Plan)
 		}
 		if err == nil && d.State != Idle && progress.Sweeping() {
-			status.CollectionsLeft, status.LargestLeft, err = c.store.CollectionsLeft(inGroup)
+			var left state.Left
+			left, err = c.store.ReadLeft(inGroup, progress.Checkpoint)
+			status.CollectionsLeft, status.LargestLeft, status.UnderWay = left.Count, left.Largest, left.UnderWay
 		}
 		return err
 	})

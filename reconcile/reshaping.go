@@ -10,6 +10,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/selection"
+	"pcsm/replicate/state"
 )
 
 // The rules in this file are for --rename and --where. They write nothing.
@@ -61,6 +62,43 @@ func (c *clusters) checkQueries(ctx context.Context, selected selection.Selectio
 			} else if err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// checkDelayFits refuses a delay under which no document could enter a query: that takes a snapshot of the time at which the target stands.
+func checkDelayFits(plan state.Plan) error {
+	if len(plan.Selection.Where) == 0 || plan.Comparable() {
+		return nil
+	}
+	return refuse(fmt.Sprintf("--where allows a --delay of at most %s, as the source keeps no older snapshot", state.LongestComparedDelay), "shorten the delay")
+}
+
+// checkSparesFilteredOut keeps a way back within one cluster, which would be an ordinary replication, from replacing what a query left out.
+func (s *startRules) checkSparesFilteredOut(context.Context) error {
+	if !s.clusters.isOneCluster() || s.options.Force {
+		return nil
+	}
+	var filtered []selection.Selection
+	for _, past := range s.earlier {
+		filtered = append(filtered, past.Selection)
+	}
+	for _, d := range s.others {
+		filtered = append(filtered, d.Plan.Selection)
+		for _, past := range d.Plan.Earlier {
+			filtered = append(filtered, past.Selection)
+		}
+	}
+	coming := catalog.CopyNames(s.listing, s.selected)
+	for _, listed := range s.present {
+		hasOthers := func(selected selection.Selection) bool {
+			matches := func(where selection.Where) bool { return selection.Matches(where.Pattern, listed.DB, listed.Name) }
+			return selected.Whole().Has(listed.DB, listed.Name) && slices.ContainsFunc(selected.Where, matches)
+		}
+		if coming[listed.Visible()] && slices.ContainsFunc(filtered, hasOthers) {
+			return refuse(listed.Visible().String()+" has the documents that --where left out, and within one cluster there is no way back that spares them",
+				"correct --rename; --force replaces them")
 		}
 	}
 	return nil

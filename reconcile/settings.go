@@ -27,7 +27,9 @@ type Amendment struct {
 // Amend changes the settings of a running, paused or failed replication.
 func (in *Instance) Amend(ctx context.Context, change Amendment) error {
 	err := in.change(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
-		if d.State != Running && d.State != Paused && d.State != Failed {
+		if heldUp := c.isHeldUp(ctx, *d); heldUp && d.State == Finalized {
+			return state.ErrUnchanged
+		} else if !heldUp && d.State != Running && d.State != Paused && d.State != Failed {
 			return cannot("amend", d)
 		}
 		if err := c.checkSameSource(ctx, *d); err != nil {
@@ -41,6 +43,9 @@ func (in *Instance) Amend(ctx context.Context, change Amendment) error {
 		}
 		if change.Delay != nil || change.VerifyEvery != nil {
 			d.Plan.Delay, d.Plan.VerifyEvery = *cmp.Or(change.Delay, &d.Plan.Delay), cmp.Or(change.VerifyEvery, d.Plan.VerifyEvery)
+			if err := checkDelayFits(d.Plan); err != nil {
+				return err
+			}
 			withdrawPeriodicVerify(d, progress)
 		}
 		if change.CopyUsers != nil {
@@ -98,7 +103,7 @@ func (in *Instance) amendSelection(ctx context.Context, c *clusters, d *state.Re
 	if d.Closing() {
 		return refuse("cannot amend: a cutover has failed before it was undone", "run `pcsm resume --from-failure` and `pcsm once` first")
 	}
-	if sealed && !selected.Narrows(stored) {
+	if (sealed || d.State == Finalizing) && !selected.Narrows(stored) {
 		return refuse("cannot amend: a finalize has ended the stream, so nothing can come in", "only add to --exclude-namespaces")
 	}
 	whole := selected.Whole()

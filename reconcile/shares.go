@@ -164,3 +164,16 @@ func (in *Instance) checkShare(d state.Replication) error {
 	}
 	return errPartitioned
 }
+
+// isHeldUp says that a share has begun or finished its part of a finalize, and that another has failed. It must not refuse that one's remedy.
+func (c *clusters) isHeldUp(ctx context.Context, d state.Replication) bool {
+	if d.State != Finalizing && d.State != Finalized {
+		return false
+	}
+	for index := range shareOf(d).Count {
+		if other, err := c.store.OfShare(index).Read(ctx); err == nil && other.State == Failed {
+			return true
+		}
+	}
+	return false
+}

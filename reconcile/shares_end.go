@@ -42,8 +42,12 @@ func (p *pass) othersReached(ctx context.Context, request state.FinalizeRequest,
 			return false, err
 		case d.Plan.Generation != p.desired.Plan.Generation:
 			return false, refuse(share.String()+" has no part in this replication", "run `pcsm once`")
+		case d.State == Finalized && stage != finalized:
+			return false, refuse(share.String()+" has been finalized without the source, and lacks its later writes", "`pcsm finalize --without-source` ends the others too")
 		case d.State == Finalized:
 			continue
+		case stage != finalized && !d.Plan.Selection.Whole().Equal(p.desired.Plan.Selection.Whole()):
+			return false, refuse(share.String()+" has another selection, as an amend was cut short", "run that `pcsm amend` again")
 		case d.State == Failed:
 			return false, refuse(share.String()+" has failed: "+d.Failure.PublicError, "see `pcsm status`")
 		case outcome.Request == request.ID:

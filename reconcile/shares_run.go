@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"pcsm/replicate/clock"
@@ -55,8 +54,8 @@ func (in *Instance) runShares(ctx context.Context, options Options) (Result, err
 		return share.run(ctx, options)
 	})
 	noteDecided()
-	// The first share's refusal has the cause of any other's.
-	if options.Goal == FinalizeDone && errors.Is(firstErr, ErrNeedsPerson) {
+	// The first share's error has the cause of any other's.
+	if options.Goal == FinalizeDone && firstErr != nil {
 		err = firstErr
 	}
 	return in.joinResults(results, started), err

@@ -75,6 +75,8 @@ func (in *Instance) prepareShare(ctx context.Context, mayBegin bool) error {
 			return err
 		case d.Revision == 0 && mayBegin:
 			_, _, err = c.unlessBegun(ctx, c.amend(ctx, lead.startUnasked(ctx, c)))
+		case d.State == Idle:
+			return in.checkNotLeftOver(ctx)
 		case !d.UnderWay():
 			return nil
 		case count == in.share.Count:
@@ -88,6 +90,19 @@ func (in *Instance) prepareShare(ctx context.Context, mayBegin bool) error {
 			return err
 		}
 	}
+}
+
+// checkNotLeftOver is for a share whose first share is idle, so that no status would show its work.
+func (in *Instance) checkNotLeftOver(ctx context.Context) error {
+	d, err := in.clusters.Load().store.Read(ctx)
+	if err != nil || !d.UnderWay() {
+		return err
+	}
+	// A start gives the first share its state before any other.
+	if d, err = in.first().clusters.Load().store.Read(ctx); err != nil || d.State != Idle {
+		return err
+	}
+	return refuse("a reset has not got as far as "+in.share.String(), "run `pcsm reset` again")
 }
 
 func errOtherShares(count int) error {

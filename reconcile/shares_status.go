@@ -17,7 +17,8 @@ var urgency = []State{Finalized, Idle, Paused, Running, Finalizing, Failed}
 func joinStatuses(shares []Status) Status {
 	all := shares[0]
 	all.Share, all.Shares, all.InitialSync, all.Members = nil, shares, &InitialSync{Completed: true, CloneCompleted: true}, nil
-	all.EventsRead, all.EventsApplied, all.CollectionsLeft, all.LargestLeft, all.Translations, all.NotCopied = 0, 0, 0, nil, nil, nil
+	all.EventsRead, all.EventsApplied, all.CollectionsLeft = 0, 0, 0
+	all.LargestLeft, all.UnderWay, all.Translations, all.NotCopied = nil, nil, nil, nil
 	if all.Finalization != nil {
 		all.Finalization = new(*all.Finalization)
 	}
@@ -66,7 +67,7 @@ func (s *Status) addProgress(share Status) {
 	s.EventsRead, s.EventsApplied = s.EventsRead+share.EventsRead, s.EventsApplied+share.EventsApplied
 	s.CollectionsLeft, s.LagTimeSeconds = s.CollectionsLeft+share.CollectionsLeft, max(s.LagTimeSeconds, share.LagTimeSeconds)
 	s.LargestLeft = append(s.LargestLeft, share.LargestLeft[:min(2, len(share.LargestLeft))]...)
-	s.Translations = append(s.Translations, share.Translations...)
+	s.UnderWay, s.Translations = append(s.UnderWay, share.UnderWay...), append(s.Translations, share.Translations...)
 	for _, name := range share.NotCopied {
 		if !slices.Contains(s.NotCopied, name) {
 			s.NotCopied = append(s.NotCopied, name)

@@ -123,7 +123,7 @@ func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication
 	}
 	// What is at stake comes first: the way out of the later refusals is --force, which would also consent to its loss.
 	for _, rule := range []func(context.Context) error{
-		s.checkDirection, s.checkVersions, s.checkPrivileges, s.checkAbilities, s.checkNames, s.checkNeighbours, s.checkContents,
+		s.checkDirection, s.checkVersions, s.checkPrivileges, s.checkAbilities, s.checkNames, s.checkNeighbours, s.checkSparesFilteredOut, s.checkContents,
 		s.checkSelection, s.checkCollections, s.checkLayout, s.checkUsers, s.checkBlock,
 	} {
 		if err := rule(ctx); err != nil {
@@ -148,6 +148,9 @@ func (in *Instance) start(ctx context.Context, c *clusters, d *state.Replication
 			Turns: s.turned.Generation, Resumes: s.resumes, KeepExisting: options.KeepExisting, CopyUsers: s.copyUsers, ProtectTarget: in.config.ProtectTarget,
 			Delay: *cmp.Or(in.config.Delay, new(time.Duration)), VerifyEvery: in.config.VerifyEvery,
 		},
+	}
+	if err := checkDelayFits(d.Plan); err != nil {
+		return nil, err
 	}
 	if options.KeepExisting {
 		d.Plan.Repair.ID = generation

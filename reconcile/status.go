@@ -73,9 +73,10 @@ type Status struct {
 	// Verification and Repair describe the latest of each, running or done.
 	Verification *Sweep `json:"verification,omitempty"`
 	Repair       *Sweep `json:"repair,omitempty"`
-	// CollectionsLeft counts those that the clone, a verify or a repair has yet to finish, and LargestLeft names some.
+	// CollectionsLeft counts those that the clone, a verify or a repair has yet to finish, LargestLeft names some, and UnderWay those that it has begun.
 	CollectionsLeft int      `json:"collectionsLeft,omitzero"`
 	LargestLeft     []string `json:"largestLeft,omitempty"`
+	UnderWay        []string `json:"underWay,omitempty"`
 	// NotCopied names what the source has and pcsm leaves behind.
 	NotCopied []string `json:"notCopied,omitempty"`
 	// Translations say where a copy has another form than the source's, which the target no longer takes.

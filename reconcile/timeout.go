@@ -26,3 +26,11 @@ func restartTimeout(ctx context.Context) {
 		timer.Reset(commandTimeout)
 	}
 }
+
+// suspendTimeout stops the timeout of ctx, and returns what restarts it.
+func suspendTimeout(ctx context.Context) (restart func()) {
+	if timer, found := ctx.Value(timeoutKey{}).(*time.Timer); found {
+		timer.Stop()
+	}
+	return func() { restartTimeout(ctx) }
+}

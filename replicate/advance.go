@@ -148,6 +148,9 @@ func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) erro
 		e.Activity.Await(activity.Wait{What: fmt.Sprintf("the target to take the %s of %s", event.Operation(), catalog.Visible(event.Namespace()))})
 	}
 	e.schema.HeldBack = e.delay() > 0 || e.pausesBefore()
+	if err := e.noteHandover(ctx, event); err != nil {
+		return err
+	}
 	edit, err := e.schema.Apply(lease.OnSlot(ctx, 0), event)
 	if errors.Is(err, schema.ErrBuilding) {
 		e.Activity.Await(activity.Wait{OnServer: true, What: fmt.Sprintf(
@@ -177,6 +180,20 @@ func (e *Engine) passBarrier(ctx, stop context.Context, batch stream.Batch) erro
 	return err
 }
 
+// noteHandover precedes a rename that drops a copy, which another share is then to clone.
+func (e *Engine) noteHandover(ctx context.Context, event *change.Event) error {
+	milestones, selected := &e.State.Checkpoint.Milestones, e.plan.Selection
+	if event.Operation() != "rename" || milestones.HandedOverAt == event.Time {
+		return nil
+	}
+	to := event.RenamedTo()
+	if selected.Has(to.DB, to.Name) || !selected.Whole().Has(to.DB, to.Name) {
+		return nil
+	}
+	milestones.HandedOver, milestones.HandedOverAt = to.String(), event.Time
+	return e.State.CommitControl(ctx, state.Commit{})
+}
+
 func (e *Engine) awaitBuild(ctx, stop context.Context) error {
 	started := time.Now()
 	if err := e.collectBuilds(ctx, buildPoll); err != nil {
@@ -195,8 +212,8 @@ func (e *Engine) tasksAfter(edit catalog.Edit) state.TaskEdit {
 	for _, collection := range edit.Restarted {
 		if collection.Phase == catalog.Skipped {
 			e.Log.Warn("not copied", "namespace", collection.String(), "reason", collection.SkipReason)
-		} else if !collection.OnTarget() {
-			tasks.Added = append(tasks.Added, state.NewTask(collection, state.Clone))
+		} else if action := firstAction(collection); action != "" {
+			tasks.Added = append(tasks.Added, state.NewTask(collection, action))
 		}
 	}
 	return tasks

@@ -134,6 +134,10 @@ func (e *Engine) explainCollision(ctx context.Context, collision *apply.Collisio
 		}
 	}
 	switch {
+	case collection.Shared:
+		return catalog.Fault{Namespace: collection.SourceName.Visible(), Err: fmt.Errorf(
+			"in the target's %s, a document that --where leaves out may have the same _id or unique key (%s); change or move that one, then run `pcsm repair`",
+			collection, collision.Detail)}
 	case collection.ShardKey != nil:
 		if err := e.schema.Mirror(ctx, collection); err != nil {
 			return err

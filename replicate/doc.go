@@ -34,6 +34,8 @@
 //   - Unique and TTL behaviour is suspended on a copy until finalize, or until pcsm lets go of it.
 //   - A sealed replication has ended its stream. A promoted collection has been finalized, and belongs to the target's applications.
 //   - An adopted collection was the target's own, and is taken for a copy. The forward replication is the one that the way back turns round.
+//   - A mark is a task for documents that may have come to match a query. A shared copy also has documents that are not the replication's.
+//   - A share is the part of a replication's collections that one lease covers. A neighbour is another replication into the same target.
 //   - Drift is a change to a copy that pcsm did not make.
 //   - A generation names one replication, from its start to its reset.
 package replicate

@@ -79,6 +79,8 @@ type Engine struct {
 	behind int64
 	held   bool
 	stop   stopPoint
+	// marksMove says that the last batch was followed by a sweep of marks, which may have left some.
+	marksMove bool
 	// spreadBytes is the size over which a periodic verify is paced, once that is known.
 	spreadBytes   int64
 	usersCompared time.Time

@@ -99,7 +99,7 @@ func (e *Engine) findStop(ctx context.Context) error {
 // AtStop says that the target has all that a pause before a time lets through.
 func (e *Engine) AtStop() bool {
 	checkpoint := e.State.Checkpoint
-	return !e.stop.at.IsZero() && e.held && checkpoint.Consistent() && checkpoint.Lanes.Position().Covers(e.stop.at)
+	return !e.stop.at.IsZero() && e.held && !e.marksMove && checkpoint.Consistent() && checkpoint.Lanes.Position().Covers(e.stop.at)
 }
 
 // stepDelayed is a step whose sweep reads the source's past, and never pulls the stream on.

@@ -40,14 +40,17 @@ func (e *Engine) refilter() {
 func (e *Engine) sweepMarks(ctx, stop context.Context) error {
 	const recentSeconds = 30
 	checkpoint := e.State.Checkpoint
-	if len(e.plan.Selection.Where) == 0 || e.State.Tasks.Counts()[state.Clone] == 0 || !e.HasCommitted() || checkpoint.Milestones.Sealed ||
-		e.behind > recentSeconds || !e.plan.Comparable() || !checkpoint.Consistent() || e.barrier != nil {
+	// At a time to pause there is no later one, so the snapshot is tried however old it is.
+	old := e.behind > recentSeconds && (!e.held || !e.pausesBefore())
+	if e.marksMove = false; len(e.plan.Selection.Where) == 0 || e.State.Tasks.Counts()[state.Clone] == 0 || !e.HasCommitted() || checkpoint.Milestones.Sealed ||
+		old || !checkpoint.Consistent() || e.barrier != nil {
 		return nil
 	}
 	pause, cancel := context.WithCancel(stop)
 	defer time.AfterFunc(sweepTurn, cancel).Stop()
 	defer cancel()
-	_, err := e.sweeper.RunMarks(ctx, pause, checkpoint.Lanes.Position().Through)
+	outcome, err := e.sweeper.RunMarks(ctx, pause, checkpoint.Lanes.Position().Through)
+	e.marksMove = outcome.Worked
 	if checkpoint.Unsettled = *e.sweeper.Unsettled.Load(); !e.Progress().Sweeping() {
 		e.fresh = bson.Timestamp{}
 	}

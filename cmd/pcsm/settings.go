@@ -95,7 +95,7 @@ func (p *program) readConfig(c *cli.Context, needs needs) (config reconcile.Conf
 		Where:          list(c, "where"),
 		Name:           c.String("name"),
 		Partition:      c.String("partition"),
-		OneShare:       c.Command.Name == "once" || c.Command.Name == c.App.Name,
+		OneShare:       c.String("partition") != "" && (c.Command.Name == "once" || c.Command.Name == c.App.Name),
 		Zones:          list(c, "zone"),
 		ShardKeys:      list(c, "shard-key"),
 		CopyUsers:      c.Bool("copy-users"),

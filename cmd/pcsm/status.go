@@ -131,6 +131,9 @@ func describeReplication(out page, s reconcile.Status) {
 				percent(clone.ClonedSizeBytes, clone.EstimatedCloneSizeBytes), copied, size(clone.EstimatedCloneSizeBytes)))
 		}
 	}
+	if len(s.UnderWay) > 0 {
+		out.row("Under way", strings.Join(s.UnderWay, ", "))
+	}
 	if left := strings.Join(s.LargestLeft, ", "); s.CollectionsLeft > len(s.LargestLeft) {
 		out.row("Left", fmt.Sprintf("%s and %s smaller", left, humanize.Comma(int64(s.CollectionsLeft-len(s.LargestLeft)))))
 	} else if left != "" {

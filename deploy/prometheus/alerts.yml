@@ -111,6 +111,16 @@ groups:
         annotations:
           summary: "{{ $labels.host }} has not run pcsm for {{ $labels.group }} in five minutes."
 
+      # A share that has never run has no group, so no other rule sees it. One whose runs have stopped raises PcsmNoRecentSuccess.
+      - alert: PcsmShareNotRunning
+        expr: |
+          max by (replication) (percona_clustersync_mongodb_shares)
+          > count by (replication) (count by (replication, group) (percona_clustersync_mongodb_shares))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nobody runs one of the shares of {{ $labels.replication }}. pcsm status says which."
+
       # Without its metrics none of the rules above can fire.
       - alert: PcsmMetricsGone
         expr: |

@@ -255,3 +255,20 @@ tests:
           - exp_labels: {severity: warning, group: busy}
             exp_annotations:
               summary: busy has had no complete verify for two periods. Give its runs time to spare, or run pcsm verify.
+
+  - name: a share has never run
+    interval: 1m
+    input_series:
+      - series: percona_clustersync_mongodb_shares{group="short",replication="short"}
+        values: 2+0x10
+      - series: percona_clustersync_mongodb_shares{group="whole",replication="whole"}
+        values: 2+0x10
+      - series: percona_clustersync_mongodb_shares{group="whole/share-1",replication="whole"}
+        values: 2+0x10
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: PcsmShareNotRunning
+        exp_alerts:
+          - exp_labels: {severity: critical, replication: short}
+            exp_annotations:
+              summary: Nobody runs one of the shares of short. pcsm status says which.

@@ -49,6 +49,7 @@ func catalog(n scaler, realistic dataset) []benchmark {
 	}{
 		{"main", mainBenchmarks(n)}, {"varied", variedBenchmarks(n)}, {"tenfold", tenfoldBenchmarks(n)},
 		{"sites", siteBenchmarks(n, realistic)}, {"links", linkBenchmarks(n, realistic)}, {"cutovers", cutoverBenchmarks(n)},
+		{"reshaping", reshapingBenchmarks(n, realistic)},
 	} {
 		for _, b := range group.benchmarks {
 			b.group = group.name

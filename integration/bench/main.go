@@ -48,7 +48,7 @@ func run(ctx context.Context) error {
 	flag.IntVar(&s.rounds, "rounds", 3, "rounds of each run, of which the median is shown")
 	flag.DurationVar(&s.patience, "timeout", 10*time.Minute, "when a single run counts as failed")
 	peerModes := flag.String("peer-modes", "default,tuned", "the peer's settings to run")
-	only := flag.String("only", "main", "workloads or groups (main, varied, tenfold, sites, links, cutovers), separated by commas")
+	only := flag.String("only", "main", "workloads or groups (main, varied, tenfold, sites, links, cutovers, reshaping), separated by commas")
 	scale := flag.Float64("scale", 1, "multiplies the size of every workload")
 	sampleFolder := flag.String("samples", "", "a folder of MongoDB's sample data, for the sites and links (default: generated documents)")
 	list := flag.Bool("list", false, "list the workloads")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -20,6 +21,8 @@ type site struct {
 	*cluster.Cluster
 	toolURI string
 	network *proxy.Link
+	// renamed says that it is a target with another name for the benchmark's database.
+	renamed bool
 }
 
 func startSite(ctx context.Context, name string, b benchmark, link proxy.Shape) (*site, error) {
@@ -90,7 +93,7 @@ func (s *site) lastWrite(ctx context.Context) (last time.Time, err error) {
 	if s.ReplicaSet != nil {
 		sets = []*cluster.ReplicaSet{s.ReplicaSet}
 	}
-	ours := bson.Regex{Pattern: `^` + database + `\.`}
+	ours := bson.Regex{Pattern: `^` + regexp.QuoteMeta(s.nameOf(database+"."))}
 	filter := bson.M{"$or": bson.A{bson.M{"ns": ours}, bson.M{"o.applyOps.ns": ours}}}
 	newest := options.FindOne().SetSort(bson.M{"$natural": -1}).SetProjection(bson.M{"wall": 1})
 	for _, set := range sets {

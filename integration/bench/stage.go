@@ -70,6 +70,7 @@ func (s *stage) included() []string {
 func (s *stage) check(ctx context.Context, target *site, finalized bool) error {
 	return compare.Clusters(ctx, s.source.Client, target.Client, compare.Options{
 		BeforeFinalize: !finalized,
+		Renamed:        target.nameOf,
 		Selected:       func(namespace string) bool { return s.selected == "" || slices.Contains(s.included(), namespace) },
 	})
 }

@@ -54,7 +54,7 @@ type Result struct {
 func (p PCSM) Start(args ...string) (*Invocation, error) {
 	i := &Invocation{args: args}
 	cmd := exec.Command(p.Path, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = p.environment(), &i.stdout, &i.stderr
+	cmd.Env, cmd.Stdout, cmd.Stderr = p.Environment(), &i.stdout, &i.stderr
 	if p.Terminal != nil {
 		cmd.Stdin = p.Terminal
 	}
@@ -65,7 +65,8 @@ func (p PCSM) Start(args ...string) (*Invocation, error) {
 	return i, nil
 }
 
-func (p PCSM) environment() []string {
+// Environment is that of its processes.
+func (p PCSM) Environment() []string {
 	// The user's own settings could aim the binary at a real cluster.
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "PCSM_") })
 	env = append(env, "GORACE=atexit_sleep_ms=0")

@@ -35,6 +35,7 @@ type Status struct {
 	}
 	CollectionsLeft      int
 	LargestLeft          []string
+	UnderWay             []string
 	GoOnWithout          string
 	IncludeNamespaces    []string
 	ExcludeNamespaces    []string

@@ -149,7 +149,7 @@ func (a *Applier) commit(ctx context.Context, n int, commit state.Commit, lane w
 				waves = change.Waves(lane.events[to], to.collated)
 			}
 			for _, wave := range waves {
-				ops, more, err := a.narrow(ctx, w, to, change.Fold(wave))
+				ops, more, err := a.narrow(ctx, n, w, to, change.Fold(wave))
 				if err != nil {
 					return failedWrite(to.Collection, catalog.AsDrift(err))
 				}

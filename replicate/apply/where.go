@@ -36,8 +36,9 @@ func (a *Applier) filterOf(collection *catalog.Collection) *filtered {
 	}
 	f.paths, f.anyField = f.query.Paths()
 	// Where unique indexes hold, a document that changes its key is deleted and inserted, as all deletes go first.
+	// Where TTL indexes work, a document may have expired before the update that was to keep it.
 	for _, index := range collection.Indexes {
-		if collection.Shared && index.Flag("unique") {
+		if collection.Shared && (index.Flag("unique") || index.Has("expireAfterSeconds")) {
 			keyPaths, _ := query.Query(index.Sub("key")).Paths()
 			f.paths, f.anyField = append(f.paths, keyPaths...), f.anyField || index.Has("partialFilterExpression")
 		}
@@ -65,7 +66,7 @@ func (f *filtered) sparingOthers(filters []bson.Raw) []bson.Raw {
 }
 
 // narrow turns what happened to a source's documents into what must happen to the copy's. It belongs in the lane's transaction.
-func (a *Applier) narrow(ctx context.Context, w *writer, to *Destination, ops []change.Op) ([]change.Op, []*state.Task, error) {
+func (a *Applier) narrow(ctx context.Context, slot int, w *writer, to *Destination, ops []change.Op) ([]change.Op, []*state.Task, error) {
 	if to.filtered == nil {
 		return ops, nil, nil
 	}
@@ -93,7 +94,7 @@ func (a *Applier) narrow(ctx context.Context, w *writer, to *Destination, ops []
 		}
 		op.Existed = op.Existed && (op.Removed || present[n] != nil)
 	}
-	if err := a.judge(ctx, to, ops); err != nil {
+	if err := a.judge(ctx, slot, to, ops); err != nil {
 		return nil, nil, err
 	}
 	marks, err := a.State.Mark(ctx, to.Collection, entering)
@@ -130,7 +131,7 @@ func (a *Applier) findPresent(ctx context.Context, w *writer, to *Destination, o
 }
 
 // judge makes a delete of each op whose document does not match. The source is asked, so that the target never sees such a one.
-func (a *Applier) judge(ctx context.Context, to *Destination, ops []change.Op) error {
+func (a *Applier) judge(ctx context.Context, slot int, to *Destination, ops []change.Op) error {
 	var asked []*change.Op
 	var docs []bson.Raw
 	for n := range ops {
@@ -142,11 +143,16 @@ func (a *Applier) judge(ctx context.Context, to *Destination, ops []change.Op) e
 	if err != nil {
 		return err
 	}
+	// On the way back, what leaves the query leaves the cluster that is to have everything.
+	var leaving []bson.Raw
 	for n, op := range asked {
+		if !matches[n] && op.Existed && to.filtered.ownPart != nil {
+			leaving = append(leaving, op.Document)
+		}
 		if !matches[n] {
 			op.Document, op.Diffs = nil, nil
 		}
 		op.Removed = op.Removed || !matches[n] && (op.Existed || to.Trust >= Unsettled) || to.Shared && op.Existed
 	}
-	return nil
+	return a.Displaced.Save(ctx, slot, to.TargetName(), leaving)
 }

@@ -74,6 +74,9 @@ func (e *Editor) create(ctx context.Context, event *change.Event, listed *catalo
 	if collection.Phase == catalog.Skipped {
 		return nil
 	}
+	if adopted, err := e.adoptShared(ctx, collection); err != nil || adopted {
+		return err
+	}
 	if collection.Capped() && !e.Source.Info().ShowsMigrations() {
 		return nil // Through mongos, the inserts that fill it may not show. It is cloned.
 	}
@@ -81,6 +84,28 @@ func (e *Editor) create(ctx context.Context, event *change.Event, listed *catalo
 		return nil // It is cloned, which shards and spreads it first.
 	}
 	return e.Create(ctx, collection, false)
+}
+
+// adoptShared takes a collection that other tenants have made meanwhile for the copy. One that is bare may be an earlier attempt's.
+func (e *Editor) adoptShared(ctx context.Context, collection *catalog.Collection) (bool, error) {
+	if e.OwnPart(collection) == nil {
+		return false, nil
+	}
+	occupant, err := catalog.Lookup(ctx, e.Target, collection.TargetName().Namespace)
+	if err != nil || occupant == nil || occupant.Namespace != collection.TargetName().Namespace || occupant.UUID == catalog.NoUUID {
+		return false, err
+	}
+	indexes, _, err := catalog.ListIndexes(ctx, e.Target, occupant.Namespace)
+	inUse := slices.ContainsFunc(indexes, func(index catalog.Spec) bool { return index.Name() != "_id_" })
+	if err == nil && !inUse {
+		inUse, err = occupant.HoldsDocuments(ctx, e.Target)
+	}
+	if err != nil || !inUse {
+		return false, err
+	}
+	collection.AdoptUnchecked(occupant.UUID)
+	collection.Description = catalog.Outdated
+	return true, e.occupy(ctx, collection)
 }
 
 func (e *Editor) remove(ctx context.Context, collection *catalog.Collection, edit *catalog.Edit) error {

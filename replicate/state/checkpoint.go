@@ -38,6 +38,8 @@ type Checkpoint struct {
 	WrittenAt bson.Timestamp
 
 	slots int
+	// swept has the key of the collection that each slot last took a step of.
+	swept []string
 }
 
 // Control is the part of the checkpoint that only the control slot has.
@@ -72,6 +74,9 @@ type Milestones struct {
 	Incomplete string `bson:"incomplete,omitempty"`
 	// LeftOut names the source's databases that are never replicated, although they may be a user's.
 	LeftOut string `bson:"leftOut,omitempty"`
+	// HandedOver is the last new name with which a collection has gone to another share, and HandedOverAt the time of that rename.
+	HandedOver   string         `bson:"handedOver,omitempty"`
+	HandedOverAt bson.Timestamp `bson:"handedOverAt,omitempty"`
 	// VerifiedAt is when the last verify of everything ended.
 	VerifiedAt time.Time `bson:"verifiedAt,omitempty"`
 	Verify     Sweep     `bson:"verify"`
@@ -138,6 +143,7 @@ type slot struct {
 	ID          string            `bson:"_id"`
 	Control     Control           `bson:",inline"`
 	Lane        Lane              `bson:"lane"`
+	Sweeps      string            `bson:"sweeps"`
 	Counts      Counts            `bson:"counts"`
 	Verified    Tally             `bson:"verified"`
 	Repaired    Tally             `bson:"repaired"`
@@ -185,6 +191,7 @@ func merge(slots map[int]slot) *Checkpoint {
 		for name, share := range s.Counts.fields() {
 			*totals[name] += *share
 		}
+		c.swept = append(c.swept, s.Sweeps)
 		c.Verified.Add(s.Verified)
 		c.Repaired.Add(s.Repaired)
 		c.Evidence.Applied(s.LastEvent)

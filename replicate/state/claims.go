@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
@@ -31,11 +32,13 @@ type Claimed struct {
 	// others has the claims of the replications of other names, and plans those of them that are under way.
 	others map[change.Namespace]claim
 	plans  map[Address]Plan
+	// unreadable are those of a later release, all of whose claims hold.
+	unreadable map[Address]bool
 }
 
 // ReadClaimed takes one question for a replication that is alone.
 func (s Store) ReadClaimed(ctx context.Context) (Claimed, error) {
-	c := Claimed{stored: map[change.Namespace]claim{}, others: map[change.Namespace]claim{}, plans: map[Address]Plan{}}
+	c := Claimed{stored: map[change.Namespace]claim{}, others: map[change.Namespace]claim{}, plans: map[Address]Plan{}, unreadable: map[Address]bool{}}
 	neighbours, err := s.Neighbours(ctx)
 	if err != nil || len(neighbours) == 0 {
 		return c, err
@@ -57,20 +60,44 @@ func (s Store) ReadClaimed(ctx context.Context) (Claimed, error) {
 
 func (c Claimed) add(ctx context.Context, neighbour Store) error {
 	d, err := neighbour.Read(ctx)
-	if err != nil || !d.UnderWay() {
+	if Unreadable(err) {
+		c.unreadable[neighbour.Address] = true
+		return nil
+	} else if err != nil || !d.UnderWay() {
 		return err
 	}
 	if c.plans[neighbour.Address] = d.Plan; neighbour.Name != "" {
 		return nil
 	}
-	collections, _, err := neighbour.readCatalog(ctx, bson.M{})
-	for _, collection := range collections {
-		name := collection.TargetName().Visible()
-		if _, claimed := c.stored[name]; !claimed && collection.Phase != catalog.Skipped {
-			c.others[name] = claim{Name: name, Owner: neighbour.Address, Generation: d.Plan.Generation}
+	implied, err := neighbour.claimsInCatalog(ctx, d.Plan.Generation)
+	for _, one := range implied {
+		if _, claimed := c.stored[one.Name]; !claimed {
+			c.others[one.Name] = one
 		}
 	}
 	return err
+}
+
+func (s Store) claimsInCatalog(ctx context.Context, generation string) (claims []claim, err error) {
+	collections, _, err := s.readCatalog(ctx, bson.M{})
+	for _, collection := range collections {
+		if collection.Phase != catalog.Skipped {
+			claims = append(claims, claim{Name: collection.TargetName().Visible(), Owner: s.Address, Generation: generation})
+		}
+	}
+	return claims, err
+}
+
+// ClaimCatalog stores the claims of a replication that has been alone, so that they outlast it.
+func (s Store) ClaimCatalog(ctx context.Context, generation string) error {
+	claims, err := s.claimsInCatalog(ctx, generation)
+	if err != nil || len(claims) == 0 {
+		return err
+	}
+	if _, err := s.common().collection(claimsStore).InsertMany(ctx, claims, options.InsertMany().SetOrdered(false)); err != nil && !mongo.IsDuplicateKeyError(err) {
+		return fmt.Errorf("write the target's %s: %w", claimsStore, err)
+	}
+	return nil
 }
 
 // ByOthers has the names that other replications have, or have had.
@@ -85,7 +112,8 @@ func (c Claimed) ByOthers() map[change.Namespace]bool {
 // Check returns [catalog.ErrClaimed] if a replication that is under way has the name.
 func (c Claimed) Check(name change.Namespace) error {
 	other, claimed := c.others[name]
-	if plan, underWay := c.plans[other.Owner]; claimed && underWay && plan.Generation == other.Generation && plan.Selection.HasCopy(name) {
+	plan, underWay := c.plans[other.Owner]
+	if claimed && (c.unreadable[other.Owner] || underWay && plan.Generation == other.Generation && plan.Selection.HasCopy(name)) {
 		return fmt.Errorf("the target's %s %w: %s", name, catalog.ErrClaimed, other.Owner.Title())
 	}
 	return nil

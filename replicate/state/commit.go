@@ -25,6 +25,8 @@ type Commit struct {
 	// Lane and LastEvent come from Lanes.Advance.
 	Lane      *Lane
 	LastEvent continuity.Sample
+	// Sweeps is the key of the collection that a step is of.
+	Sweeps string
 	// These are added to the checkpoint's.
 	Counts             Counts
 	Verified, Repaired Tally
@@ -51,6 +53,9 @@ func (c *Commit) ownSlot() lease.Update {
 	update := lease.Update{Set: bson.M{}, Inc: bson.M{}, Max: bson.M{}, Push: bson.M{}, Now: bson.M{}}
 	if c.Lane != nil {
 		update.Set["lane"], update.Now["savedAt"] = c.Lane, true
+	}
+	if c.Sweeps != "" {
+		update.Set["sweeps"] = c.Sweeps
 	}
 	if !c.LastEvent.At.IsZero() {
 		update.Max["lastEvent"] = c.LastEvent

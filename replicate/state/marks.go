@@ -64,16 +64,29 @@ func (t *Tasks) Remember(tasks []*Task) {
 	t.remember(tasks)
 }
 
-// Marks returns those of each collection that has no other task to write, which could meet them in one document.
+// Marks returns those that can be swept now, by collection. No other task may run until they are done, as it could meet them in one document.
 func (t *Tasks) Marks() map[string][]*Task {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	marks := map[string][]*Task{}
+	all := map[string][]*Task{}
 	for key, tasks := range t.byCollection {
-		writing := slices.DeleteFunc(slices.Clone(tasks), func(task *Task) bool { return task.Action == Verify })
-		if len(writing) > 0 && !slices.ContainsFunc(writing, func(task *Task) bool { return !task.Mark }) {
-			marks[key] = writing
+		var marks, others []*Task
+		for _, task := range tasks {
+			if task.Mark {
+				marks = append(marks, task)
+			} else if task.Action != Verify {
+				others = append(others, task)
+			}
 		}
+		// Single documents need not wait for the clone's ranges. If they did, a long clone could gather enough of them to begin again.
+		whole := slices.ContainsFunc(marks, func(mark *Task) bool { return mark.IDs == nil })
+		if len(marks) == 0 || slices.ContainsFunc(others, func(other *Task) bool { return whole || other.Action != Clone || !other.Planned }) {
+			continue
+		}
+		for _, other := range others {
+			other.EmptyAt = bson.Timestamp{}
+		}
+		all[key] = marks
 	}
-	return marks
+	return all
 }

@@ -44,6 +44,9 @@ func (s Store) ReadOwners(ctx context.Context, earlier []Past) (Owners, error) {
 			if err == nil {
 				records[n], err = other.readOwn(reading, history)
 			}
+			if Unreadable(err) {
+				return nil // Its claims protect its collections.
+			}
 			return err
 		})
 	}

@@ -7,7 +7,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"pcsm/replicate/catalog"
 )
@@ -202,22 +201,4 @@ func (t *Tasks) remember(tasks []*Task) {
 		t.byCollection[task.Collection] = append(t.byCollection[task.Collection], task)
 		t.counts[task.Action]++
 	}
-}
-
-// CollectionsLeft counts those that have tasks, and names the largest.
-func (s Store) CollectionsLeft(ctx context.Context) (count int, largest []string, err error) {
-	const mostNamed = 5
-	var keys []string
-	if err := s.collection(taskStore).Distinct(ctx, "collection", bson.M{}).Decode(&keys); err != nil || len(keys) == 0 {
-		return 0, nil, err
-	}
-	cursor, err := s.collection(catalogStore).Find(ctx, bson.M{"_id": bson.M{"$in": keys}}, options.Find().SetSort(bson.M{"size": -1}).SetLimit(mostNamed))
-	var collections []*catalog.Collection
-	if err == nil {
-		err = cursor.All(ctx, &collections)
-	}
-	for _, collection := range collections {
-		largest = append(largest, collection.String())
-	}
-	return len(keys), largest, err
 }

@@ -52,7 +52,7 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *state.Task, coll
 		var tally state.Tally
 		tally.Count(docs)
 		commit := p.record(state.Clone, tally, later.through)
-		if finished {
+		if commit.Sweeps = collection.Key; finished {
 			if err := p.Schema.CloseCap(ctx, collection); err != nil {
 				return err
 			}

@@ -75,8 +75,12 @@ func (s *step) run(ctx context.Context) (bool, error) {
 		}
 	}
 	s.tally.Count(s.docs)
+	// Other tenants keep marking documents that never match. That must not keep the target from ever being level.
+	if s.task.Mark && len(s.insert)+len(s.remove) == 0 {
+		s.unsettled = bson.Timestamp{}
+	}
 	commit := s.record(s.task.Action, s.tally, s.unsettled)
-	commit.Documents, commit.Tasks = s.write, s.task.Reached(s.next)
+	commit.Documents, commit.Tasks, commit.Sweeps = s.write, s.task.Reached(s.next), s.collection.Key
 	s.Log.Log(ctx, activity.Trace, "sweep step", "action", s.task.Action, "namespace", s.collection.String(), "documents", s.tally.Documents, "bytes", s.tally.Bytes)
 	return s.next == nil, s.commit(ctx, s.slot, commit)
 }

@@ -1,0 +1,48 @@
+package state
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"pcsm/replicate/catalog"
+)
+
+// Left is the collections that have tasks.
+type Left struct {
+	Count int
+	// UnderWay names some that workers have begun, and Largest the largest, begun or not.
+	UnderWay, Largest []string
+}
+
+// ReadLeft is for the status.
+func (s Store) ReadLeft(ctx context.Context, checkpoint *Checkpoint) (left Left, err error) {
+	var keys []string
+	if err := s.collection(taskStore).Distinct(ctx, "collection", bson.M{}).Decode(&keys); err != nil {
+		return left, err
+	}
+	if left.Largest, err = s.nameLargest(ctx, keys); err != nil {
+		return left, err
+	}
+	left.Count = len(keys)
+	left.UnderWay, err = s.nameLargest(ctx, slices.DeleteFunc(keys, func(key string) bool { return !slices.Contains(checkpoint.swept, key) }))
+	return left, err
+}
+
+func (s Store) nameLargest(ctx context.Context, keys []string) (names []string, err error) {
+	const mostNamed = 5
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	cursor, err := s.collection(catalogStore).Find(ctx, bson.M{"_id": bson.M{"$in": keys}}, options.Find().SetSort(bson.M{"size": -1}).SetLimit(mostNamed))
+	var collections []*catalog.Collection
+	if err == nil {
+		err = cursor.All(ctx, &collections)
+	}
+	for _, collection := range collections {
+		names = append(names, collection.String())
+	}
+	return names, err
+}
