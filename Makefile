@@ -13,11 +13,14 @@ RACE ?= -race
 MATRIX ?= 6.0:6.0 7.0:7.0 8.3:8.3 6.0:8.0 7.0:8.3
 
 # The cases of sharded replication that CI runs. test-long has all of them.
-SHARDED_CORE = TestShardedToSharded/^(keys|schema|half_a_move_in_the_stream|wandering_keys|zones|another_key|balancer|repair|frozen_holder)$$|TestShardedToReplicaSet/^(keys|balancer)$$|TestReplicaSetToSharded/^(shard_key|unrecorded_rename)$$
+SHARDED_CORE = TestShardedToSharded/^(keys|schema|half_a_move_in_the_stream|wandering_keys|zones|another_key|balancer|repair|frozen_holder)$$|TestShardedToReplicaSet/^(keys|balancer)$$|TestReplicaSetToSharded/^(shard_key|unrecorded_rename)$$|TestShardedReshaping/^tenants$$
+
+# The tests that CI runs a second time: from MongoDB 6.0 to 8.3, and with the race detector.
+CORE = Awkward|InEveryPhase|RandomHistory|Kills|InSlices|OverlappingRuns|APIDrives|VerifyNames|AmendTakes|MistakenDrop|UsersAndRoles|CutoverUnderWrites|CutoverAndTheWayBack|TheWayBackCopies|RenamesFollow|EveryKindOfQuery|ExactlyOneShare
 
 GOLANGCI_LINT_VERSION = v2.16.0
 
-.PHONY: build test test-long test-matrix test-sharded lint demo bench
+.PHONY: build test test-long test-matrix test-sharded test-core lint demo bench
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/pcsm ./cmd/pcsm
@@ -39,6 +42,10 @@ test-matrix:
 
 test-sharded:
 	$(GO_TEST) -timeout=20m -tags=long -run '$(SHARDED_CORE)' ./integration
+
+test-core:
+	$(GO_TEST) -race $$(go list ./... | grep -v /integration)
+	PCSM_TEST_SOURCE_VERSION=6.0 PCSM_TEST_TARGET_VERSION=8.3 $(GO_TEST) -race -timeout=20m -run '$(CORE)' ./integration
 
 lint:
 	go vet -tags=long ./...

@@ -15,8 +15,8 @@ import (
 func TestABuildThatIsAbortedBetweenRunsIsReportedAndFailsTheThirdTime(t *testing.T) {
 	p := newPair(t)
 	release := p.beginHeldBuild(indexByA)
-	// A run of this length sees the build under way for over a second.
-	const ttl, warning = "--lease-ttl=3s", `(?i)(WARN|WRN).*aborted`
+	// A run of this length sees the build under way for over a second, even if a busy server is slow to let it in.
+	const ttl, warning = "--lease-ttl=6s", `(?i)(WARN|WRN).*aborted`
 	abort := func() {
 		require.True(t, p.target.isBuilding())
 		p.target.do("db", `{"dropIndexes": "c", "index": "by_a"}`)

@@ -251,8 +251,8 @@ func movesATenantOutAndBack(p *pair) {
 	back := p.turned()
 	// Two values of a unique key change places, one document leaves, and another has the _id of another tenant's.
 	back.source.play("db", updateID("42", `{"$set": {"u": 3}}`), updateID("142", `{"$set": {"u": 1}}`), updateID("42", `{"$set": {"u": 2}}`),
-		updateID("242", `{"$set": {"tenant": 43}}`), `{"insert": "c", "documents": [{"_id": 5, "tenant": 5}, {"_id": 1042, "tenant": 42}]}`,
-		updateID("5", `{"$set": {"n": 1}}`), deleteID("5"))
+		`{"insert": "c", "documents": [{"_id": 5, "tenant": 5}, {"_id": 1042, "tenant": 42}]}`, updateID("5", `{"$set": {"n": 1}}`), deleteID("5"))
+	back.source.updateOne("db", `{"updateOne": "c", "q": {"_id": 242, "tenant": 42}, "u": {"$set": {"tenant": 43}}}`)
 	assert.Contains(p.t, back.exits(invoke.ExitNeedsPerson, "start", "--drop-existing", "--force").Stderr, "--where left out")
 
 	back.run("start")

@@ -126,7 +126,7 @@ func checkOperand(value bsoncore.Value, inExpression bool) error {
 		if strings.HasPrefix(name, "$_internal") {
 			return fmt.Errorf("%s is the server's own operator", name)
 		}
-		if err := checkOperand(inner, inExpression); err != nil && !(inExpression && isLiteral(name)) {
+		if err := checkOperand(inner, inExpression); err != nil && (!inExpression || !isLiteral(name)) {
 			return err
 		}
 	}
