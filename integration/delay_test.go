@@ -196,7 +196,7 @@ func TestAnIndexWhoseDropIsPendingIsRestoredThoughAVerifyHasMissedIt(t *testing.
 	p.source.do("db", `{"dropIndexes": "c", "index": "u"}`)
 	p.exits(invoke.ExitGoalMissed, "verify", "--run-for=3s")
 
-	p.run("pause", "--before", p.pending()[0].TS)
+	assert.Contains(t, p.run("pause", "--before", p.pending()[0].TS).Stdout, "not unique and do not expire")
 	p.run("finalize", "--without-source")
 
 	assert.Equal(t, indexes, p.target.indexSpecs("db.c"))

@@ -124,6 +124,7 @@ func TestBadCredentialsAreNamedAndNoPasswordIsShown(t *testing.T) {
 	expect(p.withURIs(wrong(source), target), invoke.ExitNeedsPerson, "source", "once")
 	expect(p.withURIs(source, wrong(target)), invoke.ExitNeedsPerson, "target", "once")
 	expect(p.withURIs(p.source.URIAs(nil), target), invoke.ExitNeedsPerson, "readAnyDatabase", "once")
+	expect(p.withURIs(p.source.URIAs(nil), target), invoke.ExitNeedsPerson, "under: privileges", "check")
 	expect(p.withURIs(source, p.target.URIAs(nil)), invoke.ExitNeedsPerson, "readWriteAnyDatabase", "once")
 	expect(p.withURIs(p.source.scramUser("monitor", "clusterMonitor"), target), invoke.ExitNeedsPerson, "readAnyDatabase", "once")
 	expect(p.withURIs(source, p.target.scramUser("writer", "readWriteAnyDatabase")), invoke.ExitNeedsPerson, "collMod", "once")

@@ -45,7 +45,9 @@ func TestSwappedURIsWriteNothing(t *testing.T) {
 	p.source.insert("db.c", `{"_id": "only in production"}`)
 	swapped, destructive := p.swapped(), [][]string{{"start"}, {"start", "--keep-existing"}, {"start", "--drop-existing"}, {"--port=0", "--drop-existing"}, {"--port=0", "--reset-state"}}
 
-	swapped.refuses([]string{"swapped", "finalize"}, "reset")
+	for _, command := range []string{"reset", "cutover", "finalize", "verify"} {
+		swapped.refuses([]string{"swapped", "finalize"}, command)
+	}
 	swapped.refuses([]string{"swapped", "finalize"}, "start", "--drop-existing", "--force")
 	swapped.requireNoCommandWrites(destructive...)
 
@@ -55,7 +57,8 @@ func TestSwappedURIsWriteNothing(t *testing.T) {
 
 	p.run("start", "--drop-existing")
 	p.catchUp()
-	p.run("finalize")
+	assert.Contains(t, p.run("finalize").Stdout, "the source is not blocked")
+	assert.Contains(t, p.run("once").Stdout, "nothing is being replicated")
 	swapped.refuses([]string{"swapped", "pcsm start"}, "once")
 	swapped.requireNoCommandWrites()
 }

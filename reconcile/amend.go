@@ -28,7 +28,7 @@ func (in *Instance) change(ctx context.Context, edit stateEdit) error {
 		return struct{}{}, share.changeOwn(ctx, func(ctx context.Context, c *clusters, d *state.Replication, progress state.Progress) error {
 			err := edit(ctx, c, d, progress)
 			if err != nil && !errors.Is(err, state.ErrUnchanged) {
-				return err
+				return c.explainIdle(ctx, *d, err)
 			}
 			defer suspendTimeout(ctx)() // A slower share has a timeout of its own.
 			if vote(true) {

@@ -92,6 +92,10 @@ func (in *Instance) check(ctx context.Context, c *clusters, f *findings) {
 			err = c.checkVersions(up.copiedFrom(c.target))
 		}
 	}
+	if cluster.Denied(err) {
+		f.rule("privileges", "", refuse(err.Error(), "give a user with those in the connection string"))
+		return
+	}
 	source, target := c.source.Info(), c.target.Info()
 	if !f.rule("versions", fmt.Sprintf("from %s (MongoDB %s) to %s (%s)", source.Name, source.Version, target.Name, target.Version), err) {
 		return

@@ -74,7 +74,7 @@ func (in *Instance) checkCutover(ctx context.Context, c *clusters, d state.Repli
 	case d.State == Finalizing:
 		return refuse("cannot cut over: a finalize is under way, which blocks nothing", "keep the writers stopped, and run `pcsm finalize`")
 	case d.State != Running:
-		return cannot("cut over", &d)
+		return c.explainIdle(ctx, d, cannot("cut over", &d))
 	case !progress.Checkpoint.Milestones.CloneCompleted:
 		return refuse("cannot cut over: the clone is not complete", "run `pcsm once --until-caught-up` first")
 	}

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -166,4 +167,15 @@ func (c *clusters) checkReachedNotSwapped(ctx context.Context, d state.Replicati
 		return err
 	}
 	return c.checkDirection(d, up, unrelated)
+}
+
+// explainIdle keeps a refusal from advising a start towards the cluster that the data came from.
+func (c *clusters) explainIdle(ctx context.Context, d state.Replication, refusal error) error {
+	if d.State != Idle {
+		return refusal
+	}
+	if swapped := c.checkNotSwapped(ctx, d, briefLook); errors.Is(swapped, ErrNeedsPerson) {
+		return swapped
+	}
+	return refusal
 }

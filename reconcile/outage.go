@@ -103,7 +103,7 @@ func (p *pass) checkNoPrivilegedWriter(asked bson.Timestamp) error {
 	name, err := users.PrivilegedWriter(p.ctx, p.clusters.source, recent)
 	if name != "" && asked.After(recent) {
 		// It may have been a person who prepared the cutover.
-		p.run.log.Warn("a user whom a write block does not stop has written to the source in the last minute", "user", name)
+		p.run.log.Warn("a user whom a write block does not stop has written to the source in the last minute; if it writes again, the cutover is called off", "user", name)
 		name, err = users.PrivilegedWriter(p.ctx, p.clusters.source, asked)
 	}
 	if name != "" {

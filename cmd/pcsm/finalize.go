@@ -42,6 +42,9 @@ func (p *program) finalize(c *cli.Context, instance *reconcile.Instance) error {
 		describe: func(out page, _ reconcile.Result, status reconcile.Status) {
 			describeReplication(out, status)
 			describeFinalization(out, status.Finalization)
+			if status.CanWrite && status.WriteBlock == nil {
+				out.row("Writes", "send the applications to the target: the source is not blocked, and nothing that it took after the checkpoint is copied")
+			}
 		},
 	})
 }

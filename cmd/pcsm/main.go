@@ -70,7 +70,7 @@ func (p *program) app() *cli.App {
 Examples:
   export PCSM_SOURCE_URI=mongodb://old:27017 PCSM_TARGET_URI=mongodb://new:27017
   pcsm check                   # is anything in the way?
-  pcsm once --until-caught-up  # copy everything, then catch up
+  pcsm once --until-caught-up  # copy the data, and with --copy-users the users
   pcsm once                    # from a scheduler: a few seconds of work
   pcsm verify                  # compare the bytes
   pcsm cutover                 # block the source, and open the target

@@ -52,6 +52,8 @@ func describeRun(out page, result reconcile.Result, status reconcile.Status) {
 		out.row("Role", fmt.Sprintf("ACTIVE in term %d: %s", result.Term, work))
 	case status.Lease.Holder != "":
 		out.row("Role", fmt.Sprintf("STANDBY: %s holds the lease in term %d", status.Lease.Holder, status.Lease.Term))
+	case status.State == reconcile.Finalized:
+		out.row("Role", "none: nothing is being replicated, until `pcsm start` begins anew")
 	default:
 		out.row("Role", "STANDBY")
 	}

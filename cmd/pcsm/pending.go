@@ -16,7 +16,10 @@ func (p *program) pendingCommand() *cli.Command {
 Example:
   pcsm pending
   pcsm pause --before 1799400000.7   # the TS of the mistake
-  pcsm finalize --without-source`,
+  pcsm finalize --without-source     # promote the target, without any later write
+
+To keep the source instead, copy the lost documents back from the target, and run pcsm resume;
+` + ownIndexes + ".",
 		Flags: clusterFlags(),
 		Action: p.withInstance(bothClusters, func(c *cli.Context, instance *reconcile.Instance) error {
 			events, err := instance.Pending(c.Context)

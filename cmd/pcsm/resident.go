@@ -30,7 +30,7 @@ const overview = `pcsm keeps one MongoDB cluster an exact copy of another.
 
   export PCSM_SOURCE_URI=mongodb://old:27017 PCSM_TARGET_URI=mongodb://new:27017
   pcsm check                   # is anything in the way?
-  pcsm once --until-caught-up  # copy everything, then catch up
+  pcsm once --until-caught-up  # copy the data, and with --copy-users the users
   pcsm cutover                 # block the source, and open the target
 
 Copy      check, once, start, amend, pause, resume

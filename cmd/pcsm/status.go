@@ -124,9 +124,12 @@ func describeReplication(out page, s reconcile.Status) {
 	}
 	if clone := s.InitialSync; clone != nil {
 		copied := fmt.Sprintf("%s documents, %s", humanize.Comma(clone.ClonedDocuments), size(clone.ClonedSizeBytes))
-		if clone.CloneCompleted {
+		switch {
+		case clone.CloneCompleted && clone.ClonedDocuments == 0:
+			out.row("Clone", "complete: no document had to be cloned")
+		case clone.CloneCompleted:
 			out.row("Clone", "complete: "+copied)
-		} else {
+		default:
 			out.row("Clone", fmt.Sprintf("%d%%: %s of about %s",
 				percent(clone.ClonedSizeBytes, clone.EstimatedCloneSizeBytes), copied, size(clone.EstimatedCloneSizeBytes)))
 		}
@@ -195,6 +198,8 @@ func withName(command, name string) string {
 	return command + " --name " + name
 }
 
+const ownIndexes = "make the indexes from your own definitions, as the target's are not unique and do not expire"
+
 func describeLag(out page, s reconcile.Status) {
 	lag := seconds(s.LagTimeSeconds)
 	if s.DelaySeconds > 0 {
@@ -207,6 +212,12 @@ func describeLag(out page, s reconcile.Status) {
 	if before := s.PauseBefore; before != nil {
 		label := map[bool]string{false: "Will pause before", true: "Paused before"}[s.PausedBefore]
 		out.row(label, fmt.Sprintf("%s (%s)", timestamp(before.ISODate), before.TS))
+	}
+	if s.PausedBefore && s.State == reconcile.Paused {
+		out.rows("Two ways on", []string{
+			"promote the target, without any later write to any collection: pcsm finalize --without-source",
+			"keep the source: copy the lost documents back, then pcsm resume; " + ownIndexes,
+		})
 	}
 }
 

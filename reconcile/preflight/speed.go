@@ -54,9 +54,10 @@ func CloneTime(ctx context.Context, source *cluster.Cluster, sized []Sized, toTa
 	at := func(bytesPerSecond float64, overhead time.Duration) time.Duration {
 		return (time.Duration(float64(total.Bytes)/bytesPerSecond*float64(time.Second)) + overhead + time.Second).Round(time.Second)
 	}
+	fastest := at(min(readers*rate, fastTarget), perCollection/readers)
 	return Advice{Message: fmt.Sprintf(
 		"the clone should take %s to %s of running time, and then the indexes are built. One cursor read %s/s; this assumes 1 to %d of those, and a target and link that take %s/s to %s/s",
-		at(min(readers*rate, fastTarget), perCollection/readers), at(min(rate, slowTarget), 4*perCollection), size(int64(rate)), readers, size(slowTarget), size(fastTarget),
+		fastest, max(fastest+time.Second, at(min(rate, slowTarget), 4*perCollection)), size(int64(rate)), readers, size(slowTarget), size(fastTarget),
 	)}, nil
 }
 
