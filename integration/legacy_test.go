@@ -101,6 +101,7 @@ func TestInheritedIndexesKeepTheirMeaning(t *testing.T) {
 		commands = append(commands, document(t, `{"createIndexes": "c", "v": 1, `+spec+`}`))
 	}
 	require.NoError(t, p.source.Inherit(t.Context(), "db", *p.source.uuidOf("db.c"), commands...))
+	require.NoError(t, p.source.Reconnect())
 	p.source.awaitClient()
 	require.Len(t, p.source.indexSpecs("db.c"), len(commands))
 	expected := [][]string{{"db.c", "index zero", "becomes 1"}, {"db.c", "index true", "becomes 1"}, {"db.c", "index compound", "expireAfterSeconds"}}

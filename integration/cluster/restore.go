@@ -45,10 +45,17 @@ func (c *Cluster) InitiateAgain(ctx context.Context, set *ReplicaSet) error {
 		defer time.Sleep(time.Second) // In a real restore, every client has time to see the standalone.
 		return server.Client.Database("local").Drop(ctx)
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = c.initiate(ctx, set)
 	}
-	return c.initiate(ctx, set)
+	return errors.Join(err, c.Reconnect())
+}
+
+// Reconnect replaces Client. A driver forgets for good the only member of a set that it has seen as a standalone.
+func (c *Cluster) Reconnect() (err error) {
+	disconnect(c.Client)
+	c.Client, err = connect(c.URI())
+	return err
 }
 
 // Inherit gives a replica set of one member what only an older server could make.

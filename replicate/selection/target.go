@@ -11,6 +11,12 @@ import (
 
 // HasCopy says that a name of the target is one that the selection would copy to.
 func (s Selection) HasCopy(onTarget change.Namespace) bool {
+	// On the way back, another name that would land there can be another share's.
+	for _, r := range s.Renames {
+		if !r.ofDatabase() && r.To == Visible(onTarget) && s.Whole().Has(r.From.DB, r.From.Name) {
+			return s.Has(r.From.DB, r.From.Name)
+		}
+	}
 	return slices.ContainsFunc(s.Renames.Origins(onTarget), func(origin change.Namespace) bool { return s.Has(origin.DB, origin.Name) })
 }
 
