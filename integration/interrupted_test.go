@@ -123,12 +123,12 @@ func TestVerifyAndRepairGetThroughManyExtraDocumentsAndLongIDs(t *testing.T) {
 	p.source.insert("db.c", `{"_id": 0}`, `{"_id": "last"}`)
 	p.source.insert("db.long", `{"_id": 0}`)
 	p.catchUp()
-	p.target.insertNumbered("db.c", 1, 25_000, 0)
+	p.target.insertNumbered("db.c", 1, 5_000, 0)
 	for n := range 100 {
 		p.target.insert("db.long", fmt.Sprintf(`{"_id": "%0200000d"}`, n))
 	}
 
-	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "verify").Stderr, "25100 differences")
+	assert.Contains(t, p.exits(invoke.ExitNeedsPerson, "verify").Stderr, "5100 differences")
 	p.run("repair")
 	p.requireCopy()
 }

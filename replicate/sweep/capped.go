@@ -140,7 +140,7 @@ func (p *pass) lastCopied(ctx context.Context, collection *catalog.Collection) (
 		if len(found) > 0 {
 			return slices.MaxFunc(found, byRecordID), nil
 		}
-		cursor.Fit(keys, p.stepBytes(), mostExtras)
+		cursor.Fit(keys, p.stepBytes(), mostPerReply)
 	}
 }
 

@@ -115,7 +115,7 @@ func (s *step) compare(ctx context.Context) error {
 		if err != nil {
 			return catalog.AsDrift(err)
 		}
-		cursor.Fit(reply, s.stepBytes(), mostExtras)
+		cursor.Fit(reply, s.stepBytes(), mostPerReply)
 		for _, onTarget := range reply {
 			if s.isFull(onTarget) {
 				s.overflow = boundAt(onTarget)

@@ -15,7 +15,9 @@ import (
 
 const (
 	// mostExtras bounds what one step finds on the target alone, where there can be any number of documents between two of the source's.
-	mostExtras = 20_000
+	// A busy server takes many seconds to delete ten times as many in one transaction.
+	mostExtras   = 2_000
+	mostPerReply = 20_000
 	// tastedDocuments are read first, to size a range's later replies.
 	tastedDocuments = 16
 	replyGrowth     = 4
