@@ -2,6 +2,7 @@
 package proxy
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -83,7 +84,10 @@ func (p *Proxy) Heal() error { return p.Redirect(p.inner.Upstream) }
 // Redirect is Heal, towards another server.
 func (p *Proxy) Redirect(server string) error {
 	p.Cut()
-	return p.listen(server)
+	// A child that another test has just forked holds the closed listener until it has begun its program.
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	return process.Poll(ctx, func() error { return p.listen(server) })
 }
 
 func (p *Proxy) listen(server string) error {
