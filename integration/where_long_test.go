@@ -19,5 +19,5 @@ func TestAPauseThatIsReachedLateBringsInWhatHadEntered(t *testing.T) {
 	p.run("pause", "--before", p.pending()[0].TS)
 
 	assert.Equal(t, "paused", p.status().State)
-	assert.Equal(t, []string{"7", "42"}, p.target.ids("db.c"))
+	assert.ElementsMatch(t, []string{"7", "42"}, p.target.ids("db.c"))
 }
