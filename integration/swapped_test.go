@@ -63,6 +63,20 @@ func TestSwappedURIsWriteNothing(t *testing.T) {
 	swapped.requireNoCommandWrites()
 }
 
+func TestSwappedURIsAreRefusedBesideANeighbourOfALaterRelease(t *testing.T) {
+	p := newReversiblePair(t)
+	named := p.withName("named")
+	p.source.insert("later.c", `{"_id": 1}`)
+	p.source.insert("db.c", `{"_id": 1}`)
+	p.catchUp("--include-namespaces=later")
+	named.catchUp("--include-namespaces=db")
+	p.target.setInState(`{"features": ["from-a-later-release"]}`)
+
+	for _, swapped := range []*pair{named.swapped(), p.swapped()} {
+		swapped.refuses([]string{"swapped", "finalize"}, "start", "--drop-existing", "--force")
+	}
+}
+
 func TestSwappedURIsWriteNothingToTheMiddleOfAChain(t *testing.T) {
 	upstream, downstream := newChain(t)
 	upstream.source.insert("db.c", `{"_id": 1}`)

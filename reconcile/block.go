@@ -45,7 +45,7 @@ func (c *clusters) checkMayBlockTarget(ctx context.Context, purpose, otherwise s
 }
 
 func (c *clusters) checkMayProtect(ctx context.Context) error {
-	neighbours, err := c.readNeighbours(ctx)
+	neighbours, err := readNeighbours(ctx, c.store)
 	if err != nil {
 		return err
 	}

@@ -44,23 +44,32 @@ func (c *clusters) readUpstream(ctx context.Context) (upstream, error) {
 		return up, nil
 	}
 	var reading errgroup.Group
-	reading.Go(func() (err error) {
-		up.Replication, up.history, up.checkpoint, err = c.upstreamStore().ReadHistory(ctx)
-		return err
+	reading.Go(func() error {
+		d, history, checkpoint, err := c.upstreamStore().ReadHistory(ctx)
+		if err == nil {
+			up.Replication, up.history, up.checkpoint = d, history, checkpoint
+		}
+		return unlessUnreadable(err)
 	})
 	reading.Go(func() error {
-		neighbours, err := c.upstreamStore().Neighbours(ctx)
-		for _, neighbour := range neighbours {
-			if neighbour.Share == 0 && err == nil {
-				up.neighbours[neighbour.Name], err = neighbour.Read(ctx)
+		neighbours, err := readNeighbours(ctx, c.upstreamStore())
+		for address, d := range neighbours {
+			if address.Share == 0 {
+				up.neighbours[address.Name] = d
 			}
 		}
-		return err
+		return unlessUnreadable(err)
 	})
-	if err := reading.Wait(); !state.Unreadable(err) && !cluster.Denied(err) {
-		return up, err
+	err := reading.Wait()
+	return up, err
+}
+
+// unlessUnreadable lets the part of the source's state that can be read count without the rest.
+func unlessUnreadable(err error) error {
+	if state.Unreadable(err) || cluster.Denied(err) {
+		return nil
 	}
-	return upstream{Replication: state.Replication{State: Idle}}, nil
+	return err
 }
 
 // underWay returns the source's own replications that are not finalized.
