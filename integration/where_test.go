@@ -263,9 +263,7 @@ func movesATenantOutAndBack(p *pair) {
 	assert.Equal(p.t, back.source.find("db.c", bson.M{"tenant": 42}), back.target.find("db.c", bson.M{"tenant": 42}))
 	assert.EqualValues(p.t, 297, back.target.count("db.c", `{"note": "secret"}`))
 	assert.Equal(p.t, indexes, back.target.indexSpecs("db.c"), "the other tenants keep their unique index")
-	if len(p.source.Routers) == 0 { // A move to another shard comes as a delete.
-		assert.Equal(p.t, []string{"db.c 242"}, back.target.savedIDs(), "what has left the query")
-	}
+	assert.Equal(p.t, []string{"db.c 242"}, back.target.savedIDs(), "what has left the query")
 
 	// Both clusters make one collection, and then hand out one _id.
 	back.target.play("db", `{"insert": "c2", "documents": [{"_id": 1, "tenant": 7}]}`)

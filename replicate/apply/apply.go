@@ -144,6 +144,9 @@ func (a *Applier) commit(ctx context.Context, n int, commit state.Commit, lane w
 			if err := a.displace(ctx, n, to, lane.events[to]); err != nil {
 				return err
 			}
+			if err := a.saveMoving(ctx, n, to, lane.events[to]); err != nil {
+				return failedWrite(to.Collection, catalog.AsDrift(err))
+			}
 			waves := [][]*change.Event{lane.events[to]}
 			if to.ShardKey != nil {
 				waves = change.Waves(lane.events[to], to.collated)

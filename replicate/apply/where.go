@@ -104,7 +104,6 @@ func (a *Applier) narrow(ctx context.Context, slot int, w *writer, to *Destinati
 // findPresent asks the copy for the documents that were there before the batch, and were not deleted in it. Those to be judged come whole.
 func (a *Applier) findPresent(ctx context.Context, w *writer, to *Destination, ops []change.Op) ([]bson.Raw, error) {
 	present := make([]bson.Raw, len(ops))
-	lookup := query.Lookup{Side: a.Target, Namespace: to.TargetName().Namespace, UUID: to.Target, Clustered: to.Clustered(), Among: to.filtered.ownPart}
 	for _, whole := range []bool{false, true} {
 		var asked []int
 		var keys []bson.Raw
@@ -119,7 +118,7 @@ func (a *Applier) findPresent(ctx context.Context, w *writer, to *Destination, o
 		if err := w.flush(ctx); err != nil {
 			return nil, err
 		}
-		found, err := lookup.Find(ctx, keys, whole)
+		found, err := a.lookUp(to).Find(ctx, keys, whole)
 		if err != nil {
 			return nil, err
 		}
@@ -128,6 +127,30 @@ func (a *Applier) findPresent(ctx context.Context, w *writer, to *Destination, o
 		}
 	}
 	return present, nil
+}
+
+// saveMoving is for the way back. An update that moves a document to another shard, and perhaps out of the query,
+// comes as a delete in a transaction. No event tells that from any other such delete, so the document of each is saved.
+func (a *Applier) saveMoving(ctx context.Context, slot int, to *Destination, events []*change.Event) error {
+	if to.filtered == nil || to.filtered.ownPart == nil || to.ShardKey == nil {
+		return nil
+	}
+	var keys []bson.Raw
+	for _, event := range events {
+		if event.Kind == change.Delete && event.Session != nil {
+			keys = append(keys, event.Key)
+		}
+	}
+	found, err := a.lookUp(to).Find(ctx, keys, true)
+	if err != nil {
+		return err
+	}
+	return a.Displaced.Save(ctx, slot, to.TargetName(), slices.DeleteFunc(found, func(doc bson.Raw) bool { return doc == nil }))
+}
+
+// lookUp finds the replication's own documents in the copy.
+func (a *Applier) lookUp(to *Destination) query.Lookup {
+	return query.Lookup{Side: a.Target, Namespace: to.TargetName().Namespace, UUID: to.Target, Clustered: to.Clustered(), Among: to.filtered.ownPart}
 }
 
 // judge makes a delete of each op whose document does not match. The source is asked, so that the target never sees such a one.
