@@ -13,7 +13,7 @@ RACE ?= -race
 MATRIX ?= 6.0:6.0 7.0:7.0 8.3:8.3 6.0:8.0 7.0:8.3
 
 # The cases of sharded replication that CI runs. test-long has all of them.
-SHARDED_CORE = TestShardedToSharded/^(keys|schema|half_a_move_in_the_stream|wandering_keys|zones|another_key|balancer|repair|frozen_holder)$$|TestShardedToReplicaSet/^(keys|balancer)$$|TestReplicaSetToSharded/^(shard_key|unrecorded_rename)$$|TestShardedReshaping/^tenants$$
+SHARDED_CORE = TestShardedToSharded/^(keys|schema|half_a_move_in_the_stream|wandering_keys|zones|another_key|balancer|repair|frozen_holder)$$|TestShardedToReplicaSet/^(keys|balancer)$$|TestReplicaSetToSharded/^(shard_key|empty_name|unrecorded_rename)$$|TestShardedReshaping/^tenants$$
 
 # The tests that CI runs a second time: from MongoDB 6.0 to 8.3, and with the race detector.
 CORE = Awkward|InEveryPhase|RandomHistory|Kills|InSlices|OverlappingRuns|APIDrives|VerifyNames|AmendTakes|MistakenDrop|UsersAndRoles|CutoverUnderWrites|CutoverAndTheWayBack|TheWayBackCopies|RenamesFollow|EveryKindOfQuery|ExactlyOneShare

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -136,6 +137,7 @@ func TestReplicaSetToSharded(t *testing.T) {
 	r := newShardedRoute(t, cluster.Options{}, cluster.Options{Shards: 3})
 	r.run("shard key", shardsOnTheWay)
 	r.run("spread", spreadsTheClone)
+	r.run("empty name", replacesWithAnEmptyName)
 	r.run("unrecorded rename", finalizesAfterAnUnrecordedRename)
 	r.run("key's index", keepsAnIndexForAGivenKey)
 	r.run("unique index", refusesAKeyThatAUniqueIndexDoesNotBeginWith)
@@ -171,4 +173,23 @@ func finalizesAfterAnUnrecordedRename(p *pair) {
 	p.run("finalize")
 
 	p.requireFinalCopy()
+}
+
+// replacesWithAnEmptyName has a replacement that crashes a mongos of 8.0 if it is sent to a sharded collection as it came.
+func replacesWithAnEmptyName(p *pair) {
+	names := []string{"sharded", "whole", "shardedByHand"}
+	for _, name := range names {
+		p.source.insert("db."+name, `{"_id": 1, "k": 1}`)
+	}
+	p.catchUp(`--shard-key=db.sharded={"k": 1}`)
+	p.target.do("admin", `{"shardCollection": "db.shardedByHand", "key": {"_id": 1}}`)
+	for _, name := range names {
+		p.source.do("db", `{"update": "`+name+`", "updates": [{"q": {"_id": 1}, "u": {"k": 1, "": 2}}]}`)
+	}
+
+	p.catchUp()
+
+	for _, name := range names {
+		assert.Equal(p.t, p.source.find("db."+name, bson.M{}), p.target.find("db."+name, bson.M{}))
+	}
 }

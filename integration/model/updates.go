@@ -110,7 +110,11 @@ func Write(t *rapid.T, collection string) string {
 	case "update all":
 		return update(`{}`, Update(t), `, "multi": true`)
 	case "replace":
-		return update(byID, Document(t, id), `, "upsert": true`)
+		replacement := Document(t, id)
+		if strings.Contains(replacement, `"": `) { // As a plain replacement, it can crash a mongos.
+			replacement = `[{"$replaceWith": {"$literal": ` + replacement + `}}]`
+		}
+		return update(byID, replacement, `, "upsert": true`)
 	case "findAndModify":
 		return fmt.Sprintf(`{"findAndModify": %q, "query": %s, "update": %s}`, collection, byID, Update(t))
 	}

@@ -219,7 +219,7 @@ func (d *Destination) appendUpdate(dst []byte, u update, strict bool) []byte {
 	} else {
 		dst = appendFilter(dst, d.Collection, u.filter)
 	}
-	if u.document != nil && !change.HasOperatorField(u.document) {
+	if u.document != nil && change.IsPlainReplacement(u.document) {
 		return rawbson.EndDocument(bsoncore.AppendDocumentElement(dst, "u", u.document), statement)
 	}
 	if len(u.diffs) == 1 && len(u.diffs[0]) < largestSet && d.Trust <= Partial {

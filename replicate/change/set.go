@@ -64,14 +64,15 @@ func plainName(name string) bool {
 	return name != "" && name[0] != '$' && !strings.Contains(name, ".") && name != "_id"
 }
 
-// HasOperatorField says that a top-level name starts with $, so that the document is no valid replacement.
-func HasOperatorField(doc bson.Raw) bool {
+// IsPlainReplacement says that a document can be sent as one. A top-level name that starts with $ would be taken
+// for an operator, and an empty one can crash a mongos.
+func IsPlainReplacement(doc bson.Raw) bool {
 	for name := range rawbson.Fields(doc) {
-		if strings.HasPrefix(name, "$") {
-			return true
+		if name == "" || strings.HasPrefix(name, "$") {
+			return false
 		}
 	}
-	return false
+	return true
 }
 
 // HasEmptyTimestamp says that a top-level field other than _id is Timestamp(0, 0),
