@@ -2,13 +2,16 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"pcsm/integration/cluster"
 )
@@ -51,6 +54,33 @@ func TestADocumentOfExactlyTheLargestSizeArrives(t *testing.T) {
 		p.requireCopy()
 	}
 	p.run("verify")
+}
+
+func TestHugeDocumentsOfABacklogGoTwoAtATimeAndSurviveAKill(t *testing.T) {
+	p := newRoomyPair(t)
+	p.source.insert("db.c", `{"_id": "first"}`)
+	p.catchUp()
+	// Each _id comes again at once, so two batches in flight have the same document.
+	const writes, size = 12, largestDocument * 9 / 16
+	for n := range writes {
+		id := fmt.Sprint(n / 2)
+		_, err := p.source.collection("db.c").ReplaceOne(t.Context(), bson.M{"_id": id}, documentOfSize(t, id, fmt.Sprint(n%2), size), options.Replace().SetUpsert(true))
+		require.NoError(t, err)
+	}
+	time.Sleep(2 * time.Second) // Only then are they a backlog.
+	p.source.insert("db.c", `{"_id": "last"}`)
+
+	victim := p.launch("victim", shortestTTL, "--log-level=trace")
+	p.await("it has a second batch on its way, or all", func() bool {
+		p.requireRunning(victim)
+		return strings.Contains(victim.Log(), "overlapped=true") || p.target.count("db.c", `{"_id": "last"}`) > 0
+	})
+	victim.Kill()
+	p.catchUp("--instance-id=victim")
+
+	assert.Contains(t, victim.Log(), "events=1 lanes=8")
+	p.requireCopy()
+	assert.EqualValues(t, writes+1, p.status().EventsApplied)
 }
 
 // inTransaction commits what writes does with the context that it is given.

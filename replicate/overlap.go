@@ -18,7 +18,7 @@ const (
 	longestOverlapped = 900 * time.Millisecond
 )
 
-// apply commits a batch about documents. Where commits take long, it has the next batch of a backlog on its way meanwhile.
+// apply commits a batch about documents. Where commits take long, or one document fills a batch, it has the next batch of a backlog on its way meanwhile.
 // Nothing is in flight when it returns.
 func (e *Engine) apply(ctx, stop context.Context, batch stream.Batch) error {
 	e.Activity.Await(awaitingCommit)
@@ -42,7 +42,7 @@ func (e *Engine) apply(ctx, stop context.Context, batch stream.Batch) error {
 		e.Target.ExpectTransactions(flight.Lanes())
 		_ = e.Pace.Wait(stop, flight.Applied) // It fails only when it is time to stop.
 		var found bool
-		if batch, found = e.stream.Following(stop, flight.Landed, e.limit(), apply.SmallBatch); !found {
+		if batch, found = e.stream.Following(stop, flight.Landed, e.limit()); !found {
 			return e.finishLast(ctx, stop, flight, 0)
 		}
 		ahead = flight
@@ -51,12 +51,11 @@ func (e *Engine) apply(ctx, stop context.Context, batch stream.Batch) error {
 
 // overlaps says that the next batch should not wait for a flight's commits.
 func (e *Engine) overlaps(flight *apply.Flight) bool {
-	target := e.Target.Info()
-	slowCommits := e.Target.Remote() || target.Sharded || len(target.Hosts) > 1
 	fitsInDrain := e.lastBatchTook > 0 && e.lastBatchTook < longestOverlapped
 	// Whoever waits for a time should not wait for another batch too.
 	reaches := func(at bson.Timestamp) bool { return flight.Batch.End.Covers(at) && !flight.From.Covers(at) }
-	return slowCommits && fitsInDrain && flight.Lanes() > 1 && !e.draining && !e.Pace.Brake.On() && !reaches(e.goal) && !reaches(e.fresh)
+	leavesRoom := e.Target.CommitsSlowly() || flight.Sparse()
+	return leavesRoom && fitsInDrain && flight.Lanes() > 1 && !e.draining && !e.Pace.Brake.On() && !reaches(e.goal) && !reaches(e.fresh)
 }
 
 // finishLast also rests, and pays for the events that are not paid for yet.

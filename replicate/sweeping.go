@@ -50,6 +50,13 @@ func (e *Engine) sweep(ctx, stop context.Context) error {
 	return e.tendBuilds(ctx)
 }
 
+// takeTurn ends with stop, or after a time. It has no deadline, which the rate limiter would refuse to wait past.
+func takeTurn(stop context.Context, length time.Duration) (pause context.Context, end func()) {
+	pause, cancel := context.WithCancel(stop)
+	timer := time.AfterFunc(length, cancel)
+	return pause, func() { timer.Stop(); cancel() }
+}
+
 func (e *Engine) runSweeper(ctx, stop context.Context) error {
 	checkpoint, started, turn := e.State.Checkpoint, time.Now(), sweepTurn
 	if !checkpoint.Milestones.CloneCompleted {
@@ -57,9 +64,8 @@ func (e *Engine) runSweeper(ctx, stop context.Context) error {
 	} else if !e.Progress().Sweeping() {
 		turn = spreadTurn
 	}
-	pause, cancel := context.WithCancel(stop)
-	defer time.AfterFunc(turn, cancel).Stop()
-	defer cancel()
+	pause, end := takeTurn(stop, turn)
+	defer end()
 	e.sweeper.Final = checkpoint.Milestones.Sealed
 	outcome, err := e.sweeper.Run(ctx, pause, checkpoint.Lanes.Position().Through)
 	checkpoint.Unsettled, e.fresh = *e.sweeper.Unsettled.Load(), bson.Timestamp{}

@@ -2,7 +2,6 @@ package replicate
 
 import (
 	"context"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -42,13 +41,14 @@ func (e *Engine) sweepMarks(ctx, stop context.Context) error {
 	checkpoint := e.State.Checkpoint
 	// At a time to pause there is no later one, so the snapshot is tried however old it is.
 	old := e.behind > recentSeconds && (!e.held || !e.pausesBefore())
-	if e.marksMove = false; len(e.plan.Selection.Where) == 0 || e.State.Tasks.Counts()[state.Clone] == 0 || !e.HasCommitted() || checkpoint.Milestones.Sealed ||
-		old || !checkpoint.Consistent() || e.barrier != nil {
+	marked := len(e.plan.Selection.Where) > 0 && e.State.Tasks.Counts()[state.Clone] > 0
+	standing := e.HasCommitted() && checkpoint.Consistent() && e.barrier == nil && !checkpoint.Milestones.Sealed
+	e.marksMove = false
+	if !marked || !standing || old {
 		return nil
 	}
-	pause, cancel := context.WithCancel(stop)
-	defer time.AfterFunc(sweepTurn, cancel).Stop()
-	defer cancel()
+	pause, end := takeTurn(stop, sweepTurn)
+	defer end()
 	outcome, err := e.sweeper.RunMarks(ctx, pause, checkpoint.Lanes.Position().Through)
 	e.marksMove = outcome.Worked
 	if checkpoint.Unsettled = *e.sweeper.Unsettled.Load(); !e.Progress().Sweeping() {

@@ -18,7 +18,7 @@ import (
 	"pcsm/replicate/rawbson"
 )
 
-// A command is sent when it is this full. One larger statement goes alone.
+// Statements go in commands of about this size, or up to half as much again. One larger statement goes alone.
 const (
 	commandBytes      = 2 << 20
 	commandStatements = 50_000
@@ -56,7 +56,8 @@ func (r request) judge(affected int) error {
 
 // send takes as few commands as hold the statements.
 func (r request) send(ctx context.Context, target *cluster.Cluster) error {
-	release, err := target.AcquireWriter(ctx, r.bytes())
+	total := r.bytes()
+	release, err := target.AcquireWriter(ctx, total)
 	if err != nil {
 		return err
 	}
@@ -67,11 +68,14 @@ func (r request) send(ctx context.Context, target *cluster.Cluster) error {
 			buffers.Put(buffer)
 		}
 	}()
+	// The shares are even, so that a small remainder does not take a round trip of its own.
+	share := 1 + total/max(1, (total+commandBytes/2)/commandBytes)
 	affected := 0
 	for next := 0; next < r.count; {
 		start, command := appendHeader((*buffer)[:0], target, r.collection, r.verb)
 		array, command := bsoncore.AppendArrayElementStart(command, statementsField[r.verb])
-		for n := 0; next < r.count && (n == 0 || n < commandStatements && len(command)+r.size(next) < commandBytes); n++ {
+		for n, bytes := 0, 0; next < r.count && (n == 0 || n < commandStatements && bytes < share && len(command)+r.size(next) < 2*commandBytes); n++ {
+			bytes += r.size(next)
 			command = slices.Grow(command, r.size(next)+statementRoom)
 			command = append(strconv.AppendInt(append(command, byte(bsoncore.TypeEmbeddedDocument)), int64(n), 10), 0)
 			command = r.appendStatement(command, next)

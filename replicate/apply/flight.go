@@ -36,6 +36,9 @@ type laneFlight struct {
 // Lanes is how many share the batch.
 func (f *Flight) Lanes() int { return len(f.lanes) }
 
+// Sparse says that it has fewer events than lanes.
+func (f *Flight) Sparse() bool { return len(f.Batch.Events) < len(f.lanes) }
+
 // Start sends a batch of events about documents on its way. Lanes that a predecessor left ahead of the others skip what they already have.
 //
 // A flight may be ahead of it. Where the batch can be divided as that one was, each lane
@@ -88,7 +91,7 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 				return
 			}
 			began := time.Now()
-			if own.marks, own.err = a.commit(ctx, n, commit, lane); own.err == nil && aligned && !a.Pace.Held() {
+			if own.marks, own.err = a.commit(ctx, n, commit, lane); own.err == nil && aligned && !f.Sparse() && !a.Pace.Held() {
 				a.Pace.Lanes.Observe(bytes/len(perLane), began, len(perLane))
 			}
 		})

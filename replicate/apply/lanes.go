@@ -5,17 +5,12 @@ import (
 	"time"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/stream"
 )
 
-// A batch within all three limits is one transaction, so that the target is consistent at every moment.
-const (
-	// SmallBatch is in events.
-	SmallBatch      = 1000
-	smallBatchBytes = 2 << 20
-	// travelPerLane is for the round trips of its commands, which go one after the other. A drain must outlast it.
-	travelPerLane = time.Second
-)
+// travelPerLane is for the round trips of a lane's commands, which go one after the other. A drain must outlast it.
+const travelPerLane = time.Second
 
 const (
 	// A lane with less than both would be all commit.
@@ -23,6 +18,8 @@ const (
 	bytesPerLane  = 256 << 10
 	// lanesByCollection share a batch that has too many commands for one.
 	lanesByCollection = 32
+	// lanesForHuge are mostly idle. With so many, two batches in a row seldom need the same one.
+	lanesForHuge = 8
 )
 
 // commandsPerLane is zero for no limit.
@@ -37,25 +34,32 @@ func (a *Applier) commandsPerLane() int {
 // chooseLanes says how many lanes share a batch, and whether they take whole collections.
 func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collections int) (count int, byCollection bool) {
 	events := batch.Events
+	if a.takesTwo(batch) {
+		return lanesForHuge, false
+	}
 	if len(events) == 0 || events[0].Time.Equal(events[len(events)-1].Time) && batch.End.BetweenTransactions {
 		return 1, false // One source transaction stays one transaction.
 	}
 	if exceeds(events, a.commandsPerLane()) {
 		return min(lanesByCollection, collections), true
 	}
-	bytes := change.Size(events)
-	if len(events) <= SmallBatch && bytes < smallBatchBytes {
-		return 1, false
+	if stream.AreFew(events) {
+		return 1, false // So the target is consistent at every moment.
 	}
 	a.Pace.Lanes.Guess(a.Target.Transactions(ctx))
-	count = min(a.Pace.Lanes.Workers(), len(events), max(len(events)/eventsPerLane, bytes/bytesPerLane))
+	count = min(a.Pace.Lanes.Workers(), len(events), max(len(events)/eventsPerLane, change.Size(events)/bytesPerLane))
 	return count, collections > count && scattered(events, count)
+}
+
+// takesTwo says that a backlog's document fills a batch, so that only the next batch can keep a second core of the target busy.
+func (a *Applier) takesTwo(batch stream.Batch) bool {
+	return len(batch.Events) == 1 && change.Size(batch.Events) > pace.HugeBytes && batch.Behind > 0 && !a.Pace.Transaction.Reduced()
 }
 
 // dividesAlike says that the lanes of this epoch will do for a batch that would have so many of its own.
 func (a *Applier) dividesAlike(count int, byCollection bool) bool {
 	lanes := &a.State.Checkpoint.Lanes
-	tooFew, tooMany := count >= len(lanes.At)*3/2, len(lanes.At) > a.Pace.Lanes.Workers()
+	tooFew, tooMany := count >= len(lanes.At)*3/2, len(lanes.At) > max(count, a.Pace.Lanes.Workers())
 	return count > 1 && byCollection == lanes.ByCollection && !tooFew && !tooMany
 }
 

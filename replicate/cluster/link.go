@@ -40,6 +40,12 @@ func (i Info) Distant() bool { return i.RoundTrip > nearRoundTrip }
 // Remote says that the link is distant or slow, and so is likelier to be the limit than a processor. Messages are then compressed.
 func (c *Cluster) Remote() bool { return c.wire.compresses.Load() }
 
+// CommitsSlowly says that a commit waits for a link, for other members or for other shards.
+func (c *Cluster) CommitsSlowly() bool {
+	info := c.Info()
+	return c.Remote() || info.Sharded || len(info.Hosts) > 1
+}
+
 // judgeLink goes by the round trip, until a probe knows better.
 func (c *Cluster) judgeLink() {
 	remote := c.Info().Distant()

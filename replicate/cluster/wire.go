@@ -77,7 +77,7 @@ func (s wireServer) Connection(ctx context.Context) (*mnet.Connection, error) {
 type zstdCompressor struct{}
 
 var zstdEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-	const windowBytes, mostEncoders = 1 << 20, 8
+	const windowBytes, mostEncoders = 2 << 20, 8
 	return zstd.NewWriter(nil, zstd.WithWindowSize(windowBytes), zstd.WithEncoderConcurrency(min(mostEncoders, runtime.GOMAXPROCS(0))))
 })
 

@@ -15,6 +15,8 @@ import (
 const (
 	// MostBytes is what a target with a cache of 256 MB takes in one transaction.
 	MostBytes = 16 << 20
+	// HugeBytes is the size of a document that has a batch to itself.
+	HugeBytes = MostBytes / 2
 	// MostReplyBytes keeps a few replies of the stream within a batch.
 	MostReplyBytes = 3 << 20
 	// A step aims at stepTime beyond its latency, and is too slow at twice that.

@@ -78,6 +78,8 @@ type reader struct {
 	selected, matching, match bson.M
 	skims                     bool
 	replies                   chan reply
+	// taken hears when one of the replies has been.
+	taken chan struct{}
 	// size bounds the replies, and activity hears of them.
 	size     *pace.Size
 	activity *activity.Monitor
@@ -290,10 +292,18 @@ func (r *reader) deliver(ctx context.Context, next reply, token change.Token) er
 	select {
 	case r.replies <- next:
 		r.delivered = token
-		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	// One reply with a huge document is enough to have ahead.
+	for change.Size(next.events) > pace.HugeBytes && len(r.replies) > 0 {
+		select {
+		case <-r.taken:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 // parse is told whether each event has passed the filters on its own merit.

@@ -58,6 +58,13 @@ type Batch struct {
 	Held bool
 }
 
+const fewEvents, fewBytes = 1000, 2 << 20
+
+// AreFew says that events are not worth more than one transaction.
+func AreFew(events []change.Event) bool {
+	return len(events) <= fewEvents && change.Size(events) < fewBytes
+}
+
 // IsSchema says that the batch is one schema event.
 func (b Batch) IsSchema() bool { return len(b.Events) > 0 && b.Events[0].Kind == change.Schema }
 
@@ -98,7 +105,7 @@ func (s *Stream) Queries() Queries { return s.reader.queries }
 
 func open(ctx context.Context, r *reader) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
-	r.heard, r.replies = time.Now(), make(chan reply, repliesAhead)
+	r.heard, r.replies, r.taken = time.Now(), make(chan reply, repliesAhead), make(chan struct{}, 1)
 	r.goal.Store(&goal{})
 	r.selected, r.matching = r.selection.Filter(), r.queries.filter()
 	opened := &Stream{reader: r, close: cancel, at: r.complete}
@@ -142,9 +149,9 @@ func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
 	}
 }
 
-// Following is Next for a backlog. It returns only a batch that has more than fewest events, ends between transactions,
+// Following is Next for a backlog. It returns only a batch that has more than a few events, ends between transactions,
 // and needs no proof of the source. Anything else, an error too, is left for Next. It waits until ctx ends, and returns none after stop has.
-func (s *Stream) Following(stop, ctx context.Context, limit Limit, fewest int) (Batch, bool) {
+func (s *Stream) Following(stop, ctx context.Context, limit Limit) (Batch, bool) {
 	for {
 		if s.takeReady(limit); s.failure != nil || s.reader.interrupted.Load() || stop.Err() != nil {
 			return Batch{}, false
@@ -153,10 +160,10 @@ func (s *Stream) Following(stop, ctx context.Context, limit Limit, fewest int) (
 			return Batch{}, false
 		}
 		count, ok := cutPoint(s.pending, s.latest.end != nil, limit)
-		if ok && count > fewest && (count == len(s.pending) || !s.pending[count-1].Time.Equal(s.pending[count].Time)) {
+		if ok && !AreFew(s.pending[:count]) && s.pending[0].Kind != change.Schema && (count == len(s.pending) || !s.pending[count-1].Time.Equal(s.pending[count].Time)) {
 			return s.cut(count, s.latest.end, limit), true
 		}
-		if len(s.pending) > 2*fewest || change.Size(s.pending) >= limit.Bytes/2 || !s.awaitReply(ctx) {
+		if len(s.pending) > 2*fewEvents || len(s.pending) > 1 && change.Size(s.pending) >= limit.Bytes/2 || !s.awaitReply(ctx) {
 			return Batch{}, false
 		}
 	}
@@ -182,6 +189,10 @@ func (s *Stream) awaitReply(ctx context.Context) bool {
 }
 
 func (s *Stream) accept(next reply) {
+	select {
+	case s.reader.taken <- struct{}{}:
+	default:
+	}
 	if s.failure = next.err; s.failure == nil {
 		s.pending = append(s.pending, next.events...)
 		next.events = nil

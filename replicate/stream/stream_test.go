@@ -115,7 +115,8 @@ func TestATransactionThatHasNotComeWholeIsCutOnlyOnRequest(t *testing.T) {
 func TestFollowingLeavesAllButABacklogForNext(t *testing.T) {
 	over, cancel := context.WithCancel(t.Context())
 	cancel()
-	limit := Limit{Events: 3, Bytes: 4 * eventBytes}
+	const size = fewBytes/3 + 1
+	limit := Limit{Events: 3, Bytes: 4 * size}
 	for name, c := range map[string]struct {
 		times       []int
 		failure     error
@@ -131,8 +132,11 @@ func TestFollowingLeavesAllButABacklogForNext(t *testing.T) {
 	} {
 		s := &Stream{reader: &reader{}, pending: eventsAt(c.times...), failure: c.failure}
 		s.reader.interrupted.Store(c.interrupted)
+		for n := range s.pending {
+			s.pending[n].Raw = make(bson.Raw, size)
+		}
 
-		batch, found := s.Following(t.Context(), over, limit, 2)
+		batch, found := s.Following(t.Context(), over, limit)
 
 		assert.Equal(t, c.taken > 0, found, name)
 		assert.Len(t, batch.Events, c.taken, name)

@@ -22,9 +22,9 @@ func (p *pass) weigh(bytes int) int64 {
 func (p *pass) share() int { return p.Pace.Sweep.Bytes() / p.walkers() }
 
 // stepBytes is less than the share, because replies are sized by a guess. It is larger where
-// a commit takes long, or two phases, and smaller elsewhere, for a quick handover.
+// a commit takes long, and smaller elsewhere, for a quick handover.
 func (p *pass) stepBytes() int {
-	if p.remote || p.target.Info().Sharded {
+	if p.largeSteps {
 		return p.share() * 3 / 4
 	}
 	return p.share() / 2

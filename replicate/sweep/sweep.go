@@ -76,8 +76,9 @@ type pass struct {
 	group    *errgroup.Group
 	slots    chan int
 	memory   *semaphore.Weighted
-	// remote says that a link lies in the way. bundlers is how many workers take small collections.
-	remote   bool
+	// remote says that a link lies in the way, and largeSteps that it or a slow commit is worth them.
+	remote, largeSteps bool
+	// bundlers is how many workers take small collections.
 	bundlers int
 	// walking counts the workers that are taking steps.
 	walking, steps atomic.Int64

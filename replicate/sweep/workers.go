@@ -14,6 +14,7 @@ const remoteBundlers = 32
 func (p *pass) hire(ctx context.Context) error {
 	guess := max(p.target.Transactions(ctx), p.source.Connections(ctx))
 	p.remote = p.source.Remote() || p.target.Remote()
+	p.largeSteps = p.remote || p.target.CommitsSlowly()
 	p.Pace.Walkers.Guess(guess)
 	workers := min(state.Slots, max(state.SchemaWorkers, 2*p.Pace.Walkers.Workers()))
 	if p.bundlers = state.SchemaWorkers; p.remote {
