@@ -18,7 +18,9 @@ const (
 	cloneTurn  = 10 * time.Second
 	sweepTurn  = time.Second
 	spreadTurn = 20 * time.Millisecond
-	retryPause = 50 * time.Millisecond
+	// Between two turns the stream catches up and cursors are opened again, which takes a quarter of this many round trips.
+	roundTripsPerTurn = 25
+	retryPause        = 50 * time.Millisecond
 	// longestPutOff is how long a sweep may get nowhere because the source refuses its reads.
 	longestPutOff = 30 * time.Second
 )
@@ -58,7 +60,8 @@ func takeTurn(stop context.Context, length time.Duration) (pause context.Context
 }
 
 func (e *Engine) runSweeper(ctx, stop context.Context) error {
-	checkpoint, started, turn := e.State.Checkpoint, time.Now(), sweepTurn
+	checkpoint, started := e.State.Checkpoint, time.Now()
+	turn := min(cloneTurn, sweepTurn+roundTripsPerTurn*(e.Source.Info().RoundTrip+e.Target.Info().RoundTrip))
 	if !checkpoint.Milestones.CloneCompleted {
 		turn = cloneTurn
 	} else if !e.Progress().Sweeping() {

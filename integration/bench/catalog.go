@@ -60,6 +60,9 @@ func catalog(n scaler, realistic dataset) []benchmark {
 				b.title += fmt.Sprintf("; %s documents loaded", humanize.Comma(int64(b.data.documents)))
 			}
 			if b.method == nil {
+				if b.sourceLink != (proxy.Shape{}) || b.targetLink != (proxy.Shape{}) {
+					b.goal.peakMB = linkMemoryGoal.peakMB
+				}
 				b.method, b.goal.peakMB = (*stage).race, cmp.Or(b.goal.peakMB, memoryGoal.peakMB)
 			}
 			all = append(all, b)

@@ -69,9 +69,16 @@ func linkBenchmarks(n scaler, realistic dataset) (all []benchmark) {
 		}
 		all = append(all, mix, sweeps, short, shortClone)
 	}
-	start := benchmark{name: "far-target", targetLink: proxy.Shape{RoundTrip: 400 * time.Millisecond}}.named("start", "Round trips before a new replication's first document")
-	start.data, start.data.documents, start.method, start.goal = realistic, 1000, (*stage).firstDocument, goal{}
-	all = append(all, start)
+	// A small collection is copied at once. A large one waits until all small ones are done, here the benchmark's own.
+	for _, size := range []struct {
+		name      string
+		documents int
+	}{{"small", 100}, {"large", 1000}} {
+		start := benchmark{name: "far-target", targetLink: proxy.Shape{RoundTrip: 400 * time.Millisecond}}.
+			named("start-"+size.name, "Round trips before the first document of a "+size.name+" collection")
+		start.data, start.data.documents, start.method, start.goal = realistic, size.documents, (*stage).firstDocument, goal{}
+		all = append(all, start)
+	}
 	for _, site := range []benchmark{{name: "members", title: "three members a side", members: 3}, {name: "wide-target", targetLink: wide}} {
 		guest := site.named("guest", "An application's writes during a clone")
 		guest.data, guest.method = realistic, (*stage).guest

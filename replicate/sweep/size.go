@@ -19,7 +19,7 @@ func (p *pass) weigh(bytes int) int64 {
 }
 
 // share is the most that a walker has in a transaction, but for one larger document.
-func (p *pass) share() int { return p.Pace.Sweep.Bytes() / p.walkers() }
+func (p *pass) share() int { return p.Pace.Sweep.Bytes() * (1 + p.extraInFlight) / p.walkers() }
 
 // stepBytes is less than the share, because replies are sized by a guess. It is larger where
 // a commit takes long, and smaller elsewhere, for a quick handover.

@@ -78,6 +78,8 @@ type pass struct {
 	memory   *semaphore.Weighted
 	// remote says that a link lies in the way, and largeSteps that it or a slow commit is worth them.
 	remote, largeSteps bool
+	// extraInFlight multiplies the bytes of the walkers' steps, beyond what the pace allows on a short link.
+	extraInFlight int
 	// bundlers is how many workers take small collections.
 	bundlers int
 	// walking counts the workers that are taking steps.

@@ -8,14 +8,22 @@ import (
 	"pcsm/replicate/state"
 )
 
-const remoteBundlers = 32
+const (
+	remoteBundlers = 32
+	// For each travelPerExtra that a step spends on round trips, it takes as many bytes again to keep the link busy. Memory sets the end.
+	travelPerExtra, mostExtraInFlight = 100 * time.Millisecond, 2
+	// These are the checkpoint, the documents and the commit.
+	targetTripsPerStep = 3
+)
 
 // hire sets how many workers the pass has. Across a link, each of them mostly waits.
 func (p *pass) hire(ctx context.Context) error {
 	guess := max(p.target.Transactions(ctx), p.source.Connections(ctx))
 	p.remote = p.source.Remote() || p.target.Remote()
 	p.largeSteps = p.remote || p.target.CommitsSlowly()
-	p.Pace.Walkers.Guess(guess)
+	travel := p.source.Info().RoundTrip + targetTripsPerStep*p.target.Info().RoundTrip
+	p.extraInFlight = min(mostExtraInFlight, int(travel/travelPerExtra))
+	p.Pace.Walkers.Guess(guess * (1 + p.extraInFlight))
 	workers := min(state.Slots, max(state.SchemaWorkers, 2*p.Pace.Walkers.Workers()))
 	if p.bundlers = state.SchemaWorkers; p.remote {
 		workers, p.bundlers = state.Slots, min(remoteBundlers, max(state.SchemaWorkers, p.Pace.MostWalkers()))
