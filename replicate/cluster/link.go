@@ -18,6 +18,8 @@ const (
 	// A link is slow if it takes longer than probeTime for probeBytes, which is under 32 MB/s.
 	probeBytes = 64 << 10
 	probeTime  = 2 * time.Millisecond
+	// It is narrow if that takes narrowTransfer, which is under 4 MB/s.
+	narrowTransfer = 16 * time.Millisecond
 	// A busy machine can make a near link seem distant or slow, but hardly in every probe, or by this much. So these end the probing early.
 	probes                          = 5
 	certainlyDistant, certainlySlow = 8 * time.Millisecond, 100 * time.Millisecond
@@ -53,6 +55,7 @@ func (c *Cluster) judgeLink() {
 		remote = *took > min(c.Info().RoundTrip, nearRoundTrip)+probeTime
 	}
 	c.wire.compresses.Store(remote)
+	c.wire.narrow.Store(c.probeTransfer() > narrowTransfer)
 }
 
 // heartbeatRoundTrip is the driver's own measure, of the servers that take writes.

@@ -26,6 +26,8 @@ type wire struct {
 	// chosen says that the URI names its own compressors, which are then always used.
 	chosen     bool
 	compresses atomic.Bool
+	// narrow says that a connection is so slow that a thorough encoder keeps up with it.
+	narrow atomic.Bool
 	// bypasses says that commands ask to pass a write block.
 	bypasses atomic.Bool
 }
@@ -65,7 +67,7 @@ func (s wireServer) Connection(ctx context.Context) (*mnet.Connection, error) {
 	case !s.wire.compresses.Load():
 		connection.Compressor = nil
 	case slices.Contains(connection.Description().Compression, "zstd"):
-		connection.Compressor = zstdCompressor{}
+		connection.Compressor = zstdCompressor{narrow: s.wire.narrow.Load()}
 	}
 	if s.wire.bypasses.Load() {
 		connection.Compressor = bypass{connection.Compressor}
@@ -74,15 +76,26 @@ func (s wireServer) Connection(ctx context.Context) (*mnet.Connection, error) {
 }
 
 // zstdCompressor stands in for the driver's, which keeps 16 MB for each of the machine's cores, and copies each message twice.
-type zstdCompressor struct{}
+type zstdCompressor struct{ narrow bool }
 
-var zstdEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-	const windowBytes, mostEncoders = 2 << 20, 8
-	return zstd.NewWriter(nil, zstd.WithWindowSize(windowBytes), zstd.WithEncoderConcurrency(min(mostEncoders, runtime.GOMAXPROCS(0))))
-})
+// thoroughFrom is the size from which the thorough encoder saves a twentieth, at a third of the speed.
+const thoroughFrom = 1 << 20
 
-func (zstdCompressor) CompressWireMessage(message, dst []byte) ([]byte, error) {
-	encoder, err := zstdEncoder()
+var quickEncoder, thoroughEncoder = zstdEncoder(zstd.SpeedDefault, 8), zstdEncoder(zstd.SpeedBetterCompression, 2)
+
+func zstdEncoder(level zstd.EncoderLevel, mostAtOnce int) func() (*zstd.Encoder, error) {
+	return sync.OnceValues(func() (*zstd.Encoder, error) {
+		const windowBytes = 2 << 20
+		return zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithWindowSize(windowBytes), zstd.WithEncoderConcurrency(min(mostAtOnce, runtime.GOMAXPROCS(0))))
+	})
+}
+
+func (z zstdCompressor) CompressWireMessage(message, dst []byte) ([]byte, error) {
+	chosen := quickEncoder
+	if z.narrow && len(message) >= thoroughFrom {
+		chosen = thoroughEncoder
+	}
+	encoder, err := chosen()
 	_, request, responseTo, opcode, body, ok := wiremessage.ReadHeader(message)
 	if err != nil || !ok {
 		return nil, errors.Join(errors.New("cannot compress a command"), err)
