@@ -241,6 +241,21 @@ func TestACloneAcrossWideLinksKeepsToTheRateAndStoresItsWidth(t *testing.T) {
 	assert.EqualValues(t, 1, p.target.count(stateDatabase+".health", `{"sizes.walkers.workers": {"$gte": 2}}`))
 }
 
+func TestALongLinkCarriesMoreAtOnceAndLosesNothingToAKill(t *testing.T) {
+	p := newPair(t)
+	p.source.insertNumbered("db.c", 0, 60_000, 1000)
+	far, _, _ := p.across(proxy.Shape{RoundTrip: 60 * time.Millisecond})
+
+	victim := far.launch("victim")
+	p.await("it has cloned some", func() bool { p.requireRunning(victim); return p.target.count("db.c", `{}`) > 0 })
+	victim.Kill()
+	far.catchUp("--instance-id=victim")
+	far.run("verify")
+
+	p.requireCopy()
+	assert.EqualValues(t, 60_000, p.status().InitialSync.ClonedDocuments)
+}
+
 func TestManySmallCollectionsAcrossALinkKeepToTheRate(t *testing.T) {
 	p := newPair(t)
 	const collections, rate = 64, 500

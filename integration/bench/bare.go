@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,12 +16,12 @@ import (
 	"pcsm/integration/proxy"
 )
 
-// bareLoop sends documents that are ready in memory to the target, over the tools' link, and does nothing else.
-// It is the bound for any clone: with fenced, for one whose documents commit with a checkpoint.
+// bareLoop sends commands that are ready in memory to the target, over the tools' link, and does nothing else.
+// It is the bound for any tool: with fenced, for one whose documents commit with a checkpoint.
 type bareLoop struct {
 	*track
 	client  *mongo.Client
-	steps   [][]bson.Raw
+	steps   []bson.D
 	writers int
 	fenced  bool
 }
@@ -31,7 +34,7 @@ func (s *stage) bareLoops() (all []contender) {
 		writers = 6
 	}
 	for _, fenced := range []bool{true, false} {
-		name := map[bool]string{true: "bare loop of transactions", false: "bare loop of plain inserts"}[fenced]
+		name := map[bool]string{true: "bare loop of transactions", false: "bare loop of plain writes"}[fenced]
 		all = append(all, contender{name, func(ctx context.Context, t *track) (runner, error) {
 			return t.newBareLoop(ctx, writers, fenced)
 		}})
@@ -40,7 +43,6 @@ func (s *stage) bareLoops() (all []contender) {
 }
 
 func (t *track) newBareLoop(ctx context.Context, writers int, fenced bool) (runner, error) {
-	const bytesInFlight = 12 << 20
 	opts := options.Client().ApplyURI(t.target.toolURI).SetMaxConnecting(uint64(writers))
 	if t.targetLink != (proxy.Shape{}) {
 		opts.SetCompressors([]string{"zstd"})
@@ -50,18 +52,66 @@ func (t *track) newBareLoop(ctx context.Context, writers int, fenced bool) (runn
 		return nil, err
 	}
 	t.cleanups = append(t.cleanups, func() { _ = client.Disconnect(context.Background()) }) // Its server goes next.
-	b := bareLoop{track: t, client: client, writers: writers, fenced: fenced, steps: make([][]bson.Raw, 1)}
-	for n, bytes := 0, 0; n < max(t.data.documents, t.backlog.count); n++ {
-		if bytes > bytesInFlight/writers {
-			b.steps, bytes = append(b.steps, nil), 0
+	b := bareLoop{track: t, client: client, writers: writers, fenced: fenced}
+	if t.backlog.count > 0 && t.data.documents > 0 {
+		b.steps, err = b.changes()
+		err = errors.Join(err, t.data.load(ctx, t.target.Client))
+	} else {
+		b.steps, err = b.inserts(), t.data.create(ctx, client.Database(database), collectionName(0))
+	}
+	return b, errors.Join(err, client.Database("bare").CreateCollection(ctx, "checkpoints"))
+}
+
+func unordered(verb string, statements bson.E) bson.D {
+	return bson.D{{Key: verb, Value: collectionName(0)}, statements, {Key: "ordered", Value: false}}
+}
+
+func (b bareLoop) inserts() (steps []bson.D) {
+	const bytesInFlight = 12 << 20
+	docs := make([]bson.Raw, max(b.data.documents, b.backlog.count))
+	for n := range docs {
+		docs[n] = bson.Raw(b.data.document(n, 0))
+	}
+	for some := range slices.Chunk(docs, 1+bytesInFlight/b.writers/len(docs[0])) {
+		steps = append(steps, unordered("insert", bson.E{Key: "documents", Value: some}))
+	}
+	return steps
+}
+
+// changes takes a backlog of updates, or of deletes. It sorts as many at a time as a batch of pcsm's has, and groups deletes.
+func (b bareLoop) changes() (steps []bson.D, err error) {
+	const sortedAtOnce = 6000
+	type change struct {
+		Filter struct {
+			ID int64 `bson:"_id"`
 		}
-		doc := bson.Raw(t.data.document(n, 0))
-		b.steps[len(b.steps)-1], bytes = append(b.steps[len(b.steps)-1], doc), bytes+len(doc)
+		Update bson.Raw `bson:"updateMods"`
 	}
-	if err := t.data.create(ctx, client.Database(database), collectionName(0)); err != nil {
-		return nil, err
+	all := make([]change, b.backlog.count)
+	for n := range all {
+		if err := bson.Unmarshal(b.backlog.operation(b.data, n), &all[n]); err != nil {
+			return nil, err
+		}
+		if (all[n].Update == nil) != (all[0].Update == nil) {
+			return nil, errors.New("no bare loop takes mixed writes")
+		}
 	}
-	return b, client.Database("bare").CreateCollection(ctx, "checkpoints")
+	for batch := range slices.Chunk(all, sortedAtOnce) {
+		slices.SortStableFunc(batch, func(a, b change) int { return cmp.Compare(a.Filter.ID, b.Filter.ID) })
+		for some := range slices.Chunk(batch, sortedAtOnce/b.writers) {
+			var ids []int64
+			var updates []bson.M
+			for _, c := range some {
+				ids, updates = append(ids, c.Filter.ID), append(updates, bson.M{"q": c.Filter, "u": c.Update})
+			}
+			step := unordered("update", bson.E{Key: "updates", Value: updates})
+			if some[0].Update == nil {
+				step = unordered("delete", bson.E{Key: "deletes", Value: []bson.M{{"q": bson.M{"_id": bson.M{"$in": ids}}, "limit": 0}}})
+			}
+			steps = append(steps, step)
+		}
+	}
+	return steps, nil
 }
 
 func (b bareLoop) clone(ctx context.Context, m *meter) error {
@@ -85,14 +135,9 @@ func (b bareLoop) clone(ctx context.Context, m *meter) error {
 
 func (b bareLoop) catchUp(ctx context.Context, m *meter) error { return b.clone(ctx, m) }
 
-func (b bareLoop) send(ctx context.Context, writer int, docs []bson.Raw) error {
-	insert := func(ctx context.Context) error {
-		return b.client.Database(database).RunCommand(ctx, bson.D{
-			{Key: "insert", Value: collectionName(0)}, {Key: "documents", Value: docs}, {Key: "ordered", Value: false},
-		}).Err()
-	}
+func (b bareLoop) send(ctx context.Context, writer int, step bson.D) error {
 	if !b.fenced {
-		return insert(ctx)
+		return b.client.Database(database).RunCommand(ctx, step).Err()
 	}
 	return b.client.UseSession(ctx, func(ctx context.Context) error {
 		_, err := mongo.SessionFromContext(ctx).WithTransaction(ctx, func(ctx context.Context) (any, error) {
@@ -100,7 +145,7 @@ func (b bareLoop) send(ctx context.Context, writer int, docs []bson.Raw) error {
 			if err != nil {
 				return nil, err
 			}
-			return nil, insert(ctx)
+			return nil, b.client.Database(database).RunCommand(ctx, step).Err()
 		})
 		return err
 	})

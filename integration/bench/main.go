@@ -23,7 +23,7 @@ type settings struct {
 	rounds       int
 	// withLimits adds the servers' own, where there is no peer to compare with.
 	withLimits bool
-	// withBareLoops adds the bound for inserts into one collection.
+	// withBareLoops adds the bound for writes of one kind to one collection.
 	withBareLoops bool
 	// patience bounds one run, so that a stuck contender fails alone.
 	patience time.Duration
@@ -44,7 +44,7 @@ func run(ctx context.Context) error {
 	flag.StringVar(&s.binary, "binary", "", "the pcsm binary to measure (default: built from this checkout)")
 	flag.StringVar(&s.peer, "peer", "", "a binary of Percona's pcsm to compare with (default: compare with the servers' own limit)")
 	flag.BoolVar(&s.withLimits, "limits", true, "without a peer, also run the reads alone and the writes alone")
-	flag.BoolVar(&s.withBareLoops, "bare", false, "also run bare loops, which bound a clone or a backlog of inserts into one collection")
+	flag.BoolVar(&s.withBareLoops, "bare", false, "also run bare loops, which bound a clone of one collection, or a backlog of one kind of write")
 	flag.IntVar(&s.rounds, "rounds", 3, "rounds of each run, of which the median is shown")
 	flag.DurationVar(&s.patience, "timeout", 10*time.Minute, "when a single run counts as failed")
 	peerModes := flag.String("peer-modes", "default,tuned", "the peer's settings to run")

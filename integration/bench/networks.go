@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"pcsm/integration/proxy"
@@ -62,13 +63,11 @@ func linkBenchmarks(n scaler, realistic dataset) (all []benchmark) {
 		mix.data.documents = n(40_000)
 		mix.backlog = mixed(n(120_000), mix.data.documents)
 		sweeps.data.documents, sweeps.method = n(200_000), (*stage).sweeps
-		short, shortClone := site.named("short", "Ten-second runs, on inserts"), site.named("short-clone", "Ten-second runs, on the clone")
-		short.backlog, shortClone.data.documents = inserts(n(1_000_000)), n(1_500_000)
-		for _, b := range []*benchmark{&short, &shortClone} {
-			b.method, b.goal.speed = (*stage).defaultRuns, 0.8
-		}
-		all = append(all, mix, sweeps, short, shortClone)
+		all = append(append(all, mix, sweeps), site.inShortRuns(n(1_000_000), n(1_500_000))...)
 	}
+	members, shards := benchmark{name: "members", title: "three members a side", members: 3, data: realistic}, benchmark{name: "shards", title: "two shards a side", data: realistic}
+	shards.data.shards = 2
+	all = slices.Concat(all, members.inShortRuns(n(600_000), n(800_000)), shards.inShortRuns(n(500_000), n(800_000)))
 	// A small collection is copied at once. A large one waits until all small ones are done, here the benchmark's own.
 	for _, size := range []struct {
 		name      string
@@ -79,13 +78,23 @@ func linkBenchmarks(n scaler, realistic dataset) (all []benchmark) {
 		start.data, start.data.documents, start.method, start.goal = realistic, size.documents, (*stage).firstDocument, goal{}
 		all = append(all, start)
 	}
-	for _, site := range []benchmark{{name: "members", title: "three members a side", members: 3}, {name: "wide-target", targetLink: wide}} {
+	for _, site := range []benchmark{members, {name: "wide-target", targetLink: wide}} {
 		guest := site.named("guest", "An application's writes during a clone")
 		guest.data, guest.method = realistic, (*stage).guest
 		guest.data.documents = n(400_000)
 		all = append(all, guest)
 	}
 	return all
+}
+
+// inShortRuns compares runs of the default length with one long run, on a backlog and on a clone.
+func (b benchmark) inShortRuns(inserted, cloned int) []benchmark {
+	both := []benchmark{b.named("short", "Ten-second runs, on inserts"), b.named("short-clone", "Ten-second runs, on the clone")}
+	both[0].backlog, both[1].data.documents = inserts(inserted), cloned
+	for n := range both {
+		both[n].method, both[n].goal.speed = (*stage).defaultRuns, 0.8
+	}
+	return both
 }
 
 // named returns the site with the name and title of one kind of work on it.
