@@ -126,6 +126,20 @@ func newChain(t *testing.T) (upstream, downstream *pair) {
 	return upstream, pairOf(t, upstream.target.Cluster, last.Cluster)
 }
 
+func TestUnreadableStateOnTheSourceDoesNotPreventAFinalize(t *testing.T) {
+	upstream, downstream := newChain(t)
+	upstream.source.insert("db.c", `{"_id": 1}`)
+	upstream.catchUp()
+	upstream.run("finalize")
+	upstream.target.setInState(`{"features": ["from-a-later-release"]}`)
+	named := downstream.withName("named")
+
+	named.catchUp()
+	named.run("finalize")
+
+	assert.Equal(t, []string{"1"}, named.target.ids("db.c"))
+}
+
 func TestTheEndOfAChainIsFinalizedLast(t *testing.T) {
 	t.Parallel()
 	for name, args := range map[string][]string{"with the source": {"finalize"}, "without it": {"finalize", "--without-source"}} {

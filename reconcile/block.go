@@ -45,7 +45,7 @@ func (c *clusters) checkMayBlockTarget(ctx context.Context, purpose, otherwise s
 }
 
 func (c *clusters) checkMayProtect(ctx context.Context) error {
-	neighbours, err := readNeighbours(ctx, c.store)
+	neighbours, err := c.readNeighbours(ctx)
 	if err != nil {
 		return err
 	}

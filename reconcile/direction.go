@@ -52,10 +52,16 @@ func (c *clusters) readUpstream(ctx context.Context) (upstream, error) {
 		return unlessUnreadable(err)
 	})
 	reading.Go(func() error {
-		neighbours, err := readNeighbours(ctx, c.upstreamStore())
-		for address, d := range neighbours {
-			if address.Share == 0 {
-				up.neighbours[address.Name] = d
+		neighbours, err := c.upstreamStore().Neighbours(ctx)
+		for _, neighbour := range neighbours {
+			if neighbour.Share > 0 {
+				continue
+			}
+			d, err := neighbour.Read(ctx)
+			if err == nil {
+				up.neighbours[neighbour.Name] = d
+			} else if unlessUnreadable(err) != nil {
+				return err
 			}
 		}
 		return unlessUnreadable(err)

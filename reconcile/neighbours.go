@@ -15,8 +15,8 @@ import (
 // This file is about the other replications into the same target.
 
 // readNeighbours returns the desired states of those with other names, and of each of their shares.
-func readNeighbours(ctx context.Context, store state.Store) (map[state.Address]state.Replication, error) {
-	stores, err := store.Neighbours(ctx)
+func (c *clusters) readNeighbours(ctx context.Context) (map[state.Address]state.Replication, error) {
+	stores, err := c.store.Neighbours(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (s *startRules) checkNeighbours(context.Context) error {
 
 // checkNoNeighbourBlocks keeps an unblock from lifting the block of a replication with another name, whose guards it would miss.
 func (c *clusters) checkNoNeighbourBlocks(ctx context.Context, up upstream) error {
-	neighbours, err := readNeighbours(ctx, c.store)
+	neighbours, err := c.readNeighbours(ctx)
 	if err != nil && !cluster.Denied(err) {
 		return err
 	}

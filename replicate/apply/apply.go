@@ -67,9 +67,12 @@ func (a *Applier) Limit() stream.Limit {
 	return limit
 }
 
-// sizeOf is the size that must shrink for a smaller batch than this one.
-func (a *Applier) sizeOf(batch stream.Batch) *pace.Size {
-	if events := batch.Events; len(events) > 0 && events[0].Time.Equal(events[len(events)-1].Time) {
+// sizeOf is the size that must shrink for a smaller batch than a flight's.
+func (a *Applier) sizeOf(f *Flight) *pace.Size {
+	events := f.Batch.Events
+	// A huge document may have had another beside it, and so says nothing of single transactions.
+	oneOfTwo := len(events) == 1 && f.Sparse()
+	if len(events) > 0 && events[0].Time.Equal(events[len(events)-1].Time) && !oneOfTwo {
 		return a.Pace.Transaction
 	}
 	return a.Pace.Batch
@@ -137,15 +140,17 @@ func (a *Applier) commit(ctx context.Context, n int, commit state.Commit, lane w
 	if len(lane.order) == 0 {
 		return nil, a.State.Commit(ctx, n, commit)
 	}
+	for _, to := range lane.order {
+		if err := a.saveMoving(ctx, n, to, lane.events[to]); err != nil {
+			return nil, failedWrite(to.Collection, catalog.AsDrift(err))
+		}
+	}
 	commit.Documents = func(ctx context.Context) error {
 		w := &writer{target: a.Target, state: a.State.Database().Name(), gathers: a.Target.Info().GathersWrites()}
 		marks = nil
 		for _, to := range lane.order {
 			if err := a.displace(ctx, n, to, lane.events[to]); err != nil {
 				return err
-			}
-			if err := a.saveMoving(ctx, n, to, lane.events[to]); err != nil {
-				return failedWrite(to.Collection, catalog.AsDrift(err))
 			}
 			waves := [][]*change.Event{lane.events[to]}
 			if to.ShardKey != nil {

@@ -74,8 +74,9 @@ func TestABatchTakesAllOfAnUnfinishedAttemptAndNoMore(t *testing.T) {
 func TestOnlyASlowTransactionMakesLaterOnesBeSplit(t *testing.T) {
 	a := newApplier(&state.Checkpoint{})
 
-	assert.Same(t, a.Pace.Transaction, a.sizeOf(stream.Batch{Events: eventsAt(1, 1)}))
-	assert.Same(t, a.Pace.Batch, a.sizeOf(stream.Batch{Events: eventsAt(1, 2)}))
+	assert.Same(t, a.Pace.Transaction, a.sizeOf(&Flight{Batch: stream.Batch{Events: eventsAt(1, 1)}}))
+	assert.Same(t, a.Pace.Batch, a.sizeOf(&Flight{Batch: stream.Batch{Events: eventsAt(1, 2)}}))
+	assert.Same(t, a.Pace.Batch, a.sizeOf(&Flight{Batch: stream.Batch{Events: eventsAt(1)}, lanes: make([]laneFlight, lanesForHuge)}))
 }
 
 func TestADocumentsDiffsKeepTheirOrderAcrossStatements(t *testing.T) {

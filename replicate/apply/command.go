@@ -18,7 +18,7 @@ import (
 	"pcsm/replicate/rawbson"
 )
 
-// Statements go in commands of about this size, or up to half as much again. One larger statement goes alone.
+// Statements go in commands of about this size, and never of twice as much. One larger statement goes alone.
 const (
 	commandBytes      = 2 << 20
 	commandStatements = 50_000

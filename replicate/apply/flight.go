@@ -121,7 +121,7 @@ func (a *Applier) await(f, ahead *Flight, commits *sync.WaitGroup, started time.
 			return // That failure has been learnt from already.
 		}
 	}
-	size, bytes := a.sizeOf(f.Batch), change.Size(f.Batch.Events)
+	size, bytes := a.sizeOf(f), change.Size(f.Batch.Events)
 	step := size.Begin(bytes)
 	commits.Wait()
 	for _, lane := range f.lanes {

@@ -52,8 +52,10 @@ func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collectio
 }
 
 // takesTwo says that a backlog's document fills a batch, so that only the next batch can keep a second core of the target busy.
+// Across a link it could outlast the run, and the idle lanes would then be left ahead of it.
 func (a *Applier) takesTwo(batch stream.Batch) bool {
-	return len(batch.Events) == 1 && change.Size(batch.Events) > pace.HugeBytes && batch.Behind > 0 && !a.Pace.Transaction.Reduced()
+	huge := len(batch.Events) == 1 && change.Size(batch.Events) > pace.HugeBytes
+	return huge && batch.Behind > 0 && !a.Target.Remote() && !a.Pace.Batch.Reduced() && !a.Pace.Transaction.Reduced()
 }
 
 // dividesAlike says that the lanes of this epoch will do for a batch that would have so many of its own.

@@ -141,11 +141,23 @@ func (a *Applier) saveMoving(ctx context.Context, slot int, to *Destination, eve
 			keys = append(keys, event.Key)
 		}
 	}
-	found, err := a.lookUp(to).Find(ctx, keys, true)
-	if err != nil {
-		return err
+	// No event tells their sizes, so they take small commits of their own. After a kill, some are saved twice.
+	const mostAtOnce = 32
+	for count := 1; len(keys) > 0; {
+		found, err := a.lookUp(to).Find(ctx, keys[:min(count, len(keys))], true)
+		if err != nil {
+			return err
+		}
+		keys, count = keys[len(found):], max(1, min(mostAtOnce, 2*count, count*commandBytes/(1+rawbson.Size(found))))
+		if found = slices.DeleteFunc(found, func(doc bson.Raw) bool { return doc == nil }); len(found) == 0 {
+			continue
+		}
+		save := func(ctx context.Context) error { return a.Displaced.Save(ctx, slot, to.TargetName(), found) }
+		if err := a.State.Commit(ctx, slot, state.Commit{Documents: save}); err != nil {
+			return err
+		}
 	}
-	return a.Displaced.Save(ctx, slot, to.TargetName(), slices.DeleteFunc(found, func(doc bson.Raw) bool { return doc == nil }))
+	return nil
 }
 
 // lookUp finds the replication's own documents in the copy.

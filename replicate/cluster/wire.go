@@ -78,14 +78,13 @@ func (s wireServer) Connection(ctx context.Context) (*mnet.Connection, error) {
 // zstdCompressor stands in for the driver's, which keeps 16 MB for each of the machine's cores, and copies each message twice.
 type zstdCompressor struct{ narrow bool }
 
-// thoroughFrom is the size from which the thorough encoder saves a twentieth, at a third of the speed.
+// thoroughFrom is the size from which the thorough encoder saves a tenth, at a third of the speed.
 const thoroughFrom = 1 << 20
 
-var quickEncoder, thoroughEncoder = zstdEncoder(zstd.SpeedDefault, 8), zstdEncoder(zstd.SpeedBetterCompression, 2)
+var quickEncoder, thoroughEncoder = zstdEncoder(zstd.SpeedDefault, 1<<20, 8), zstdEncoder(zstd.SpeedBetterCompression, 2<<20, 2)
 
-func zstdEncoder(level zstd.EncoderLevel, mostAtOnce int) func() (*zstd.Encoder, error) {
+func zstdEncoder(level zstd.EncoderLevel, windowBytes, mostAtOnce int) func() (*zstd.Encoder, error) {
 	return sync.OnceValues(func() (*zstd.Encoder, error) {
-		const windowBytes = 2 << 20
 		return zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithWindowSize(windowBytes), zstd.WithEncoderConcurrency(min(mostAtOnce, runtime.GOMAXPROCS(0))))
 	})
 }

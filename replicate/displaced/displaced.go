@@ -55,7 +55,7 @@ func In(target *cluster.Cluster, writer *state.Writer) *Store {
 	return &Store{target: target, writer: writer}
 }
 
-// Save belongs in the fenced transaction, on that slot, that removes the documents.
+// Save belongs in a fenced transaction on that slot: the one that removes the documents, or an earlier one.
 func (s *Store) Save(ctx context.Context, slot int, from catalog.TargetName, docs []bson.Raw) error {
 	if len(docs) == 0 {
 		return nil

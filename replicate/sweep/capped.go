@@ -68,7 +68,7 @@ func (p *pass) cloneCapped(ctx context.Context, slot int, task *state.Task, coll
 }
 
 // cappedStepBytes is large: such a step is no transaction, and each costs a look at the stream.
-func (p *pass) cappedStepBytes() int { return 2 * p.share() }
+func (p *pass) cappedStepBytes() int { return 2 * p.Pace.Sweep.Bytes() / p.walkers() }
 
 // findAfter reads in natural order, from behind the anchor if there is one.
 func (p *pass) findAfter(collection *catalog.Collection, anchor bson.Raw) cluster.Doc {

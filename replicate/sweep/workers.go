@@ -21,8 +21,11 @@ func (p *pass) hire(ctx context.Context) error {
 	guess := max(p.target.Transactions(ctx), p.source.Connections(ctx))
 	p.remote = p.source.Remote() || p.target.Remote()
 	p.largeSteps = p.remote || p.target.CommitsSlowly()
-	travel := p.source.Info().RoundTrip + targetTripsPerStep*p.target.Info().RoundTrip
-	p.extraInFlight = min(mostExtraInFlight, int(travel/travelPerExtra))
+	// A repair also holds what it displaces.
+	if p.State.Tasks.Counts()[state.Repair] == 0 {
+		travel := p.source.Info().RoundTrip + targetTripsPerStep*p.target.Info().RoundTrip
+		p.extraInFlight = min(mostExtraInFlight, int(travel/travelPerExtra))
+	}
 	p.Pace.Walkers.Guess(guess * (1 + p.extraInFlight))
 	workers := min(state.Slots, max(state.SchemaWorkers, 2*p.Pace.Walkers.Workers()))
 	if p.bundlers = state.SchemaWorkers; p.remote {
