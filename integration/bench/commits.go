@@ -39,7 +39,7 @@ func openCommitLog(ctx context.Context, target *mongo.Client) (*commitLog, error
 // total is the term that every checkpoint has reached, and the commits of all.
 func (l *commitLog) total(ctx context.Context) (total checkpoint, err error) {
 	cursor, err := l.checkpoints.Aggregate(ctx, []bson.M{
-		{"$match": bson.M{"term": bson.M{"$exists": true}}},
+		{"$match": bson.M{"session": bson.M{"$exists": true}}}, // A slot that is out of use keeps an old term.
 		{"$group": bson.M{"_id": nil, "term": bson.M{"$min": "$term"}, "commits": bson.M{"$sum": "$commits"}}},
 	})
 	if err != nil {
