@@ -3,6 +3,7 @@ package continuity
 import (
 	"context"
 	"math"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,7 +15,9 @@ import (
 )
 
 const (
-	eventsPerReply = 256
+	eventsPerReply = 128
+	// A shard sends its mongos 16 MB of a backlog, however few events were asked for. Padded ones fill that in a twentieth of the time.
+	paddingBytes = 8 << 10
 	// firstSpan is how many oplog entries back the search for a last event begins. Later spans are whole seconds.
 	firstSpan  = 16
 	spanGrowth = 8
@@ -79,7 +82,11 @@ func between(low, high bson.Timestamp) bson.Timestamp {
 func visitEvents(ctx context.Context, source *cluster.Cluster, span Marker, batchSize int, visit func(Sample) bool, stages ...bson.M) (bool, error) {
 	options := stream.Options(source.Info())
 	options["startAtOperationTime"] = span.From
-	pipeline := append(append([]bson.M{{"$changeStream": options}}, stages...), bson.M{"$project": bson.M{"clusterTime": 1, "wallTime": 1}})
+	fields := bson.M{"clusterTime": 1, "wallTime": 1}
+	if !source.Info().RunsCommandsItself() {
+		fields["padding"] = strings.Repeat(" ", paddingBytes)
+	}
+	pipeline := append(append([]bson.M{{"$changeStream": options}}, stages...), bson.M{"$project": fields})
 	command := cluster.Command("aggregate", 1).With(bson.M{"pipeline": pipeline, "cursor": bson.M{"batchSize": batchSize}})
 	if span.Shard != "" {
 		command = command.With(bson.M{"$_passthroughToShard": bson.M{"shard": span.Shard}})
