@@ -68,6 +68,9 @@ func NewCandidate(id, host string, port int, ttl, margin time.Duration, log *slo
 type Election struct {
 	*Candidate
 	db *mongo.Database
+	// noted is closed when the history has all notes so far. trimmed says that none has been added since TrimHistory.
+	noted   atomic.Pointer[chan struct{}]
+	trimmed atomic.Bool
 }
 
 // In returns the election held in db, whose write concern must be majority.

@@ -38,8 +38,6 @@ type Held struct {
 	committed atomic.Bool
 	latency   atomic.Int64
 	sessions  map[int]*mongo.Session
-	// noted is closed when the history has all of this term's notes so far.
-	noted atomic.Pointer[chan struct{}]
 }
 
 func newHeld(e *Election, term int64, sent time.Time) *Held {
@@ -145,7 +143,7 @@ func (h *Held) update(ctx context.Context, fields bson.M) (matched bool, err err
 // Announce tells those who watch the history that a handover is coming.
 func (h *Held) Announce(reason string) { h.note("handover", reason) }
 
-// Release frees the lease at once. It returns ErrDeposed if it was another's by then.
+// Release frees the lease at once. It returns ErrDeposed if it was another's by then. The history hears of it in the background.
 func (h *Held) Release(ctx context.Context) error {
 	h.deadline.Stop()
 	h.end(context.Canceled)
@@ -159,23 +157,8 @@ func (h *Held) Release(ctx context.Context) error {
 	if !released {
 		kind, err = "deposed", h.depose()
 	}
-	select {
-	case <-h.note(kind, ""):
-	case <-ctx.Done():
-	}
+	h.note(kind, "")
 	return err
 }
 
-// note writes history in order, but beside the work, which should not wait for it.
-func (h *Held) note(kind, detail string) <-chan struct{} {
-	done := make(chan struct{})
-	earlier := h.noted.Swap(&done)
-	go func() {
-		defer close(done)
-		if earlier != nil {
-			<-*earlier
-		}
-		h.election.Record(context.Background(), kind, h.Term, detail)
-	}()
-	return done
-}
+func (h *Held) note(kind, detail string) { h.election.Note(kind, h.Term, detail) }

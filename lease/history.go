@@ -27,23 +27,62 @@ type Event struct {
 	Detail     string    `bson:"detail"`
 }
 
-// Record adds to the history. A failure is only logged: the history must not hold up a handover.
+// Note adds to the history in order, but beside the work, which should not wait for it.
+func (e *Election) Note(kind string, term int64, detail string) {
+	done := make(chan struct{})
+	earlier := e.noted.Swap(&done)
+	go func() {
+		defer close(done)
+		if earlier != nil {
+			<-*earlier
+		}
+		e.record(context.Background(), bson.M{"_id": bson.NewObjectID()}, kind, term, detail)
+		e.trimmed.Store(false)
+	}()
+}
+
+// AwaitNotes returns when the history has all so far, or when ctx ends.
+func (e *Election) AwaitNotes(ctx context.Context) {
+	if latest := e.noted.Load(); latest != nil {
+		select {
+		case <-*latest:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Record is Note for a caller that waits.
 func (e *Election) Record(ctx context.Context, kind string, term int64, detail string) {
-	e.record(ctx, bson.M{"_id": bson.NewObjectID()}, bson.M{"kind": bson.M{"$ne": applied}}, kind, term, detail)
+	e.Note(kind, term, detail)
+	e.AwaitNotes(ctx)
+}
+
+// TrimHistory removes the oldest notes. Heartbeat does that too.
+func (e *Election) TrimHistory(ctx context.Context) error {
+	if e.trimmed.Swap(true) {
+		return nil
+	}
+	return e.keepLatest(ctx, "history", bson.M{"kind": bson.M{"$ne": applied}}, eventsKept)
 }
 
 const applied = "applied"
 
 // RecordApplied adds what a holder has done to the data, once for each id. Entries of other kinds never crowd these out.
 func (e *Election) RecordApplied(ctx context.Context, id string, term int64, detail string) {
-	e.record(ctx, bson.M{"_id": id}, bson.M{"kind": applied}, applied, term, detail)
+	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
+	defer cancel()
+	e.record(ctx, bson.M{"_id": id}, applied, term, detail)
+	if err := e.keepLatest(ctx, "history", bson.M{"kind": applied}, eventsKept); err != nil {
+		e.Log.Debug("history not trimmed", "error", err)
+	}
 }
 
-func (e *Election) record(ctx context.Context, id, among bson.M, kind string, term int64, detail string) {
+// record only logs a failure: the history must not hold up a handover.
+func (e *Election) record(ctx context.Context, id bson.M, kind string, term int64, detail string) {
 	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()
 	event := bson.M{"kind": kind, "instanceId": e.ID, "host": e.Host, "term": term, "detail": detail}
-	if err := e.keepLatest(ctx, "history", id, event, among, eventsKept); err != nil {
+	if _, err := e.upsertDated(ctx, "history", id, event); err != nil {
 		e.Log.Debug("history not written", "kind", kind, "error", err)
 	}
 }
@@ -63,15 +102,17 @@ func (e *Election) ClearHistory(ctx context.Context) error {
 	return err
 }
 
-// keepLatest upserts a document dated by the server's clock, and keeps only the latest of those that match among.
-func (e *Election) keepLatest(ctx context.Context, name string, id, fields, among bson.M, kept int64) error {
-	collection := e.informal(name)
-	result, err := collection.UpdateOne(ctx, id, bson.M{
+// upsertDated dates a document by the server's clock, and says whether it is new.
+func (e *Election) upsertDated(ctx context.Context, name string, id, fields bson.M) (bool, error) {
+	result, err := e.informal(name).UpdateOne(ctx, id, bson.M{
 		"$set": fields, "$currentDate": bson.M{"at": true, "order": bson.M{"$type": "timestamp"}},
 	}, options.UpdateOne().SetUpsert(true))
-	if err != nil || result.UpsertedCount == 0 {
-		return err
-	}
+	return err == nil && result.UpsertedCount > 0, err
+}
+
+// keepLatest removes all but the latest of the dated documents that match among.
+func (e *Election) keepLatest(ctx context.Context, name string, among bson.M, kept int64) error {
+	collection := e.informal(name)
 	firstExcess, err := collection.FindOne(ctx, Indexed(maps.Clone(among)), options.FindOne().SetSort(bson.M{"order": -1}).SetSkip(kept)).Raw()
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return nil

@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -41,8 +42,16 @@ func isAlive() bson.M {
 	return bson.M{"$gt": bson.A{bson.M{"$add": bson.A{"$lastHeartbeat", memberLifetime.Milliseconds()}}, "$$NOW"}}
 }
 
-// Heartbeat says that this instance is alive, and removes members that are not.
+// Heartbeat says that this instance is alive, and removes old members, hosts and history.
 func (e *Election) Heartbeat(ctx context.Context, role string, term int64) error {
+	var group errgroup.Group
+	group.Go(func() error { return e.noteMember(ctx, role, term) })
+	group.Go(func() error { return e.noteHost(ctx) })
+	group.Go(func() error { return e.TrimHistory(ctx) })
+	return group.Wait()
+}
+
+func (e *Election) noteMember(ctx context.Context, role string, term int64) error {
 	_, err := e.informal("members").BulkWrite(ctx, []mongo.WriteModel{
 		mongo.NewUpdateOneModel().SetUpsert(true).SetFilter(bson.M{"_id": e.ID}).SetUpdate(bson.M{
 			"$set":         bson.M{"host": e.Host, "port": e.Port, "role": role, "term": term},
@@ -50,10 +59,14 @@ func (e *Election) Heartbeat(ctx context.Context, role string, term int64) error
 		}),
 		mongo.NewDeleteManyModel().SetFilter(Indexed(bson.M{"$expr": bson.M{"$not": isAlive()}})),
 	})
-	if err != nil {
+	return err
+}
+
+func (e *Election) noteHost(ctx context.Context) error {
+	if isNew, err := e.upsertDated(ctx, "hosts", bson.M{"_id": e.Host}, bson.M{}); !isNew {
 		return err
 	}
-	return e.keepLatest(ctx, "hosts", bson.M{"_id": e.Host}, bson.M{}, bson.M{}, hostsKept)
+	return e.keepLatest(ctx, "hosts", bson.M{}, hostsKept)
 }
 
 // Leave removes this instance from the members.

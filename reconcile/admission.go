@@ -40,6 +40,10 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	if err := r.prepareShare(ctx, c); err != nil {
 		return nothing, err
 	}
+	// A first check asks both sides at once. Other goals may have to do without the source.
+	if r.polled.IsZero() && c.source != nil && (r.options.Goal == NoGoal || r.options.Goal == CaughtUp) {
+		ctx = c.askingSource(ctx)
+	}
 	d, progress, err := c.identifyAndRead(ctx, !glances)
 	if err == nil && d.TargetMayBeBlocked() {
 		err = c.target.BypassWriteBlock(ctx)
@@ -134,7 +138,7 @@ func (r *run) beginFirst(ctx context.Context, c *clusters, d state.Replication, 
 	} else if err = start(&d); err == nil {
 		var first bool
 		if first, err = c.store.Create(ctx, &d); first {
-			r.membership.heartbeats.Go(func() { c.election.Record(context.Background(), "state", 0, string(Running)) })
+			c.election.Note("state", 0, string(Running))
 			progress.Plan = d.Plan
 			return d, progress, nil
 		}

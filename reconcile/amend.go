@@ -94,5 +94,6 @@ func (c *clusters) holding(ctx context.Context, take func(context.Context) (*lea
 	err = work(working, c.store.Hold(held))
 	releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.cleanUpTimeout())
 	defer cancel()
+	defer c.election.AwaitNotes(releasing)
 	return errors.Join(err, held.Release(releasing))
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 )
 
@@ -16,6 +15,7 @@ func (r *run) finish(err error) (Result, error) {
 	c, result := r.clusters(), r.result
 	ctx, cancel := context.WithTimeout(context.Background(), c.cleanUpTimeout())
 	defer cancel()
+	defer c.election.AwaitNotes(ctx)
 	r.membership.heartbeats.Wait()
 	result.EventsApplied, result.DocumentsCopied = r.applied.Load(), r.copied.Load()
 	// A refusal writes nothing. Any other error is the replication's, even if the run never came to join it.
@@ -55,10 +55,12 @@ func (r *run) leave(ctx context.Context, result Result, err error) {
 		summary += "; " + err.Error()
 	}
 	election := r.clusters().election
-	var recording sync.WaitGroup
-	recording.Go(func() { election.Record(ctx, "invocation", result.Term, summary) })
-	defer recording.Wait()
-	if err := election.Leave(ctx); err != nil {
-		r.log.Debug("could not leave the members", "error", err)
+	election.Note("invocation", result.Term, summary)
+	tidy := election.Leave
+	if !r.membership.joined() {
+		tidy = election.TrimHistory // It has sent no heartbeat.
+	}
+	if err := tidy(ctx); err != nil {
+		r.log.Debug("the run's traces are not tidied", "error", err)
 	}
 }

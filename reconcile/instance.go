@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -164,10 +165,12 @@ func (c *clusters) close() {
 	if c.borrowed {
 		return
 	}
-	c.target.Close()
+	var closing sync.WaitGroup
 	if c.source != nil {
-		c.source.Close()
+		closing.Go(c.source.Close)
 	}
+	c.target.Close()
+	closing.Wait()
 }
 
 // Close disconnects.

@@ -163,7 +163,8 @@ func (p *pass) stepUntil(enough func(state.Progress) bool) error {
 	}
 	for reported := time.Now(); !enough(p.engine.Progress()) && p.pause.Err() == nil; {
 		err := p.engine.Step(p.ctx, p.pause)
-		if err == nil && (time.Since(reported) > reportEvery || p.moving() && p.run.health.hasPublished()) {
+		// A pass that is ending reports below.
+		if err == nil && p.pause.Err() == nil && (time.Since(reported) > reportEvery || p.moving() && p.run.health.hasPublished()) {
 			reported, err = time.Now(), p.report()
 		}
 		if err == nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"pcsm/replicate/cluster"
@@ -46,12 +47,28 @@ func (c *clusters) identifyTarget(ctx context.Context) error {
 	return err
 }
 
+type sourceAnswerKey struct{}
+
+// askingSource begins to identify the source, and returns a context in which checkPair takes that one answer.
+func (c *clusters) askingSource(ctx context.Context) context.Context {
+	answer := sync.OnceValue(func() error { return identify(ctx, c.source) })
+	go func() { _ = answer() }() // It counts only if there turns out to be work.
+	return context.WithValue(ctx, sourceAnswerKey{}, answer)
+}
+
+func (c *clusters) identifySource(ctx context.Context) error {
+	if answer, asked := ctx.Value(sourceAnswerKey{}).(func() error); asked {
+		return answer()
+	}
+	return identify(ctx, c.source)
+}
+
 // checkPair is about the two clusters as such.
 func (c *clusters) checkPair(ctx context.Context, selected selection.Selection) error {
 	if c.source == nil {
 		return errNoSource
 	}
-	if err := identify(ctx, c.source); err != nil {
+	if err := c.identifySource(ctx); err != nil {
 		return err
 	}
 	source, target := c.source.Info(), c.target.Info()

@@ -71,6 +71,7 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 		progress state.Progress
 		summary  state.Summary
 		health   state.Health
+		left     state.Left
 	)
 	group, inGroup := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
@@ -83,13 +84,9 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 		if d, err = c.store.Read(inGroup); err == nil {
 			progress, summary, err = c.store.ReadProgress(inGroup, d.Plan)
 		}
-		if err == nil && d.State != Idle && progress.Sweeping() {
-			var left state.Left
-			left, err = c.store.ReadLeft(inGroup, progress.Checkpoint)
-			status.CollectionsLeft, status.LargestLeft, status.UnderWay = left.Count, left.Largest, left.UnderWay
-		}
 		return err
 	})
+	group.Go(func() (err error) { left, err = c.store.ReadLeft(inGroup); return err })
 	group.Go(func() (err error) { health, err = c.store.ReadHealth(inGroup); return err })
 	if err := group.Wait(); err != nil {
 		return Status{}, err
@@ -98,6 +95,9 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	status.publicError = d.Failure.PublicError
 	if d.State != Idle {
 		describeReplication(&status, d, progress, summary)
+	}
+	if d.State != Idle && progress.Sweeping() {
+		status.CollectionsLeft, status.LargestLeft, status.UnderWay = left.Count, left.Largest, left.UnderWay
 	}
 	status.WriteBlock = cmp.Or(describeBlock("source", d.SourceBlock), describeBlock("target", d.TargetBlock))
 	if d.State == Finalized || d.Cutover() != nil && !d.Cutover().OpenedAt.IsZero() {

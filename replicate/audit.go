@@ -136,7 +136,11 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 	}
 	if request.Restart {
 		milestones.ListedAt = s.after
-		return e.restartAt(ctx, s.before, state.Commit{Repaired: tally})
+		evidence, err := e.gatherEvidence(ctx, s.before)
+		if err != nil {
+			return err
+		}
+		return e.restartAt(ctx, s.before, evidence, state.Commit{Repaired: tally})
 	}
 	return e.commit(ctx, state.Commit{Repaired: tally})
 }

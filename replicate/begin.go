@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
@@ -15,6 +16,7 @@ import (
 	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
+	"pcsm/replicate/continuity"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
@@ -31,25 +33,37 @@ type survey struct {
 }
 
 func (e *Engine) survey(ctx context.Context) (s survey, err error) {
-	if s.before, err = e.Source.Now(ctx); err != nil {
+	var (
+		present []catalog.Listed
+		others  map[change.Namespace]bool
+	)
+	group, asking := errgroup.WithContext(ctx)
+	group.Go(func() error { return e.listSource(asking, &s) })
+	group.Go(func() (err error) {
+		if present, err = catalog.List(asking, e.Target, e.plan.Selection.OnTarget()); err == nil {
+			others, err = e.claims.Others(asking)
+		}
+		return err
+	})
+	if err := group.Wait(); err != nil {
 		return s, err
 	}
-	if s.source, err = catalog.List(ctx, e.Source, e.plan.Selection); err != nil {
-		return s, err
-	}
-	if s.after, err = e.Source.Settle(ctx); err != nil {
-		return s, err
-	}
-	present, err := catalog.List(ctx, e.Target, e.plan.Selection.OnTarget())
-	if err != nil {
-		return s, err
-	}
-	others, err := e.claims.Others(ctx)
 	s.target = make(map[change.Namespace]catalog.Listed, len(present))
 	for _, listed := range catalog.WithoutOthers(present, s.source, e.plan.Selection, others) {
 		s.target[listed.Visible()] = listed
 	}
-	return s, err
+	return s, nil
+}
+
+func (e *Engine) listSource(ctx context.Context, s *survey) (err error) {
+	if s.before, err = e.Source.Now(ctx); err != nil {
+		return err
+	}
+	if s.source, err = catalog.List(ctx, e.Source, e.plan.Selection); err != nil {
+		return err
+	}
+	s.after, err = e.Source.Settle(ctx)
+	return err
 }
 
 // surveyToCopy is survey before anything is dropped or adopted. It claims the names of all copies.
@@ -91,8 +105,14 @@ func (e *Engine) begin(ctx context.Context) error {
 	} else if err == nil {
 		first.collections, err = e.makeRoom(ctx, s)
 	}
-	if err == nil && !first.adopting {
-		err = e.describeFew(ctx, first.collections)
+	var evidence continuity.Evidence
+	if err == nil {
+		group, asking := errgroup.WithContext(ctx)
+		group.Go(func() (err error) { evidence, err = e.gatherEvidence(asking, first.from); return err })
+		if !first.adopting {
+			group.Go(func() error { return e.describeFew(asking, first.collections) })
+		}
+		err = group.Wait()
 	}
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
@@ -111,7 +131,7 @@ func (e *Engine) begin(ctx context.Context) error {
 	commit := withTasks(first.collections[cut:], firstAction)
 	commit.Catalog.Foreign, commit.Unsettled = slices.Collect(maps.Keys(s.target)), first.unsettled
 	e.State.Checkpoint.Unsettled = first.unsettled
-	return e.restartAt(ctx, first.from, commit)
+	return e.restartAt(ctx, first.from, evidence, commit)
 }
 
 // beginning is a new replication's catalog, and where its stream starts.
@@ -141,6 +161,9 @@ func (e *Engine) describeFew(ctx context.Context, collections []*catalog.Collect
 	now, err := e.Source.Settle(ctx)
 	for _, collection := range collections {
 		collection.SettlesAt = now
+	}
+	if e.Source.WritesNotes() {
+		e.fresh, e.freshSince = now, time.Now() // The first sweep needs no later time.
 	}
 	return err
 }
@@ -222,14 +245,18 @@ func withTasks(collections []*catalog.Collection, actionOf func(*catalog.Collect
 	return commit
 }
 
+func (e *Engine) gatherEvidence(ctx context.Context, through bson.Timestamp) (evidence continuity.Evidence, err error) {
+	if err := evidence.Renew(ctx, e.Source, through); err != nil {
+		return evidence, fmt.Errorf("find the source's last events: %w", err)
+	}
+	return evidence, nil
+}
+
 // restartAt adds to a commit the milestones, and a stream that starts after a time.
-func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, commit state.Commit) error {
+func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, evidence continuity.Evidence, commit state.Commit) error {
 	checkpoint := e.State.Checkpoint
 	commit.ClearLastEvent = !checkpoint.Evidence.LastEvent.At.IsZero()
-	checkpoint.Control = state.Control{Milestones: checkpoint.Milestones, Users: checkpoint.Users}
-	if err := checkpoint.Evidence.Renew(ctx, e.Source, after); err != nil {
-		return fmt.Errorf("find the source's last events: %w", err)
-	}
+	checkpoint.Control = state.Control{Milestones: checkpoint.Milestones, Users: checkpoint.Users, Evidence: evidence}
 	start := stream.Batch{End: stream.After(after)}
 	checkpoint.Lanes.Begin(start.End, 1, false)
 	commit.Lane = checkpoint.Lanes.Advance(0, start).Lane

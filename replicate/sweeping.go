@@ -18,6 +18,8 @@ const (
 	cloneTurn  = 10 * time.Second
 	sweepTurn  = time.Second
 	spreadTurn = 20 * time.Millisecond
+	// A link idles for up to a second while one turn's steps end and the next one's begin.
+	remoteCloneTurn = 30 * time.Second
 	// Between two turns the stream catches up and cursors are opened again, which takes a quarter of this many round trips.
 	roundTripsPerTurn = 25
 	retryPause        = 50 * time.Millisecond
@@ -62,9 +64,12 @@ func takeTurn(stop context.Context, length time.Duration) (pause context.Context
 func (e *Engine) runSweeper(ctx, stop context.Context) error {
 	checkpoint, started := e.State.Checkpoint, time.Now()
 	turn := min(cloneTurn, sweepTurn+roundTripsPerTurn*(e.Source.Info().RoundTrip+e.Target.Info().RoundTrip))
-	if !checkpoint.Milestones.CloneCompleted {
+	switch cloning := !checkpoint.Milestones.CloneCompleted; {
+	case cloning && (e.Source.Remote() || e.Target.Remote()):
+		turn = remoteCloneTurn
+	case cloning:
 		turn = cloneTurn
-	} else if !e.Progress().Sweeping() {
+	case !e.Progress().Sweeping():
 		turn = spreadTurn
 	}
 	pause, end := takeTurn(stop, turn)

@@ -84,7 +84,8 @@ func (s *stage) firstDocument(ctx context.Context) ([]*row, error) {
 	rows, err := s.alone(ctx)
 	if err == nil && rows[0].samples != nil {
 		// The commit itself takes half a round trip to arrive.
-		rows[0].name, rows[0].count = fmt.Sprintf("%d round trips", (rows[0].elapsed()-s.targetLink.RoundTrip/2)/s.targetLink.RoundTrip), 0
+		trips := (rows[0].elapsed() - s.targetLink.RoundTrip/2) / max(s.sourceLink.RoundTrip, s.targetLink.RoundTrip)
+		rows[0].name, rows[0].count = fmt.Sprintf("%d round trips", trips), 0
 	}
 	return rows, err
 }

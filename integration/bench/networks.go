@@ -69,14 +69,16 @@ func linkBenchmarks(n scaler, realistic dataset) (all []benchmark) {
 	shards.data.shards = 2
 	all = slices.Concat(all, members.inShortRuns(n(600_000), n(800_000)), shards.inShortRuns(n(500_000), n(800_000)))
 	// A small collection is copied at once. A large one waits until all small ones are done, here the benchmark's own.
-	for _, size := range []struct {
-		name      string
-		documents int
-	}{{"small", 100}, {"large", 1000}} {
-		start := benchmark{name: "far-target", targetLink: proxy.Shape{RoundTrip: 400 * time.Millisecond}}.
-			named("start-"+size.name, "Round trips before the first document of a "+size.name+" collection")
-		start.data, start.data.documents, start.method, start.goal = realistic, size.documents, (*stage).firstDocument, goal{}
-		all = append(all, start)
+	far := proxy.Shape{RoundTrip: 400 * time.Millisecond}
+	for _, site := range []benchmark{{name: "far-target", targetLink: far}, {name: "far-source", sourceLink: far}} {
+		for _, size := range []struct {
+			name      string
+			documents int
+		}{{"small", 100}, {"large", 1000}} {
+			start := site.named("start-"+size.name, "Round trips before the first document of a "+size.name+" collection")
+			start.data, start.data.documents, start.method, start.goal = realistic, size.documents, (*stage).firstDocument, goal{}
+			all = append(all, start)
+		}
 	}
 	for _, site := range []benchmark{members, {name: "wide-target", targetLink: wide}} {
 		guest := site.named("guest", "An application's writes during a clone")

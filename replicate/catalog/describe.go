@@ -1,11 +1,13 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate/change"
 	"pcsm/replicate/cluster"
@@ -81,10 +83,10 @@ func (c *Catalog) FindAgain(ctx context.Context, collection *Collection) (bool, 
 }
 
 func (c *Catalog) describeStorage(ctx context.Context, ns change.Namespace, into *Collection) error {
+	var measuring errgroup.Group
+	measuring.Go(func() (err error) { into.Size, into.Count, err = measure(ctx, c.Source, ns); return err })
 	indexes, _, err := ListIndexes(ctx, c.Source, ns)
-	if err == nil {
-		into.Size, into.Count, err = measure(ctx, c.Source, ns)
-	}
+	err = cmp.Or(err, measuring.Wait())
 	if cluster.HasCode(err, cluster.NamespaceNotFound, cluster.NotOnViews) {
 		return nil // The lookup that follows finds where it went.
 	}

@@ -26,13 +26,14 @@ const (
 	// With fewer connections, batches could starve the lease's renewal.
 	smallestPool = 160
 	// The driver would open two at a time, and each takes up to five round trips.
-	openedAtOnce = 32
-	// A run begins with about this many questions at once, none of which should wait for a connection of its own.
-	openedFirst      = 10
+	openedAtOnce     = 32
 	selectionTimeout = 5 * time.Second
 	// heartbeatInterval is how old the members' lag may be.
 	heartbeatInterval = 2 * time.Second
 )
+
+// A run begins with about this many questions at once, none of which should wait for a connection of its own.
+var openedFirst = map[string]uint64{"source": 4, "target": 10}
 
 // Cluster is the source or the target.
 type Cluster struct {
@@ -77,8 +78,8 @@ func Connect(side, uri string) (*Cluster, error) {
 	// The URI may not weaken these. A client timeout would become maxTimeMS, which aborts index builds.
 	opts.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority())
 	opts.Timeout = nil
-	if side == "target" && opts.MinPoolSize == nil {
-		opts.SetMinPoolSize(openedFirst)
+	if opts.MinPoolSize == nil {
+		opts.SetMinPoolSize(openedFirst[side])
 	}
 	var err error
 	if c.wire, err = newWire(opts); err == nil {

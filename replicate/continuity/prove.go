@@ -41,6 +41,11 @@ func (e Evidence) Prove(ctx context.Context, source *cluster.Cluster, at stream.
 }
 
 func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.Position) error {
+	// The questions share a round trip. A source that is behind would never answer some of the others.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	history := make(chan error, 1)
+	go func() { history <- e.proveHistory(ctx, source, at) }()
 	newest, err := source.LastWrite(ctx)
 	if err != nil {
 		return err
@@ -48,6 +53,10 @@ func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.
 	if at.Through.After(newest) {
 		return lost("its oplog ends before the checkpoint at %s, as after a restore from a backup", at)
 	}
+	return <-history
+}
+
+func (e Evidence) proveHistory(ctx context.Context, source *cluster.Cluster, at stream.Position) error {
 	if !source.Info().HasOneOplog() {
 		return e.proveShards(ctx, source, at)
 	}

@@ -3,6 +3,8 @@ package pace
 import (
 	"sync"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 const (
@@ -122,6 +124,9 @@ type StoredWidth struct {
 	Workers int `bson:"workers,omitempty"`
 	// Narrowing is the direction of the next trial, so that short runs try both.
 	Narrowing bool `bson:"narrowing,omitempty"`
+	// Rest and NextTrial keep short runs from each repeating a trial that has failed.
+	Rest      time.Duration `bson:"rest,omitempty"`
+	NextTrial bson.DateTime `bson:"nextTrial,omitempty"`
 }
 
 func (w *Width) stored() StoredWidth {
@@ -130,7 +135,7 @@ func (w *Width) stored() StoredWidth {
 	if w.throughput == 0 {
 		return w.inherited
 	}
-	return StoredWidth{Workers: w.settled, Narrowing: w.narrowing}
+	return StoredWidth{Workers: w.settled, Narrowing: w.narrowing, Rest: w.rest, NextTrial: bson.NewDateTimeFromTime(w.nextTrial)}
 }
 
 func (w *Width) restore(stored StoredWidth) {
@@ -141,4 +146,7 @@ func (w *Width) restore(stored StoredWidth) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	w.inherited, w.narrowing = stored, stored.Narrowing
+	w.rest = max(shortestRest, min(longestRest, stored.Rest))
+	// Another machine's clock may be ahead.
+	w.nextTrial = time.Now().Add(max(shortestRest, min(w.rest, time.Until(stored.NextTrial.Time()))))
 }

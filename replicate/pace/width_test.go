@@ -91,3 +91,22 @@ func TestTheStepsUnderWayStayWithinASecondOfTheRate(t *testing.T) {
 		assert.LessOrEqual(t, min(p.Walkers.Workers(), p.MostWalkers())*p.Documents(), rate)
 	}
 }
+
+func TestShortRunsDoNotEachRepeatATrialThatHasFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sizes Sizes
+		runsWithTrials := 0
+		for range 30 {
+			run := New(0, activity.New())
+			run.Resume(sizes)
+			run.Lanes.Guess(8)
+			tried := false
+			work(&run.Lanes, 10*time.Second, func(workers int) int { tried = tried || workers != 8; return min(workers, 8) << 20 })
+			if sizes = run.Sizes(); tried {
+				runsWithTrials++
+			}
+		}
+
+		assert.InDelta(t, 7, runsWithTrials, 2)
+	})
+}

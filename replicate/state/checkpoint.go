@@ -38,8 +38,6 @@ type Checkpoint struct {
 	WrittenAt bson.Timestamp
 
 	slots int
-	// swept has the key of the collection that each slot last took a step of.
-	swept []string
 }
 
 // Control is the part of the checkpoint that only the control slot has.
@@ -191,7 +189,6 @@ func merge(slots map[int]slot) *Checkpoint {
 		for name, share := range s.Counts.fields() {
 			*totals[name] += *share
 		}
-		c.swept = append(c.swept, s.Sweeps)
 		c.Verified.Add(s.Verified)
 		c.Repaired.Add(s.Repaired)
 		c.Evidence.Applied(s.LastEvent)

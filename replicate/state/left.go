@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"pcsm/lease"
 	"pcsm/replicate/catalog"
 )
 
@@ -18,16 +19,19 @@ type Left struct {
 }
 
 // ReadLeft is for the status.
-func (s Store) ReadLeft(ctx context.Context, checkpoint *Checkpoint) (left Left, err error) {
-	var keys []string
-	if err := s.collection(taskStore).Distinct(ctx, "collection", bson.M{}).Decode(&keys); err != nil {
+func (s Store) ReadLeft(ctx context.Context) (left Left, err error) {
+	var keys, swept []string
+	if err := s.collection(taskStore).Distinct(ctx, "collection", bson.M{}).Decode(&keys); err != nil || len(keys) == 0 {
+		return left, err
+	}
+	if err := s.collection(lease.SlotCollection).Distinct(ctx, "sweeps", bson.M{}).Decode(&swept); err != nil {
 		return left, err
 	}
 	if left.Largest, err = s.nameLargest(ctx, keys); err != nil {
 		return left, err
 	}
 	left.Count = len(keys)
-	left.UnderWay, err = s.nameLargest(ctx, slices.DeleteFunc(keys, func(key string) bool { return !slices.Contains(checkpoint.swept, key) }))
+	left.UnderWay, err = s.nameLargest(ctx, slices.DeleteFunc(keys, func(key string) bool { return !slices.Contains(swept, key) }))
 	return left, err
 }
 
