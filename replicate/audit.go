@@ -136,11 +136,7 @@ func (e *Engine) beginRepair(ctx context.Context) error {
 	}
 	if request.Restart {
 		milestones.ListedAt = s.after
-		evidence, err := e.gatherEvidence(ctx, s.before)
-		if err != nil {
-			return err
-		}
-		return e.restartAt(ctx, s.before, evidence, state.Commit{Repaired: tally})
+		return e.restartAt(ctx, s.before, e.seekEvidence(ctx, s.before), state.Commit{Repaired: tally})
 	}
 	return e.commit(ctx, state.Commit{Repaired: tally})
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -32,13 +33,27 @@ type survey struct {
 	target map[change.Namespace]catalog.Listed
 }
 
-func (e *Engine) survey(ctx context.Context) (s survey, err error) {
+func (e *Engine) survey(ctx context.Context) (survey, error) {
+	now, err := e.Source.Now(ctx)
+	if err != nil {
+		return survey{}, err
+	}
+	return e.surveyAfter(ctx, now)
+}
+
+func (e *Engine) surveyAfter(ctx context.Context, before bson.Timestamp) (survey, error) {
 	var (
+		s       = survey{before: before}
 		present []catalog.Listed
 		others  map[change.Namespace]bool
 	)
 	group, asking := errgroup.WithContext(ctx)
-	group.Go(func() error { return e.listSource(asking, &s) })
+	group.Go(func() (err error) {
+		if s.source, err = catalog.List(asking, e.Source, e.plan.Selection); err == nil {
+			s.after, err = e.Source.Settle(asking)
+		}
+		return err
+	})
 	group.Go(func() (err error) {
 		if present, err = catalog.List(asking, e.Target, e.plan.Selection.OnTarget()); err == nil {
 			others, err = e.claims.Others(asking)
@@ -55,23 +70,17 @@ func (e *Engine) survey(ctx context.Context) (s survey, err error) {
 	return s, nil
 }
 
-func (e *Engine) listSource(ctx context.Context, s *survey) (err error) {
-	if s.before, err = e.Source.Now(ctx); err != nil {
-		return err
-	}
-	if s.source, err = catalog.List(ctx, e.Source, e.plan.Selection); err != nil {
-		return err
-	}
-	s.after, err = e.Source.Settle(ctx)
-	return err
-}
-
-// surveyToCopy is survey before anything is dropped or adopted. It claims the names of all copies.
+// surveyToCopy is survey before anything is dropped or adopted.
 func (e *Engine) surveyToCopy(ctx context.Context) (survey, error) {
 	s, err := e.survey(ctx)
-	if err == nil {
-		err = catalog.CheckLandings(s.source, e.plan.Selection)
+	if err != nil {
+		return s, err
 	}
+	return s, e.claimCopies(ctx, s)
+}
+
+func (e *Engine) claimCopies(ctx context.Context, s survey) error {
+	err := catalog.CheckLandings(s.source, e.plan.Selection)
 	if err == nil {
 		err = e.claims.Take(ctx, slices.Collect(maps.Keys(catalog.CopyNames(s.source, e.plan.Selection)))...)
 	}
@@ -79,13 +88,14 @@ func (e *Engine) surveyToCopy(ctx context.Context) (survey, error) {
 		at := slices.IndexFunc(s.source, func(l catalog.Listed) bool { return e.plan.Selection.Renames.Apply(l.Visible()) == taken.Name })
 		err = catalog.Blame("copy", s.source[at].Namespace, err)
 	}
-	return s, err
+	return err
 }
 
 // begin starts the stream just before a listing, and plans the clone of all that is listed.
 func (e *Engine) begin(ctx context.Context) error {
 	var (
 		s         survey
+		evidence  awaitedEvidence
 		databases []string
 		asking    errgroup.Group
 	)
@@ -93,7 +103,17 @@ func (e *Engine) begin(ctx context.Context) error {
 	asking.Go(func() error { return e.load(ctx) })
 	asking.Go(func() error { return e.State.Prepare(ctx) })
 	asking.Go(func() (err error) { databases, err = catalog.Databases(ctx, e.Source); return err })
-	asking.Go(func() (err error) { s, err = e.surveyToCopy(ctx); return err })
+	asking.Go(func() error {
+		now, err := e.Source.Now(ctx)
+		if err != nil {
+			return err
+		}
+		evidence = e.seekEvidence(ctx, now)
+		if s, err = e.surveyAfter(ctx, now); err != nil {
+			return err
+		}
+		return e.claimCopies(ctx, s)
+	})
 	err := asking.Wait()
 	// An earlier replication, or an earlier attempt at this one, may have left something.
 	if err == nil && (e.State.Checkpoint.Milestones.Generation != "" || len(e.schema.All()) > 0) {
@@ -105,17 +125,14 @@ func (e *Engine) begin(ctx context.Context) error {
 	} else if err == nil {
 		first.collections, err = e.makeRoom(ctx, s)
 	}
-	var evidence continuity.Evidence
-	if err == nil {
-		group, asking := errgroup.WithContext(ctx)
-		group.Go(func() (err error) { evidence, err = e.gatherEvidence(asking, first.from); return err })
-		if !first.adopting {
-			group.Go(func() error { return e.describeFew(asking, first.collections) })
-		}
-		err = group.Wait()
+	if err == nil && !first.adopting {
+		err = e.describeFew(ctx, first.collections)
 	}
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
+	}
+	if first.from != s.before {
+		evidence = e.seekEvidence(ctx, first.from)
 	}
 	// The last of them commit with the milestones.
 	cut := max(0, len(first.collections)-state.PerCommit)
@@ -245,15 +262,24 @@ func withTasks(collections []*catalog.Collection, actionOf func(*catalog.Collect
 	return commit
 }
 
-func (e *Engine) gatherEvidence(ctx context.Context, through bson.Timestamp) (evidence continuity.Evidence, err error) {
-	if err := evidence.Renew(ctx, e.Source, through); err != nil {
-		return evidence, fmt.Errorf("find the source's last events: %w", err)
-	}
-	return evidence, nil
+type awaitedEvidence func() (continuity.Evidence, error)
+
+// seekEvidence goes on in the background, as it can take a distant source ten round trips.
+func (e *Engine) seekEvidence(ctx context.Context, through bson.Timestamp) awaitedEvidence {
+	await := sync.OnceValues(func() (evidence continuity.Evidence, err error) {
+		err = evidence.Renew(ctx, e.Source, through)
+		return evidence, err
+	})
+	go await() //nolint:errcheck // The caller gets the same result.
+	return await
 }
 
 // restartAt adds to a commit the milestones, and a stream that starts after a time.
-func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, evidence continuity.Evidence, commit state.Commit) error {
+func (e *Engine) restartAt(ctx context.Context, after bson.Timestamp, await awaitedEvidence, commit state.Commit) error {
+	evidence, err := await()
+	if err != nil {
+		return fmt.Errorf("find the source's last events: %w", err)
+	}
 	checkpoint := e.State.Checkpoint
 	commit.ClearLastEvent = !checkpoint.Evidence.LastEvent.At.IsZero()
 	checkpoint.Control = state.Control{Milestones: checkpoint.Milestones, Users: checkpoint.Users, Evidence: evidence}

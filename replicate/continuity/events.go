@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	eventsPerReply = 128
+	eventsPerReply, paddedPerReply = 2048, 128
 	// A shard sends its mongos 16 MB of a backlog, however few events were asked for. Padded ones fill that in a twentieth of the time.
 	paddingBytes = 8 << 10
 	// firstSpan is how many oplog entries back the search for a last event begins. Later spans are whole seconds.
@@ -32,6 +32,8 @@ var lastingKinds = bson.M{"$match": bson.M{"operationType": bson.M{"$in": bson.A
 	"insert", "update", "replace", "delete", "create", "drop", "rename", "createIndexes", "dropIndexes", "modify",
 }}}}
 
+func pads(source *cluster.Cluster) bool { return !source.Info().RunsCommandsItself() }
+
 func rolledPast(err error) bool {
 	const incompleteTransactionHistory = 217
 	return cluster.HasCode(err, cluster.ChangeStreamHistoryLost, incompleteTransactionHistory)
@@ -41,13 +43,17 @@ func rolledPast(err error) bool {
 // events, and then bisects. So it asks an idle oplog few times, and reads little of a busy one, where one entry can be hundreds of events.
 func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor, through bson.Timestamp) (found Sample, err error) {
 	from, seconds := bson.Timestamp{T: through.T, I: through.I - min(through.I, firstSpan)}, int64(1)
+	most := eventsPerReply
+	if pads(source) {
+		most = paddedPerReply
+	}
 	for !floor.After(through) {
 		from = clock.Latest(from, floor)
 		var last Sample
 		read := 0
-		complete, err := visitEvents(ctx, source, Marker{Shard: shard, From: from, To: through}, eventsPerReply, func(event Sample) bool {
+		complete, err := visitEvents(ctx, source, Marker{Shard: shard, From: from, To: through}, most, func(event Sample) bool {
 			last, read = event, read+1
-			return read < eventsPerReply
+			return read < most
 		}, lastingKinds)
 		switch {
 		case err != nil:
@@ -83,7 +89,7 @@ func visitEvents(ctx context.Context, source *cluster.Cluster, span Marker, batc
 	options := stream.Options(source.Info())
 	options["startAtOperationTime"] = span.From
 	fields := bson.M{"clusterTime": 1, "wallTime": 1}
-	if !source.Info().RunsCommandsItself() {
+	if pads(source) {
 		fields["padding"] = strings.Repeat(" ", paddingBytes)
 	}
 	pipeline := append(append([]bson.M{{"$changeStream": options}}, stages...), bson.M{"$project": fields})
