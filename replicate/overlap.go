@@ -40,7 +40,8 @@ func (e *Engine) apply(ctx, stop context.Context, batch stream.Batch) error {
 			return e.finishLast(ctx, stop, flight, flight.Applied)
 		}
 		e.Target.ExpectTransactions(flight.Lanes())
-		_ = e.Pace.Wait(stop, flight.Applied) // It fails only when it is time to stop.
+		_ = e.Pace.Wait(stop, flight.Applied)  // It fails only when it is time to stop.
+		e.stream.Fill(flight.Freed, e.limit()) // No lane could take the next batch sooner.
 		var found bool
 		if batch, found = e.stream.Following(stop, flight.Landed, e.limit()); !found {
 			return e.finishLast(ctx, stop, flight, 0)

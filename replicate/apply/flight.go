@@ -17,8 +17,8 @@ type Flight struct {
 	// From is where the lanes stood before it, and Applied how many of its events they write.
 	From    stream.Position
 	Applied int
-	// Landed ends when every lane has committed or failed, in the flight ahead too.
-	Landed context.Context
+	// Freed ends when one lane has committed or failed. Landed ends when all have, in the flight ahead too.
+	Freed, Landed context.Context
 	// Took is set by then. It leaves out the time in which the flight ahead was still under way.
 	Took time.Duration
 
@@ -71,7 +71,8 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 		return nil, err
 	}
 	landed, land := context.WithCancel(context.Background())
-	f := &Flight{Batch: batch, From: lanes.Position(), Landed: landed, lanes: make([]laneFlight, len(perLane)), travel: a.travel(perLane)}
+	freed, free := context.WithCancel(landed)
+	f := &Flight{Batch: batch, From: lanes.Position(), Freed: freed, Landed: landed, lanes: make([]laneFlight, len(perLane)), travel: a.travel(perLane)}
 	bytes := change.Size(batch.Events)
 	// One lane's failure does not cancel the others, whose commits then count.
 	var commits sync.WaitGroup
@@ -86,6 +87,7 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 		commit.Counts, commit.Differs = state.Counts{EventsRead: int64(lane.read), EventsApplied: int64(lane.applied)}, lane.reordered
 		f.Applied += lane.applied
 		commits.Go(func() {
+			defer free()
 			defer close(own.done)
 			if own.err = ahead.awaitLane(n); own.err != nil {
 				return
@@ -97,6 +99,7 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 		})
 	}
 	go func() {
+		defer free()
 		defer land()
 		a.await(f, ahead, &commits, started)
 	}()

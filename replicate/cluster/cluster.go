@@ -112,7 +112,7 @@ func explainBadURI(uri string) error {
 
 // Close disconnects without waiting for a server that does not answer.
 func (c *Cluster) Close() {
-	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Millisecond)
 	defer cancel()
 	_ = c.Client.Disconnect(ctx) // Nothing depends on a tidy goodbye.
 }

@@ -73,27 +73,36 @@ func (c *Cluster) heartbeatRoundTrip() time.Duration {
 func (c *Cluster) GaugeLink() {
 	c.gauge.started.Do(func() {
 		go func() {
-			defer close(c.gauge.done)
-			c.probe()
-			c.judgeLink()
+			c.probe(probes)
+			close(c.gauge.done)
+			// The start of a run is a busy moment, and a near link that is taken for a slow one would cost processor time for good.
+			for n := 0; n < probes && c.isInDoubt(); n++ {
+				time.Sleep(time.Second)
+				c.probe(1)
+			}
 		}()
 	})
 }
 
-// probe leaves a link that fails it to be judged by its round trip.
-func (c *Cluster) probe() {
+func (c *Cluster) isInDoubt() bool {
+	return c.Remote() && c.Info().RoundTrip < certainlyDistant && c.probeTransfer() <= narrowTransfer
+}
+
+// probe judges the link anew. One that fails it is judged by its round trip.
+func (c *Cluster) probe(most int) {
+	defer c.judgeLink()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer time.AfterFunc(probeTimeout+2*c.Info().RoundTrip, cancel).Stop()
 	defer cancel()
 	padding := make([]byte, probeBytes)
 	rand.Read(padding)
-	for n := range probes {
+	for n := range most {
 		started := time.Now()
 		if _, err := c.Run(ctx, "admin", Command("ping", bson.Binary{Data: padding})); err != nil && ctx.Err() == nil {
 			return
 		}
 		took, roundTrip := time.Since(started), c.Info().RoundTrip
-		if n == 0 || took < *c.gauge.quickest.Load() {
+		if quickest := c.gauge.quickest.Load(); quickest == nil || took < *quickest {
 			c.gauge.quickest.Store(&took)
 		}
 		// The first may have had to open its connection.

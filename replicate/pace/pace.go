@@ -47,7 +47,7 @@ type Pace struct {
 	latency  atomic.Int64
 	limiter  *rate.Limiter
 	activity *activity.Monitor
-	events   int
+	events   atomic.Int64
 	// quickest is the shortest commit so far, which is mostly the way to the target and back.
 	quickest time.Duration
 }
@@ -61,11 +61,14 @@ type Sizes struct {
 	Walkers     StoredWidth `bson:"walkers"`
 	Lanes       StoredWidth `bson:"lanes"`
 	Readers     StoredWidth `bson:"readers"`
+	// Events is zero unless latency is high, where a batch takes seconds to grow.
+	Events int `bson:"events,omitempty"`
 }
 
 // New allows perSecond documents a second, or any number if that is zero.
 func New(perSecond int, monitor *activity.Monitor) *Pace {
-	p := &Pace{events: firstEvents, limiter: rate.NewLimiter(rate.Inf, mostEvents), activity: monitor}
+	p := &Pace{limiter: rate.NewLimiter(rate.Inf, mostEvents), activity: monitor}
+	p.events.Store(firstEvents)
 	p.Reply, p.Batch, p.Transaction, p.Sweep = newSize(MostReplyBytes, p.Aim), newSize(MostBytes, p.Aim), newSize(MostBytes, p.Aim), newSize(MostBytes, p.Aim)
 	if perSecond > 0 {
 		p.limiter = rate.NewLimiter(rate.Limit(perSecond), max(1, perSecond/10))
@@ -82,14 +85,20 @@ func (p *Pace) Resume(sizes Sizes) {
 	p.Walkers.restore(sizes.Walkers)
 	p.Lanes.restore(sizes.Lanes)
 	p.Readers.restore(sizes.Readers)
+	p.events.Store(int64(max(firstEvents, min(mostEvents, sizes.Events))))
 }
 
 // Sizes may be called at any time.
 func (p *Pace) Sizes() Sizes {
-	return Sizes{
+	sizes := Sizes{
 		Reply: p.Reply.stored(), Batch: p.Batch.stored(), Transaction: p.Transaction.stored(), Sweep: p.Sweep.stored(),
 		Walkers: p.Walkers.stored(), Lanes: p.Lanes.stored(), Readers: p.Readers.stored(),
 	}
+	// It is rounded, or each batch would change what is stored.
+	if events := int(p.events.Load()); events > firstEvents && p.latencyIsHigh() {
+		sizes.Events = events / firstEvents * firstEvents
+	}
+	return sizes
 }
 
 // SetLatency says what a step takes however small it is: round trips, and a commit, which may wait for a slow majority.
@@ -100,8 +109,18 @@ func (p *Pace) SetLatency(roundTrip, emptyCommit time.Duration) {
 // Aim is how long a step should take.
 func (p *Pace) Aim() time.Duration { return stepTime + time.Duration(p.latency.Load()) }
 
+func (p *Pace) latencyIsHigh() bool { return time.Duration(p.latency.Load()) > 2*batchTime }
+
+// RepliesAhead is how many the stream reads before they are needed. Where latency is high, they fill the largest batch.
+func (p *Pace) RepliesAhead() int {
+	if p.latencyIsHigh() {
+		return MostBytes / MostReplyBytes
+	}
+	return 2
+}
+
 // Events bounds a batch of the stream.
-func (p *Pace) Events() int { return min(p.events, p.limiter.Burst()) }
+func (p *Pace) Events() int { return min(int(p.events.Load()), p.limiter.Burst()) }
 
 // Documents bounds a step of a sweep. Each is paid for afterwards, so those under way must not add up to more than unpaidSteps.
 func (p *Pace) Documents() int {
@@ -124,7 +143,8 @@ func (p *Pace) ObserveEvents(events int, took, travel time.Duration) {
 	if events >= fewestEvents {
 		// A distant target gets longer batches, or they would be all round trips.
 		fitting := int(float64(events) * float64(batchTime+min(2*p.quickest, batchTime)) / float64(max(took-travel, time.Millisecond)))
-		p.events = max(fewestEvents, min(mostEvents, 2*p.events, (p.events+fitting)/2))
+		was := p.events.Load()
+		p.events.Store(max(fewestEvents, min(mostEvents, 2*was, (was+int64(fitting))/2)))
 	}
 }
 

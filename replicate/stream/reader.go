@@ -30,8 +30,7 @@ const (
 	firstMatchingEvents = 32
 	replyEvents         = 20_000
 	// replyGrowth bounds the next reply by the last on a slow link, where a few large events among small ones could take a whole run.
-	replyGrowth  = 4
-	repliesAhead = 2
+	replyGrowth = 4
 	// backlogSeconds is further behind than a stream that keeps up seems, by a clock of whole seconds.
 	backlogSeconds = 2
 

@@ -31,8 +31,9 @@ func scan(ctx context.Context, r *reader, through bson.Timestamp, visit func(*ch
 		return nil
 	}
 	r.activity = activity.New()
-	r.size = pace.New(0, r.activity).Reply
-	events := open(ctx, r)
+	steps := pace.New(0, r.activity)
+	r.size = steps.Reply
+	events := open(ctx, steps.RepliesAhead(), r)
 	defer events.Close()
 	events.WaitingFor(through)
 	for {

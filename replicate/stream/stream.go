@@ -97,13 +97,13 @@ type Stream struct {
 func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, queries Queries, from Position,
 	steps *pace.Pace, monitor *activity.Monitor, log *slog.Logger,
 ) *Stream {
-	return open(ctx, &reader{source: source, selection: selected, queries: queries, complete: from, size: steps.Reply, width: &steps.Readers, activity: monitor, log: log})
+	return open(ctx, steps.RepliesAhead(), &reader{source: source, selection: selected, queries: queries, complete: from, size: steps.Reply, width: &steps.Readers, activity: monitor, log: log})
 }
 
 // Queries are those that it was opened with.
 func (s *Stream) Queries() Queries { return s.reader.queries }
 
-func open(ctx context.Context, r *reader) *Stream {
+func open(ctx context.Context, repliesAhead int, r *reader) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
 	r.heard, r.replies, r.taken = time.Now(), make(chan reply, repliesAhead), make(chan struct{}, 1)
 	r.goal.Store(&goal{})
@@ -169,13 +169,26 @@ func (s *Stream) Following(stop, ctx context.Context, limit Limit) (Batch, bool)
 	}
 }
 
+// Fill gathers events for the next batch, until it is full or ctx ends.
+func (s *Stream) Fill(ctx context.Context, limit Limit) {
+	for s.hasRoom(limit) {
+		if !s.awaitReply(ctx) {
+			return
+		}
+	}
+}
+
 // takeReady accepts the replies that cost no waiting, so that a backlog makes large batches.
 func (s *Stream) takeReady(limit Limit) (took bool) {
-	for len(s.reader.replies) > 0 && len(s.pending) < limit.Events && change.Size(s.pending) < limit.Bytes {
+	for len(s.reader.replies) > 0 && s.hasRoom(limit) {
 		s.accept(<-s.reader.replies)
 		took = true
 	}
 	return took
+}
+
+func (s *Stream) hasRoom(limit Limit) bool {
+	return s.failure == nil && len(s.pending) < limit.Events && change.Size(s.pending) < limit.Bytes
 }
 
 func (s *Stream) awaitReply(ctx context.Context) bool {
