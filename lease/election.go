@@ -71,6 +71,8 @@ type Election struct {
 	// noted is closed when the history has all notes so far. trimmed says that none has been added since TrimHistory.
 	noted   atomic.Pointer[chan struct{}]
 	trimmed atomic.Bool
+	// ahead brings a free lease that ReadAhead has found, or is closed.
+	ahead atomic.Pointer[chan reading]
 }
 
 // In returns the election held in db, whose write concern must be majority.
@@ -119,62 +121,99 @@ func (e *Election) Read(ctx context.Context) (State, error) {
 // Took says that this very process took the lease that was read.
 func (e *Election) Took(state State) bool { return state.Process == e.process }
 
+// ReadAhead begins the read that the next Acquire needs, so that it shares a round trip with the caller's other questions.
+func (e *Election) ReadAhead(ctx context.Context) {
+	ahead := make(chan reading, 1)
+	e.ahead.Store(&ahead)
+	go func() {
+		defer close(ahead)
+		if seen, err := e.readToTake(ctx); err == nil && !seen.Live {
+			ahead <- seen
+		}
+	}()
+}
+
 // Acquire takes the lease if it is free or bears this candidate's ID, and otherwise returns ErrHeld.
 func (e *Election) Acquire(ctx context.Context) (*Held, error) {
-	state, floor, err := e.readToTake(ctx)
+	// What was read ahead may be out of date. Then the lease does not match, and only a new read says that it is held.
+	if seen, ready := e.takeReadAhead(); ready {
+		if held, err := e.acquire(ctx, seen); !errors.Is(err, ErrHeld) {
+			return held, err
+		}
+	}
+	seen, err := e.readToTake(ctx)
 	if err != nil {
 		return nil, err
 	}
-	mine := e.Took(state) || state.InstanceID == e.ID && !e.deposed.Load()
-	if state.Live && !mine {
+	return e.acquire(ctx, seen)
+}
+
+func (e *Election) takeReadAhead() (seen reading, ready bool) {
+	if ahead := e.ahead.Swap(nil); ahead != nil {
+		seen, ready = <-*ahead
+	}
+	return seen, ready && time.Since(seen.at) < e.TTL
+}
+
+func (e *Election) acquire(ctx context.Context, seen reading) (*Held, error) {
+	mine := e.Took(seen.State) || seen.InstanceID == e.ID && !e.deposed.Load()
+	if seen.Live && !mine {
 		return nil, ErrHeld
 	}
-	filter := inTerm(state.Term)
+	filter := inTerm(seen.Term)
 	if !mine {
 		filter["$expr"] = bson.M{"$not": isLive()}
 	}
-	return e.take(ctx, filter, state, floor)
+	return e.take(ctx, filter, seen)
 }
 
 // Seize takes the lease even from a live holder.
 func (e *Election) Seize(ctx context.Context) (*Held, error) {
-	state, floor, err := e.readToTake(ctx)
+	seen, err := e.readToTake(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return e.take(ctx, bson.M{"_id": leaseID}, state, floor)
+	return e.take(ctx, bson.M{"_id": leaseID}, seen)
 }
 
-// readToTake also returns the slots' term, unless this candidate has seen a lease. A new lease
-// starts from that, so that the term rises even if someone deleted the lease.
-func (e *Election) readToTake(ctx context.Context) (state State, floor int64, err error) {
+// reading is the lease as a candidate found it.
+type reading struct {
+	State
+	// floor is the slots' term, unless this candidate has seen a lease before. A new lease
+	// starts from that, so that the term rises even if someone deleted the lease.
+	floor int64
+	at    time.Time
+}
+
+func (e *Election) readToTake(ctx context.Context) (seen reading, err error) {
+	seen.at = time.Now()
 	var slots []slot
-	var reading errgroup.Group
+	var asking errgroup.Group
 	asksSlots := !e.seenLease.Load()
 	if asksSlots {
-		reading.Go(func() (err error) { slots, err = e.readSlots(ctx); return err })
+		asking.Go(func() (err error) { slots, err = e.readSlots(ctx); return err })
 	}
-	state, err = e.Read(ctx)
-	if err := cmp.Or(err, reading.Wait()); err != nil {
-		return state, 0, err
+	seen.State, err = e.Read(ctx)
+	if err := cmp.Or(err, asking.Wait()); err != nil {
+		return seen, err
 	}
-	if e.seenLease.Store(state.Term > 0); state.Term == 0 && !asksSlots {
+	if e.seenLease.Store(seen.Term > 0); seen.Term == 0 && !asksSlots {
 		return e.readToTake(ctx)
 	}
 	for _, slot := range slots {
-		floor = max(floor, slot.Term)
+		seen.floor = max(seen.floor, slot.Term)
 	}
-	return state, floor, nil
+	return seen, nil
 }
 
-func (e *Election) take(ctx context.Context, filter bson.M, seen State, floor int64) (*Held, error) {
+func (e *Election) take(ctx context.Context, filter bson.M, seen reading) (*Held, error) {
 	// If another has made the lease meanwhile, the upsert meets its _id.
 	if _, conditional := filter["term"]; conditional && seen.Term == 0 {
 		filter = bson.M{"_id": leaseID, "process": bson.M{"$exists": false}}
 	}
 	failover := bson.M{"$and": bson.A{"$unreleased", bson.M{"$ne": bson.A{"$process", e.process}}}}
 	update := bson.A{bson.M{"$set": bson.M{
-		"term":         bson.M{"$add": bson.A{bson.M{"$max": bson.A{"$term", floor}}, int64(1)}},
+		"term":         bson.M{"$add": bson.A{bson.M{"$max": bson.A{"$term", seen.floor}}, int64(1)}},
 		"instanceId":   bson.M{"$literal": e.ID},
 		"process":      e.process,
 		"electionDate": "$$NOW",

@@ -40,9 +40,10 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	if err := r.prepareShare(ctx, c); err != nil {
 		return nothing, err
 	}
-	// A first check asks both sides at once. Other goals may have to do without the source.
-	if r.polled.IsZero() && c.source != nil && (r.options.Goal == NoGoal || r.options.Goal == CaughtUp) {
-		ctx = c.askingSource(ctx)
+	// A first check asks all at once. Other goals may have to do without the source.
+	if !r.checked && c.source != nil && (r.options.Goal == NoGoal || r.options.Goal == CaughtUp) {
+		r.checked, ctx = true, c.askingSource(ctx)
+		c.election.ReadAhead(ctx)
 	}
 	d, progress, err := c.identifyAndRead(ctx, !glances)
 	if err == nil && d.TargetMayBeBlocked() {
@@ -82,7 +83,7 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	}
 	// The holder may have reached the goal.
 	r.polled = time.Now()
-	if progress, _, err = c.store.ReadProgress(ctx, d.Plan); err != nil || r.reaches(d, progress) {
+	if progress, err = c.store.ReadProgress(ctx, d.Plan); err != nil || r.reaches(d, progress) {
 		return nothing, err
 	}
 	return workNow, nil

@@ -26,7 +26,7 @@ func (c *clusters) checkPromotion(ctx context.Context, d state.Replication, forc
 	if force {
 		return ctx.Err()
 	}
-	progress, _, err := c.store.ReadProgress(ctx, d.Plan)
+	progress, err := c.store.ReadProgress(ctx, d.Plan)
 	if err != nil {
 		return err
 	}

@@ -82,7 +82,8 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	})
 	group.Go(func() (err error) {
 		if d, err = c.store.Read(inGroup); err == nil {
-			progress, summary, err = c.store.ReadProgress(inGroup, d.Plan)
+			group.Go(func() (err error) { summary, err = c.store.Summarize(inGroup); return err })
+			progress, err = c.store.ReadTasks(inGroup, d.Plan)
 		}
 		return err
 	})
@@ -91,6 +92,10 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	if err := group.Wait(); err != nil {
 		return Status{}, err
 	}
+	if !progress.Begun() {
+		summary = state.Summary{} // It is an earlier replication's.
+	}
+	progress.IndexesPending = summary.IndexesPending
 	status.OK, status.State, status.Error, status.Info = d.State != Failed, d.State, d.Failure.Error, info(d, progress)
 	status.publicError = d.Failure.PublicError
 	if d.State != Idle {

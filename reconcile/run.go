@@ -57,6 +57,8 @@ type run struct {
 	reached bool
 	// sharePrepared says that the share that the run was given has its state.
 	sharePrepared bool
+	// checked says that the first check has begun.
+	checked bool
 	// proven and polled are when the source and the goal were last checked, the source for provenFor's replication.
 	proven, polled time.Time
 	provenFor      string

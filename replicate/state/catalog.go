@@ -77,8 +77,8 @@ type Summary struct {
 	Notable []*catalog.Collection `bson:"-"`
 }
 
-// summarize reads the catalog without loading it.
-func (s Store) summarize(ctx context.Context) (Summary, error) {
+// Summarize reads the catalog without loading it.
+func (s Store) Summarize(ctx context.Context) (Summary, error) {
 	var totals []struct {
 		Summary    `bson:",inline"`
 		HasNotable bool `bson:"hasNotable"`

@@ -1,11 +1,13 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
 
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
@@ -24,14 +26,13 @@ func (s Store) ReadLeft(ctx context.Context) (left Left, err error) {
 	if err := s.collection(taskStore).Distinct(ctx, "collection", bson.M{}).Decode(&keys); err != nil || len(keys) == 0 {
 		return left, err
 	}
-	if err := s.collection(lease.SlotCollection).Distinct(ctx, "sweeps", bson.M{}).Decode(&swept); err != nil {
-		return left, err
-	}
-	if left.Largest, err = s.nameLargest(ctx, keys); err != nil {
-		return left, err
-	}
 	left.Count = len(keys)
-	left.UnderWay, err = s.nameLargest(ctx, slices.DeleteFunc(keys, func(key string) bool { return !slices.Contains(swept, key) }))
+	var group errgroup.Group
+	group.Go(func() (err error) { left.Largest, err = s.nameLargest(ctx, keys); return err })
+	if err = s.collection(lease.SlotCollection).Distinct(ctx, "sweeps", bson.M{}).Decode(&swept); err == nil {
+		left.UnderWay, err = s.nameLargest(ctx, slices.DeleteFunc(swept, func(key string) bool { return !slices.Contains(keys, key) }))
+	}
+	err = cmp.Or(group.Wait(), err)
 	return left, err
 }
 

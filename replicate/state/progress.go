@@ -50,18 +50,24 @@ func (s Store) ReadBoth(ctx context.Context) (Replication, Progress, error) {
 	return r, progressOf(r.Plan, stored), cmp.Or(err, loadErr)
 }
 
-// ReadProgress returns all of it. The checkpoint goes first, so work that it gave rise to may be seen early, but is never missed.
-func (s Store) ReadProgress(ctx context.Context, plan Plan) (Progress, Summary, error) {
+// ReadTasks returns a Progress without IndexesPending. The checkpoint goes first, so work that it gave rise to may be seen early, but is never missed.
+func (s Store) ReadTasks(ctx context.Context, plan Plan) (Progress, error) {
 	p, err := s.ReadCheckpoint(ctx, plan)
+	if err == nil && p.Begun() {
+		p.Tasks, err = s.countTasks(ctx)
+	}
+	return p, err
+}
+
+// ReadProgress returns all of it, in the same safe order.
+func (s Store) ReadProgress(ctx context.Context, plan Plan) (Progress, error) {
+	p, err := s.ReadTasks(ctx, plan)
 	if err != nil || !p.Begun() {
-		return p, Summary{}, err
+		return p, err
 	}
-	if p.Tasks, err = s.countTasks(ctx); err != nil {
-		return p, Summary{}, err
-	}
-	summary, err := s.summarize(ctx)
+	summary, err := s.Summarize(ctx)
 	p.IndexesPending = summary.IndexesPending
-	return p, summary, err
+	return p, err
 }
 
 // Begun says that the checkpoint belongs to the plan.

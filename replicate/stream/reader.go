@@ -56,6 +56,8 @@ type reply struct {
 	events []change.Event
 	// end is set if the events so far are known to be all that their cluster times have.
 	end *Position
+	// more says that a backlog seems to follow.
+	more bool
 	// sourceTime is the source's clock, in seconds, when the reply was received.
 	sourceTime uint32
 	received   time.Time
@@ -245,8 +247,8 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 			return err
 		}
 		// A mongos does not fill its replies, even in a backlog.
-		more := len(docs) >= wanted || len(docs) > 0 && next.sourceTime > r.lastEvent.T+backlogSeconds
-		heldUp := more && !isFirst && len(r.replies) == 0 && r.isSlow(docs, time.Since(asked))
+		next.more = len(docs) >= wanted || len(docs) > 0 && next.sourceTime > r.lastEvent.T+backlogSeconds
+		heldUp := next.more && !isFirst && len(r.replies) == 0 && r.isSlow(docs, time.Since(asked))
 		if err := r.deliver(ctx, next, token); err != nil {
 			return err
 		}
@@ -271,7 +273,7 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 		}
 		silence.Reset(longestScan)
 		most := replyEvents
-		if r.size.Reduced() || r.source.Remote() && more {
+		if r.size.Reduced() || r.source.Remote() && next.more {
 			most = min(most, replyGrowth*len(docs))
 		}
 		if r.filtering() && len(docs) >= wanted {

@@ -154,7 +154,7 @@ func (w *window) accept(ctx context.Context, p part) error {
 	w.ready = part{}
 	events, err := w.parse(p.docs, false) // A slice passes all events of its last cluster time.
 	if err == nil {
-		err = w.deliver(ctx, reply{events: events, sourceTime: p.sourceTime, received: p.received}, tokenOf(p.docs[len(p.docs)-1]))
+		err = w.deliver(ctx, reply{events: events, more: true, sourceTime: p.sourceTime, received: p.received}, tokenOf(p.docs[len(p.docs)-1]))
 	}
 	if err != nil {
 		return undelivered{err}

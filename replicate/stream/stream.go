@@ -79,6 +79,8 @@ type Limit struct {
 	// MustInclude, if set, overrides all: the batch ends no earlier than this event.
 	MustInclude change.Token
 	Hold        Hold
+	// Patience is how long a backlog's batch may wait to be full.
+	Patience time.Duration
 }
 
 // Stream is an open change stream.
@@ -130,7 +132,13 @@ func (s *Stream) WaitingFor(at bson.Timestamp) {
 // If ctx ends first, the stream stays usable.
 func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
 	for fresh := false; ; fresh = true {
-		if fresh = s.takeReady(limit) || fresh; s.failure != nil {
+		if fresh = s.takeReady(limit) || fresh; s.latest.more && limit.Patience > 0 {
+			patient, cancel := context.WithTimeout(ctx, limit.Patience)
+			s.Fill(patient, limit)
+			cancel()
+			limit.Patience = 0
+		}
+		if s.failure != nil {
 			return Batch{}, s.failure
 		}
 		// The event that the batch must include may be of a collection that is no longer selected.
@@ -169,9 +177,9 @@ func (s *Stream) Following(stop, ctx context.Context, limit Limit) (Batch, bool)
 	}
 }
 
-// Fill gathers events for the next batch, until it is full or ctx ends.
+// Fill gathers a backlog's events for the next batch, until it is full or ctx ends.
 func (s *Stream) Fill(ctx context.Context, limit Limit) {
-	for s.hasRoom(limit) {
+	for s.latest.more && s.hasRoom(limit) {
 		if !s.awaitReply(ctx) {
 			return
 		}
