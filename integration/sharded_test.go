@@ -31,3 +31,21 @@ func TestAShardedClusterIsCopiedWithItsLayoutWhileChunksMove(t *testing.T) {
 	assert.Equal(t, []int64{0, 3}, p.target.spread("shop.people", `{}`))
 	assert.NotContains(t, p.target.spread("shop.items", `{}`), int64(0))
 }
+
+func TestALookAtAShardsHistoryReadsLittleOfItsBacklog(t *testing.T) {
+	p := newOwnPair(t, cluster.Options{Shards: 1}, oneMember)
+	p.source.insert("db.c", `{"_id": "first"}`)
+	p.catchUp()
+	const backlog = 40_000
+	p.source.insertNumbered("db.c", 0, backlog, 0)
+	shard := p.source.shard(p.source.Shards[0])
+	returned := func() int64 {
+		return shard.do("admin", `{"serverStatus": 1}`).Lookup("metrics", "document", "returned").AsInt64()
+	}
+	before := returned()
+
+	p.run("check")
+
+	assert.Greater(t, returned()-before, int64(100), "the check has not looked")
+	assert.Less(t, returned()-before, int64(backlog/4))
+}

@@ -68,7 +68,7 @@ func NewCandidate(id, host string, port int, ttl, margin time.Duration, log *slo
 type Election struct {
 	*Candidate
 	db *mongo.Database
-	// noted is closed when the history has all notes so far. trimmed says that none has been added since TrimHistory.
+	// noted is closed when the history has all notes so far. trimmed says that it needs no trim.
 	noted   atomic.Pointer[chan struct{}]
 	trimmed atomic.Bool
 	// ahead brings a free lease that ReadAhead has found, or is closed.

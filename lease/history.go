@@ -13,7 +13,7 @@ import (
 
 const (
 	eventsKept = 1000
-	// recordTimeout leaves a distant target time to trim the history too.
+	// recordTimeout leaves a distant target time to open a connection.
 	recordTimeout = 2 * time.Second
 )
 
@@ -51,30 +51,36 @@ func (e *Election) AwaitNotes(ctx context.Context) {
 	}
 }
 
-// Record is Note for a caller that waits.
+// Record is Note for a caller that waits, and that may send no heartbeat.
 func (e *Election) Record(ctx context.Context, kind string, term int64, detail string) {
 	e.Note(kind, term, detail)
 	e.AwaitNotes(ctx)
+	e.TrimHistory(ctx)
 }
 
 // TrimHistory removes the oldest notes. Heartbeat does that too.
-func (e *Election) TrimHistory(ctx context.Context) error {
-	if e.trimmed.Swap(true) {
-		return nil
+func (e *Election) TrimHistory(ctx context.Context) {
+	if !e.trimmed.Swap(true) && !e.trim(ctx, bson.M{"$ne": applied}) {
+		e.trimmed.Store(false)
 	}
-	return e.keepLatest(ctx, "history", bson.M{"kind": bson.M{"$ne": applied}}, eventsKept)
+}
+
+func (e *Election) trim(ctx context.Context, kinds bson.M) (done bool) {
+	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
+	defer cancel()
+	err := e.keepLatest(ctx, "history", bson.M{"kind": kinds}, eventsKept)
+	if err != nil {
+		e.Log.Debug("history not trimmed", "error", err)
+	}
+	return err == nil
 }
 
 const applied = "applied"
 
 // RecordApplied adds what a holder has done to the data, once for each id. Entries of other kinds never crowd these out.
 func (e *Election) RecordApplied(ctx context.Context, id string, term int64, detail string) {
-	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
-	defer cancel()
 	e.record(ctx, bson.M{"_id": id}, applied, term, detail)
-	if err := e.keepLatest(ctx, "history", bson.M{"kind": applied}, eventsKept); err != nil {
-		e.Log.Debug("history not trimmed", "error", err)
-	}
+	e.trim(ctx, bson.M{"$eq": applied})
 }
 
 // record only logs a failure: the history must not hold up a handover.

@@ -56,11 +56,9 @@ func (r *run) leave(ctx context.Context, result Result, err error) {
 	}
 	election := r.clusters().election
 	election.Note("invocation", result.Term, summary)
-	tidy := election.Leave
 	if !r.membership.joined() {
-		tidy = election.TrimHistory // It has sent no heartbeat.
-	}
-	if err := tidy(ctx); err != nil {
-		r.log.Debug("the run's traces are not tidied", "error", err)
+		election.TrimHistory(ctx) // It has sent no heartbeat.
+	} else if err := election.Leave(ctx); err != nil {
+		r.log.Debug("could not leave the members", "error", err)
 	}
 }

@@ -82,12 +82,13 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	})
 	group.Go(func() (err error) {
 		if d, err = c.store.Read(inGroup); err == nil {
+			// These are only shown, so they need not wait for the checkpoint.
 			group.Go(func() (err error) { summary, err = c.store.Summarize(inGroup); return err })
-			progress, err = c.store.ReadTasks(inGroup, d.Plan)
+			group.Go(func() (err error) { left, err = c.store.ReadLeft(inGroup, d.Plan); return err })
+			progress, err = c.store.ReadCheckpointAndTasks(inGroup, d.Plan)
 		}
 		return err
 	})
-	group.Go(func() (err error) { left, err = c.store.ReadLeft(inGroup); return err })
 	group.Go(func() (err error) { health, err = c.store.ReadHealth(inGroup); return err })
 	if err := group.Wait(); err != nil {
 		return Status{}, err

@@ -121,7 +121,7 @@ func (t *term) late() bool { return !t.lateAfter.IsZero() && time.Now().After(t.
 func (t *term) amend(ctx context.Context, edit func(*state.Replication) error) error {
 	entered, err := t.writer.Amend(ctx, edit)
 	if err == nil && entered != "" {
-		t.clusters.election.Record(ctx, "state", t.held.Term, string(entered))
+		t.clusters.election.Note("state", t.held.Term, string(entered))
 	}
 	return err
 }

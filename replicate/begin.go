@@ -108,7 +108,9 @@ func (e *Engine) begin(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		evidence = e.seekEvidence(ctx, now)
+		if !e.plan.Adopts() {
+			evidence = e.seekEvidence(ctx, now)
+		}
 		if s, err = e.surveyAfter(ctx, now); err != nil {
 			return err
 		}
@@ -131,8 +133,8 @@ func (e *Engine) begin(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("begin the replication: %w", err)
 	}
-	if first.from != s.before {
-		evidence = e.seekEvidence(ctx, first.from)
+	if e.plan.Adopts() {
+		evidence = e.seekEvidence(ctx, first.from) // That time was not known before.
 	}
 	// The last of them commit with the milestones.
 	cut := max(0, len(first.collections)-state.PerCommit)

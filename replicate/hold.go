@@ -50,6 +50,9 @@ func (e *Engine) limit() stream.Limit {
 	if !furthest.BetweenTransactions {
 		limit.Hold.Begun = clock.JustAfter(furthest.Through)
 	}
+	if e.draining {
+		limit.Patience = 0
+	}
 	if e.pausesBefore() {
 		limit.Hold.Until, limit.Hold.Delay = cmp.Or(e.stop.at, e.nearStop()), e.plan.Delay
 	}

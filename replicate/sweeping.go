@@ -65,7 +65,8 @@ func (e *Engine) runSweeper(ctx, stop context.Context) error {
 	checkpoint, started := e.State.Checkpoint, time.Now()
 	turn := min(cloneTurn, sweepTurn+roundTripsPerTurn*(e.Source.Info().RoundTrip+e.Target.Info().RoundTrip))
 	switch cloning := !checkpoint.Milestones.CloneCompleted; {
-	case cloning && (e.Source.Remote() || e.Target.Remote()):
+	// One collection's indexes can be built beside another's clone, but begin only between turns.
+	case cloning && (e.Source.Remote() || e.Target.Remote()) && len(e.schema.AwaitingIndexes()) <= 1:
 		turn = remoteCloneTurn
 	case cloning:
 		turn = cloneTurn

@@ -30,11 +30,13 @@ func (t *track) place(ctx context.Context) (placement, error) {
 	placed := placement{}
 	// Each chunk takes all from its start, and leaves the later ones to take theirs.
 	for _, chunk := range chunks {
-		home := "bare-" + chunk.Shard
+		err = errors.Join(err, placed.assign(ctx, t.source.Client, chunk.Min.Lookup("_id"), "bare-"+chunk.Shard))
+	}
+	for _, shard := range t.target.Shards {
+		home := "bare-" + shard.Name
 		err = errors.Join(err,
-			t.target.Client.Database("admin").RunCommand(ctx, bson.D{{Key: "enableSharding", Value: home}, {Key: "primaryShard", Value: chunk.Shard}}).Err(),
-			t.target.Client.Database(home).CreateCollection(ctx, "checkpoints"),
-			placed.assign(ctx, t.source.Client, chunk.Min.Lookup("_id"), home))
+			t.target.Client.Database("admin").RunCommand(ctx, bson.D{{Key: "enableSharding", Value: home}, {Key: "primaryShard", Value: shard.Name}}).Err(),
+			t.target.Client.Database(home).CreateCollection(ctx, "checkpoints"))
 	}
 	return placed, err
 }

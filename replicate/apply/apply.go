@@ -69,10 +69,9 @@ func (a *Applier) Limit() stream.Limit {
 
 // sizeOf is the size that must shrink for a smaller batch than a flight's.
 func (a *Applier) sizeOf(f *Flight) *pace.Size {
-	events := f.Batch.Events
 	// A huge document may have had another beside it, and so says nothing of single transactions.
-	oneOfTwo := len(events) == 1 && f.Sparse()
-	if len(events) > 0 && events[0].Time.Equal(events[len(events)-1].Time) && !oneOfTwo {
+	oneOfTwo := len(f.Batch.Events) == 1 && f.Sparse()
+	if f.Batch.AtOneTime() && !oneOfTwo {
 		return a.Pace.Transaction
 	}
 	return a.Pace.Batch

@@ -37,7 +37,7 @@ func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collectio
 	if a.takesTwo(batch) {
 		return lanesForHuge, false
 	}
-	if len(events) == 0 || events[0].Time.Equal(events[len(events)-1].Time) && batch.End.BetweenTransactions {
+	if len(events) == 0 || batch.AtOneTime() && batch.End.BetweenTransactions {
 		return 1, false // One source transaction stays one transaction.
 	}
 	if exceeds(events, a.commandsPerLane()) {

@@ -88,7 +88,7 @@ func (c *Cluster) isInDoubt() bool {
 	return c.Remote() && c.Info().RoundTrip < certainlyDistant && c.probeTransfer() <= narrowTransfer
 }
 
-// probe judges the link anew. One that fails it is judged by its round trip.
+// probe times up to most messages, and judges the link anew.
 func (c *Cluster) probe(most int) {
 	defer c.judgeLink()
 	ctx, cancel := context.WithCancel(context.Background())

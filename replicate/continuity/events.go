@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	// Either makes a reply of up to 1 MB, which packs well. A search takes a round trip for each.
 	eventsPerReply, paddedPerReply = 2048, 128
 	// A shard sends its mongos 16 MB of a backlog, however few events were asked for. Padded ones fill that in a twentieth of the time.
 	paddingBytes = 8 << 10

@@ -41,7 +41,7 @@ func (e Evidence) Prove(ctx context.Context, source *cluster.Cluster, at stream.
 }
 
 func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.Position) error {
-	// The questions share a round trip. A source that is behind would never answer some of the others.
+	// The questions share a round trip. A source that is behind never ends the search for a marker, so its last write decides first.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	history := make(chan error, 1)

@@ -94,8 +94,8 @@ func (p *Pace) Sizes() Sizes {
 		Reply: p.Reply.stored(), Batch: p.Batch.stored(), Transaction: p.Transaction.stored(), Sweep: p.Sweep.stored(),
 		Walkers: p.Walkers.stored(), Lanes: p.Lanes.stored(), Readers: p.Readers.stored(),
 	}
-	// It is rounded, or each batch would change what is stored.
-	if events := int(p.events.Load()); events > firstEvents && p.latencyIsHigh() {
+	// It is rounded, or each batch would change what is stored. A run that has measured no latency passes on what it got.
+	if events := int(p.events.Load()); events > firstEvents && (p.latencyIsHigh() || p.latency.Load() == 0) {
 		sizes.Events = events / firstEvents * firstEvents
 	}
 	return sizes

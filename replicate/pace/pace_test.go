@@ -116,3 +116,19 @@ func TestATargetThatIsSlowToCommitAnythingKeepsLargeSteps(t *testing.T) {
 		assert.Zero(t, p.Sizes())
 	})
 }
+
+func TestOnlyADistantTargetsNextRunBeginsWithLongBatches(t *testing.T) {
+	for roundTrip, first := range map[time.Duration]int{time.Millisecond: firstEvents, 150 * time.Millisecond: mostEvents} {
+		run, idle, next := New(0, activity.New()), New(0, activity.New()), New(0, activity.New())
+		run.SetLatency(roundTrip, roundTrip)
+		for range 10 {
+			run.ObserveEvents(run.Events(), 3*roundTrip+time.Millisecond, 3*roundTrip)
+		}
+
+		idle.Resume(run.Sizes())
+		next.Resume(idle.Sizes())
+
+		assert.Equal(t, mostEvents, run.Events())
+		assert.Equal(t, first, next.Events())
+	}
+}

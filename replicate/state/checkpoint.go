@@ -141,7 +141,6 @@ type slot struct {
 	ID          string            `bson:"_id"`
 	Control     Control           `bson:",inline"`
 	Lane        Lane              `bson:"lane"`
-	Sweeps      string            `bson:"sweeps"`
 	Counts      Counts            `bson:"counts"`
 	Verified    Tally             `bson:"verified"`
 	Repaired    Tally             `bson:"repaired"`

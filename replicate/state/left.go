@@ -20,10 +20,14 @@ type Left struct {
 	UnderWay, Largest []string
 }
 
-// ReadLeft is for the status.
-func (s Store) ReadLeft(ctx context.Context) (left Left, err error) {
+// ReadLeft is for the status. It leaves out a periodic verify, for which nobody waits.
+func (s Store) ReadLeft(ctx context.Context, plan Plan) (left Left, err error) {
+	awaited := bson.M{}
+	if plan.Verify.Spread > 0 {
+		awaited["action"] = bson.M{"$ne": Verify}
+	}
 	var keys, swept []string
-	if err := s.collection(taskStore).Distinct(ctx, "collection", bson.M{}).Decode(&keys); err != nil || len(keys) == 0 {
+	if err := s.collection(taskStore).Distinct(ctx, "collection", lease.Indexed(awaited)).Decode(&keys); err != nil || len(keys) == 0 {
 		return left, err
 	}
 	left.Count = len(keys)

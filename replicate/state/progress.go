@@ -50,8 +50,8 @@ func (s Store) ReadBoth(ctx context.Context) (Replication, Progress, error) {
 	return r, progressOf(r.Plan, stored), cmp.Or(err, loadErr)
 }
 
-// ReadTasks returns a Progress without IndexesPending. The checkpoint goes first, so work that it gave rise to may be seen early, but is never missed.
-func (s Store) ReadTasks(ctx context.Context, plan Plan) (Progress, error) {
+// ReadCheckpointAndTasks returns a Progress without IndexesPending. The checkpoint goes first, so work that it gave rise to may be seen early, but is never missed.
+func (s Store) ReadCheckpointAndTasks(ctx context.Context, plan Plan) (Progress, error) {
 	p, err := s.ReadCheckpoint(ctx, plan)
 	if err == nil && p.Begun() {
 		p.Tasks, err = s.countTasks(ctx)
@@ -61,7 +61,7 @@ func (s Store) ReadTasks(ctx context.Context, plan Plan) (Progress, error) {
 
 // ReadProgress returns all of it, in the same safe order.
 func (s Store) ReadProgress(ctx context.Context, plan Plan) (Progress, error) {
-	p, err := s.ReadTasks(ctx, plan)
+	p, err := s.ReadCheckpointAndTasks(ctx, plan)
 	if err != nil || !p.Begun() {
 		return p, err
 	}

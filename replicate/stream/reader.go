@@ -297,7 +297,7 @@ func (r *reader) deliver(ctx context.Context, next reply, token change.Token) er
 		return ctx.Err()
 	}
 	// One reply with a huge document is enough to have ahead.
-	for change.Size(next.events) > pace.HugeBytes && len(r.replies) > 0 {
+	for huge := change.Size(next.events) > pace.HugeBytes; huge && len(r.replies) > 0; {
 		select {
 		case <-r.taken:
 		case <-ctx.Done():

@@ -65,6 +65,11 @@ func AreFew(events []change.Event) bool {
 	return len(events) <= fewEvents && change.Size(events) < fewBytes
 }
 
+// AtOneTime says that the batch has events, and that they share a cluster time, as those of a transaction do.
+func (b Batch) AtOneTime() bool {
+	return len(b.Events) > 0 && b.Events[0].Time.Equal(b.Events[len(b.Events)-1].Time)
+}
+
 // IsSchema says that the batch is one schema event.
 func (b Batch) IsSchema() bool { return len(b.Events) > 0 && b.Events[0].Kind == change.Schema }
 
@@ -134,7 +139,7 @@ func (s *Stream) Next(ctx context.Context, limit Limit) (Batch, error) {
 	for fresh := false; ; fresh = true {
 		if fresh = s.takeReady(limit) || fresh; s.latest.more && limit.Patience > 0 {
 			patient, cancel := context.WithTimeout(ctx, limit.Patience)
-			s.Fill(patient, limit)
+			fresh = s.Fill(patient, limit) || fresh
 			cancel()
 			limit.Patience = 0
 		}
@@ -177,13 +182,12 @@ func (s *Stream) Following(stop, ctx context.Context, limit Limit) (Batch, bool)
 	}
 }
 
-// Fill gathers a backlog's events for the next batch, until it is full or ctx ends.
-func (s *Stream) Fill(ctx context.Context, limit Limit) {
-	for s.latest.more && s.hasRoom(limit) {
-		if !s.awaitReply(ctx) {
-			return
-		}
+// Fill gathers a backlog's events for the next batch, until it is full or ctx ends. It says whether a reply came.
+func (s *Stream) Fill(ctx context.Context, limit Limit) (took bool) {
+	for s.latest.more && s.hasRoom(limit) && s.awaitReply(ctx) {
+		took = true
 	}
+	return took
 }
 
 // takeReady accepts the replies that cost no waiting, so that a backlog makes large batches.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -142,5 +144,37 @@ func TestFollowingLeavesAllButABacklogForNext(t *testing.T) {
 		assert.Len(t, batch.Events, c.taken, name)
 		assert.Len(t, s.pending, len(c.times)-c.taken, name)
 		assert.Equal(t, c.interrupted, s.Interrupted(), name)
+	}
+}
+
+func TestOnlyABacklogWaitsForAFullBatchAndOnlySoLong(t *testing.T) {
+	const gap = 100 * time.Millisecond
+	for name, c := range map[string]struct {
+		more     bool
+		patience time.Duration
+		taken    int
+		waited   time.Duration
+	}{
+		"a full batch":           {more: true, patience: time.Hour, taken: 6, waited: 2 * gap},
+		"the end of patience":    {more: true, patience: gap * 3 / 2, taken: 4, waited: gap * 3 / 2},
+		"a stream that keeps up": {patience: time.Hour, taken: 2},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &Stream{reader: &reader{replies: make(chan reply, 4)}}
+			go func() {
+				for events := range slices.Chunk(eventsAt(1, 2, 3, 4, 5, 6, 7, 8), 2) {
+					s.reader.replies <- reply{events: events, more: c.more, end: &Position{Token: events[1].Token}}
+					time.Sleep(gap)
+				}
+			}()
+			asked := time.Now()
+
+			batch, err := s.Next(t.Context(), Limit{Events: 6, Bytes: 1000, Patience: c.patience})
+
+			require.NoError(t, err)
+			assert.Len(t, batch.Events, c.taken, name)
+			assert.Equal(t, c.waited, time.Since(asked), name)
+			time.Sleep(time.Minute) // The bubble must outlast its sender.
+		})
 	}
 }
