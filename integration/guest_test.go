@@ -38,8 +38,14 @@ func TestARunSlowsDownWhileTheTargetsReadsAreSlow(t *testing.T) {
 func TestARunSlowsDownWhileASecondaryOfTheTargetIsBehind(t *testing.T) {
 	r := newOwnPair(t, cluster.Options{}, cluster.Options{Members: 3}).beginTrial()
 	active := r.launchActive("active", endlessTTL)
+	// One that is still in its initial sync is not watched.
+	member := r.target.Members[2]
+	r.await("the member is a secondary", func() bool {
+		hello, err := member.Admin(t.Context(), bson.D{{Key: "hello", Value: 1}})
+		return err == nil && hello.Lookup("secondary").Boolean()
+	})
 
-	stalled, err := r.target.Members[2].Fail(t.Context(), "rsSyncApplyStop", nil, bson.M{})
+	stalled, err := member.Fail(t.Context(), "rsSyncApplyStop", nil, bson.M{})
 	require.NoError(t, err)
 
 	r.requireBrakesUntil(active, func() { require.NoError(t, stalled.Clear(t.Context())) })

@@ -52,7 +52,7 @@ func TestALeaseThatIsTakenAndReleasedWhileARunChecksTheSourceIsFree(t *testing.T
 	assert.Equal(t, leaseDocument{Term: released.Term + 1, InstanceID: "slow"}, p.leaseNow())
 }
 
-func TestEveryKindOfRunTrimsTheHistory(t *testing.T) {
+func TestEveryKindOfRunLeavesTheHistoryAboutItsLatestThousandEvents(t *testing.T) {
 	const kept, ofOneRun = 1000, 5
 	for name, run := range map[string]func(*pair){
 		"one that works": func(p *pair) { p.catchUp() },
@@ -68,14 +68,16 @@ func TestEveryKindOfRunTrimsTheHistory(t *testing.T) {
 			p.catchUp()
 			old := make([]bson.M, 2*kept)
 			for n := range old {
-				old[n] = bson.M{"kind": "invocation", "order": bson.Timestamp{T: 1, I: uint32(n + 1)}}
+				old[n] = bson.M{"kind": "ancient", "order": bson.Timestamp{T: 1, I: uint32(n + 1)}}
 			}
 			_, err := p.target.collection(stateDatabase+".history").InsertMany(t.Context(), old)
 			require.NoError(t, err)
 
 			run(p)
 
-			assert.InDelta(t, kept, p.target.count(stateDatabase+".history", `{}`), ofOneRun)
+			events := p.historyEvents()
+			assert.InDelta(t, kept, len(events), ofOneRun)
+			assert.Equal(t, "invocation", events[len(events)-1].Kind)
 			assert.EqualValues(t, 1, p.target.count(stateDatabase+".history", `{"kind": "released", "term": 1}`), "the latest must stay")
 		})
 	}

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// Either makes a reply of up to 1 MB, which packs well. A search takes a round trip for each.
-	eventsPerReply, paddedPerReply = 2048, 128
+	// A search takes a round trip for each reply, so a distant source sends more in one, unless they are padded.
+	eventsPerReply, eventsPerDistantReply = 128, 2048
+	distantRoundTrip                      = 50 * time.Millisecond
 	// A shard sends its mongos 16 MB of a backlog, however few events were asked for. Padded ones fill that in a twentieth of the time.
 	paddingBytes = 8 << 10
 	// firstSpan is how many oplog entries back the search for a last event begins. Later spans are whole seconds.
@@ -45,8 +46,8 @@ func rolledPast(err error) bool {
 func lastEvent(ctx context.Context, source *cluster.Cluster, shard string, floor, through bson.Timestamp) (found Sample, err error) {
 	from, seconds := bson.Timestamp{T: through.T, I: through.I - min(through.I, firstSpan)}, int64(1)
 	most := eventsPerReply
-	if pads(source) {
-		most = paddedPerReply
+	if source.Info().RoundTrip > distantRoundTrip && !pads(source) {
+		most = eventsPerDistantReply
 	}
 	for !floor.After(through) {
 		from = clock.Latest(from, floor)
