@@ -16,8 +16,9 @@ const (
 	shortestRound = 500 * time.Millisecond
 	// Twice the workers must bring this much more throughput. Half are enough if they lose less than tolerableLoss.
 	worthwhileGain, tolerableLoss = 1.25, 0.95
-	// After a trial that has failed, the next waits twice as long as it did.
+	// A trial that fails has cost a few seconds of slower work, so the next waits longer than it did.
 	shortestRest, longestRest = 2 * time.Second, time.Minute
+	restGrowth                = 4
 )
 
 // Width is how many steps of one kind run at once. It tries twice and half as many, and keeps
@@ -115,7 +116,7 @@ func (w *Width) judge(throughput float64) int {
 }
 
 func (w *Width) turn() {
-	w.rest = min(longestRest, 2*w.rest)
+	w.rest = min(longestRest, restGrowth*w.rest)
 	w.narrowing, w.nextTrial = !w.narrowing, time.Now().Add(w.rest)
 }
 
