@@ -52,8 +52,8 @@ func TestALeaseThatIsTakenAndReleasedWhileARunChecksTheSourceIsFree(t *testing.T
 	assert.Equal(t, leaseDocument{Term: released.Term + 1, InstanceID: "slow"}, p.leaseNow())
 }
 
-func TestEveryKindOfRunLeavesTheHistoryAboutItsLatestThousandEvents(t *testing.T) {
-	const kept, ofOneRun = 1000, 5
+func TestEveryKindOfRunLeavesTheHistoryItsLatestThousandEvents(t *testing.T) {
+	const kept = 1000
 	for name, run := range map[string]func(*pair){
 		"one that works": func(p *pair) { p.catchUp() },
 		"one that cannot reach the source": func(p *pair) {
@@ -76,7 +76,7 @@ func TestEveryKindOfRunLeavesTheHistoryAboutItsLatestThousandEvents(t *testing.T
 			run(p)
 
 			events := p.historyEvents()
-			assert.InDelta(t, kept, len(events), ofOneRun)
+			require.Len(t, events, kept)
 			assert.Equal(t, "invocation", events[len(events)-1].Kind)
 			assert.EqualValues(t, 1, p.target.count(stateDatabase+".history", `{"kind": "released", "term": 1}`), "the latest must stay")
 		})

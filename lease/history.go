@@ -51,15 +51,15 @@ func (e *Election) AwaitNotes(ctx context.Context) {
 	}
 }
 
-// Record is Note for a caller that waits, and that may send no heartbeat.
+// Record is Note for a caller that waits, and leaves the history trimmed.
 func (e *Election) Record(ctx context.Context, kind string, term int64, detail string) {
 	e.Note(kind, term, detail)
 	e.AwaitNotes(ctx)
-	e.TrimHistory(ctx)
+	e.trimHistory(ctx)
 }
 
-// TrimHistory removes the oldest notes. Heartbeat does that too.
-func (e *Election) TrimHistory(ctx context.Context) {
+// trimHistory removes the oldest notes. Heartbeat does that too.
+func (e *Election) trimHistory(ctx context.Context) {
 	if !e.trimmed.Swap(true) && !e.trim(ctx, bson.M{"$ne": applied}) {
 		e.trimmed.Store(false)
 	}

@@ -47,7 +47,7 @@ func (e *Election) Heartbeat(ctx context.Context, role string, term int64) error
 	var group errgroup.Group
 	group.Go(func() error { return e.noteMember(ctx, role, term) })
 	group.Go(func() error { return e.noteHost(ctx) })
-	e.TrimHistory(ctx)
+	e.trimHistory(ctx)
 	return group.Wait()
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -55,10 +56,10 @@ func (r *run) leave(ctx context.Context, result Result, err error) {
 		summary += "; " + err.Error()
 	}
 	election := r.clusters().election
-	election.Note("invocation", result.Term, summary)
-	if !r.membership.joined() {
-		election.TrimHistory(ctx) // It has sent no heartbeat.
-	} else if err := election.Leave(ctx); err != nil {
+	var recording sync.WaitGroup
+	recording.Go(func() { election.Record(ctx, "invocation", result.Term, summary) })
+	defer recording.Wait()
+	if err := election.Leave(ctx); err != nil {
 		r.log.Debug("could not leave the members", "error", err)
 	}
 }
