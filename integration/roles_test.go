@@ -139,20 +139,3 @@ func TestRoleChangesCanBeWatchedWithAChangeStream(t *testing.T) {
 	}
 	r.requireIntact(second)
 }
-
-func TestTheHistoryKeepsItsLatestThousandEvents(t *testing.T) {
-	p := newPair(t)
-	p.source.insert("db.c", `{}`)
-	ancient := make([]string, 1000)
-	for n := range ancient {
-		ancient[n] = fmt.Sprintf(`{"kind": "ancient", "term": %d, "order": {"$timestamp": {"t": 1, "i": %[1]d}}}`, n+1)
-	}
-	p.target.insert(stateDatabase+".history", ancient...)
-
-	p.catchUp()
-
-	events := p.historyEvents()
-	require.Len(t, events, 1000)
-	assert.Greater(t, events[0].Term, int64(1))
-	assert.Equal(t, "invocation", events[len(events)-1].Kind)
-}

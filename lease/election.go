@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -67,10 +68,8 @@ func NewCandidate(id, host string, port int, ttl, margin time.Duration, log *slo
 // Election is a candidate's view of the lease in one database.
 type Election struct {
 	*Candidate
-	db *mongo.Database
-	// noted is closed when the history has all notes so far. trimmed says that it needs no trim.
-	noted   atomic.Pointer[chan struct{}]
-	trimmed atomic.Bool
+	db    *mongo.Database
+	notes notes
 	// ahead brings a free lease that ReadAhead has found, or is closed.
 	ahead atomic.Pointer[chan reading]
 }
@@ -179,19 +178,25 @@ func (e *Election) Seize(ctx context.Context) (*Held, error) {
 // reading is the lease as a candidate found it.
 type reading struct {
 	State
-	// floor is the slots' term, unless this candidate has seen a lease before. A new lease
-	// starts from that, so that the term rises even if someone deleted the lease.
-	floor int64
+	// slots are read unless this candidate has seen a lease before. They may be a moment older or newer than the lease.
+	slots []slot
 	at    time.Time
+}
+
+// floor is where a new lease starts from, so that the term rises even if someone deleted the lease.
+func (r reading) floor() (term int64) {
+	for _, slot := range r.slots {
+		term = max(term, slot.Term)
+	}
+	return term
 }
 
 func (e *Election) readToTake(ctx context.Context) (seen reading, err error) {
 	seen.at = time.Now()
-	var slots []slot
 	var asking errgroup.Group
 	asksSlots := !e.seenLease.Load()
 	if asksSlots {
-		asking.Go(func() (err error) { slots, err = e.readSlots(ctx); return err })
+		asking.Go(func() (err error) { seen.slots, err = e.readSlots(ctx); return err })
 	}
 	seen.State, err = e.Read(ctx)
 	if err := cmp.Or(err, asking.Wait()); err != nil {
@@ -199,9 +204,6 @@ func (e *Election) readToTake(ctx context.Context) (seen reading, err error) {
 	}
 	if e.seenLease.Store(seen.Term > 0); seen.Term == 0 && !asksSlots {
 		return e.readToTake(ctx)
-	}
-	for _, slot := range slots {
-		seen.floor = max(seen.floor, slot.Term)
 	}
 	return seen, nil
 }
@@ -213,7 +215,7 @@ func (e *Election) take(ctx context.Context, filter bson.M, seen reading) (*Held
 	}
 	failover := bson.M{"$and": bson.A{"$unreleased", bson.M{"$ne": bson.A{"$process", e.process}}}}
 	update := bson.A{bson.M{"$set": bson.M{
-		"term":         bson.M{"$add": bson.A{bson.M{"$max": bson.A{"$term", seen.floor}}, int64(1)}},
+		"term":         bson.M{"$add": bson.A{bson.M{"$max": bson.A{"$term", seen.floor()}}, int64(1)}},
 		"instanceId":   bson.M{"$literal": e.ID},
 		"process":      e.process,
 		"electionDate": "$$NOW",
@@ -224,8 +226,16 @@ func (e *Election) take(ctx context.Context, filter bson.M, seen reading) (*Held
 		"failovers":    plus("$failovers", bson.M{"$toLong": failover}),
 		"transitions":  plus("$transitions", bson.M{"$cond": bson.A{"$unreleased", 2, 1}}),
 	}}}
+	var (
+		state    State
+		clearing sync.WaitGroup
+		left     *leftovers
+	)
+	defer clearing.Wait()
+	if !seen.Unreleased {
+		clearing.Go(func() { left = e.killReleased(ctx, seen) })
+	}
 	sent := time.Now()
-	var state State
 	err := e.leases().FindOneAndUpdate(ctx, filter, update,
 		options.FindOneAndUpdate().SetReturnDocument(options.After).SetUpsert(seen.Term == 0)).Decode(&state)
 	if errors.Is(err, mongo.ErrNoDocuments) || mongo.IsDuplicateKeyError(err) {
@@ -236,9 +246,12 @@ func (e *Election) take(ctx context.Context, filter bson.M, seen reading) (*Held
 	}
 	held := newHeld(e, state.Term, sent)
 	if state.Failover {
-		held.note("failover", "from "+seen.InstanceID)
+		e.Note("failover", held.Term, "from "+seen.InstanceID)
 	} else {
-		held.note("acquired", "")
+		e.Note("acquired", held.Term, "")
+	}
+	if clearing.Wait(); state.Term == seen.Term+1 {
+		held.leftovers = left
 	}
 	return held, nil
 }

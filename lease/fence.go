@@ -2,6 +2,7 @@ package lease
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -76,7 +78,7 @@ func (h *Held) stampAgainstResistance(ctx context.Context) error {
 	if err := h.killPredecessors(ctx); err != nil {
 		return err
 	}
-	interval := max(killInterval, 3*time.Since(started)) // A distant stamp takes round trips even when nothing resists it.
+	interval := max(killInterval, 3*max(h.taking, time.Since(started))) // A distant stamp takes round trips even when nothing resists it.
 	ctx, cancel := context.WithCancel(ctx)
 	stamped := make(chan error, 1)
 	var stamping sync.WaitGroup
@@ -98,25 +100,51 @@ func (h *Held) stampAgainstResistance(ctx context.Context) error {
 	}
 }
 
-func (h *Held) killPredecessors(ctx context.Context) error {
-	slots, err := h.election.readSlots(ctx)
-	if err != nil {
+// leftovers are the slots of a released lease whose sessions are yet to be killed.
+type leftovers struct{ slots []slot }
+
+// killReleased does a Fence's first two round trips beside the one that takes the lease. That is safe after a release, as
+// the last holder has no more use for its sessions, and stamps no others. It returns nil if it has failed.
+func (e *Election) killReleased(ctx context.Context, seen reading) *leftovers {
+	released := slices.DeleteFunc(slices.Clone(seen.slots), func(s slot) bool { return s.Term > seen.Term })
+	var killing errgroup.Group
+	killing.Go(func() error { return e.kill(ctx, released) })
+	slots, err := e.readSlots(ctx)
+	if cmp.Or(killing.Wait(), err) != nil {
+		return nil
+	}
+	return &leftovers{slices.DeleteFunc(slots, func(s slot) bool {
+		return slices.ContainsFunc(released, func(killed slot) bool { return killed.Term == s.Term && bytes.Equal(killed.Session, s.Session) })
+	})}
+}
+
+func (h *Held) killPredecessors(ctx context.Context) (err error) {
+	var slots []slot
+	if h.leftovers != nil {
+		slots, h.leftovers = h.leftovers.slots, nil
+	} else if slots, err = h.election.readSlots(ctx); err != nil {
 		return err
 	}
+	if slices.ContainsFunc(slots, func(s slot) bool { return s.Term > h.Term }) {
+		return h.depose()
+	}
+	own := slices.Collect(maps.Values(h.sessions))
+	return h.election.kill(ctx, slices.DeleteFunc(slots, func(s slot) bool {
+		return slices.ContainsFunc(own, func(session *mongo.Session) bool { return bytes.Equal(session.ID(), s.Session) })
+	}))
+}
+
+func (e *Election) kill(ctx context.Context, slots []slot) error {
 	var sessions []bson.Raw
 	for _, slot := range slots {
-		if slot.Term > h.Term {
-			return h.depose()
-		}
-		own := func(session *mongo.Session) bool { return bytes.Equal(session.ID(), slot.Session) }
-		if slot.Session != nil && !slices.ContainsFunc(slices.Collect(maps.Values(h.sessions)), own) {
+		if slot.Session != nil {
 			sessions = append(sessions, slot.Session)
 		}
 	}
 	if len(sessions) == 0 {
 		return nil // An empty list would kill all of this user's sessions.
 	}
-	return h.election.db.Client().Database("admin").RunCommand(ctx, bson.D{{Key: "killSessions", Value: sessions}}).Err()
+	return e.db.Client().Database("admin").RunCommand(ctx, bson.D{{Key: "killSessions", Value: sessions}}).Err()
 }
 
 func (h *Held) stamp(ctx context.Context) error {

@@ -38,10 +38,14 @@ type Held struct {
 	committed atomic.Bool
 	latency   atomic.Int64
 	sessions  map[int]*mongo.Session
+	// taking is how long the lease took to write.
+	taking time.Duration
+	// leftovers are for the first Fence, or nil if that has to look for itself.
+	leftovers *leftovers
 }
 
 func newHeld(e *Election, term int64, sent time.Time) *Held {
-	h := &Held{Term: term, election: e}
+	h := &Held{Term: term, election: e, taking: time.Since(sent)}
 	h.ctx, h.end = context.WithCancelCause(context.Background())
 	h.deadline = time.AfterFunc(e.TTL, func() { h.end(ErrDeadline) })
 	h.confirm(sent)
@@ -141,7 +145,7 @@ func (h *Held) update(ctx context.Context, fields bson.M) (matched bool, err err
 }
 
 // Announce tells those who watch the history that a handover is coming.
-func (h *Held) Announce(reason string) { h.note("handover", reason) }
+func (h *Held) Announce(reason string) { h.election.Note("handover", h.Term, reason) }
 
 // Release frees the lease at once. It returns ErrDeposed if it was another's by then. The history hears of it in the background.
 func (h *Held) Release(ctx context.Context) error {
@@ -157,8 +161,6 @@ func (h *Held) Release(ctx context.Context) error {
 	if !released {
 		kind, err = "deposed", h.depose()
 	}
-	h.note(kind, "")
+	h.election.Note(kind, h.Term, "")
 	return err
 }
-
-func (h *Held) note(kind, detail string) { h.election.Note(kind, h.Term, detail) }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -27,48 +30,88 @@ type Event struct {
 	Detail     string    `bson:"detail"`
 }
 
+// notes are those that are on their way to the history.
+type notes struct {
+	mutex sync.Mutex
+	ids   []bson.ObjectID
+	// written is closed when the history has them all.
+	written chan struct{}
+	// trimmed says that none has been written since the last trim.
+	trimmed atomic.Bool
+}
+
 // Note adds to the history in order, but beside the work, which should not wait for it.
 func (e *Election) Note(kind string, term int64, detail string) {
-	done := make(chan struct{})
-	earlier := e.noted.Swap(&done)
+	e.note(bson.NewObjectID(), kind, term, detail)
+}
+
+func (e *Election) note(id bson.ObjectID, kind string, term int64, detail string) {
+	n := &e.notes
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	earlier, written := n.written, make(chan struct{})
+	n.ids, n.written = append(n.ids, id), written
 	go func() {
-		defer close(done)
+		defer close(written)
 		if earlier != nil {
-			<-*earlier
+			<-earlier
 		}
-		e.record(context.Background(), bson.M{"_id": bson.NewObjectID()}, kind, term, detail)
-		e.trimmed.Store(false)
+		e.record(context.Background(), bson.M{"_id": id}, kind, term, detail)
+		n.trimmed.Store(false)
+		n.mutex.Lock()
+		defer n.mutex.Unlock()
+		n.ids = n.ids[1:]
 	}()
+}
+
+func (n *notes) underWay() (ids []bson.ObjectID, written <-chan struct{}) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	return slices.Clone(n.ids), n.written
 }
 
 // AwaitNotes returns when the history has all so far, or when ctx ends.
 func (e *Election) AwaitNotes(ctx context.Context) {
-	if latest := e.noted.Load(); latest != nil {
+	if ids, written := e.notes.underWay(); len(ids) > 0 {
 		select {
-		case <-*latest:
+		case <-written:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// Record is Note for a caller that waits, and leaves the history trimmed.
-func (e *Election) Record(ctx context.Context, kind string, term int64, detail string) {
-	e.Note(kind, term, detail)
-	e.AwaitNotes(ctx)
-	e.trimHistory(ctx)
-}
-
-// trimHistory removes the oldest notes. Heartbeat does that too.
-func (e *Election) trimHistory(ctx context.Context) {
-	if !e.trimmed.Swap(true) && !e.trim(ctx, bson.M{"$ne": applied}) {
-		e.trimmed.Store(false)
+// MakeRoom begins to trim the history for the notes that are under way, and for one more. It returns the function that adds that one, and waits for all.
+func (e *Election) MakeRoom(ctx context.Context) (record func(kind string, term int64, detail string)) {
+	id := bson.NewObjectID()
+	coming, _ := e.notes.underWay()
+	coming = append(coming, id)
+	var trimming sync.WaitGroup
+	trimming.Go(func() {
+		e.trim(ctx, bson.M{"kind": notApplied, "$nor": []bson.M{{"_id": bson.M{"$in": coming}}}}, eventsKept-len(coming))
+	})
+	return func(kind string, term int64, detail string) {
+		e.note(id, kind, term, detail)
+		e.AwaitNotes(ctx)
+		trimming.Wait()
 	}
 }
 
-func (e *Election) trim(ctx context.Context, kinds bson.M) (done bool) {
+// Record is Note for a caller that waits, and leaves the history trimmed.
+func (e *Election) Record(ctx context.Context, kind string, term int64, detail string) {
+	e.MakeRoom(ctx)(kind, term, detail)
+}
+
+// trimHistory bounds the history of an instance that runs for long, or is killed.
+func (e *Election) trimHistory(ctx context.Context) {
+	if !e.notes.trimmed.Swap(true) && !e.trim(ctx, bson.M{"kind": notApplied}, eventsKept) {
+		e.notes.trimmed.Store(false)
+	}
+}
+
+func (e *Election) trim(ctx context.Context, among bson.M, kept int) (done bool) {
 	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()
-	err := e.keepLatest(ctx, "history", bson.M{"kind": kinds}, eventsKept)
+	err := e.keepLatest(ctx, "history", among, int64(max(0, kept)))
 	if err != nil {
 		e.Log.Debug("history not trimmed", "error", err)
 	}
@@ -77,10 +120,12 @@ func (e *Election) trim(ctx context.Context, kinds bson.M) (done bool) {
 
 const applied = "applied"
 
+var notApplied = bson.M{"$ne": applied}
+
 // RecordApplied adds what a holder has done to the data, once for each id. Entries of other kinds never crowd these out.
 func (e *Election) RecordApplied(ctx context.Context, id string, term int64, detail string) {
 	e.record(ctx, bson.M{"_id": id}, applied, term, detail)
-	e.trim(ctx, bson.M{"$eq": applied})
+	e.trim(ctx, bson.M{"kind": applied}, eventsKept)
 }
 
 // record only logs a failure: the history must not hold up a handover.

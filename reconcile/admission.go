@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pcsm/replicate/activity"
+	"pcsm/replicate/early"
 	"pcsm/replicate/state"
 )
 
@@ -41,9 +42,11 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 		return nothing, err
 	}
 	// A first check asks all at once. Other goals may have to do without the source.
-	if !r.checked && c.source != nil && (r.options.Goal == NoGoal || r.options.Goal == CaughtUp) {
+	var awaitHealth func() (state.Health, error)
+	if r.firstLook = nil; !r.checked && c.source != nil && (r.options.Goal == NoGoal || r.options.Goal == CaughtUp) {
 		r.checked, ctx = true, c.askingSource(ctx)
 		c.election.ReadAhead(ctx)
+		awaitHealth = early.Ask(func() (state.Health, error) { return c.store.ReadHealth(ctx) })
 	}
 	d, progress, err := c.identifyAndRead(ctx, !glances)
 	if err == nil && d.TargetMayBeBlocked() {
@@ -77,12 +80,20 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	if err == nil && demanded == workNow {
 		err = r.checkSource(ctx, c, d, progress)
 	}
+	if err == nil && awaitHealth != nil {
+		if health, err := awaitHealth(); err == nil {
+			r.firstLook = &firstLook{progress, health}
+		}
+	}
 	if err != nil || r.options.Goal == NoGoal || demanded != workNow || r.polled.IsZero() {
 		r.polled = time.Now()
 		return demanded, err
 	}
 	// The holder may have reached the goal.
 	r.polled = time.Now()
+	if err := r.findGoal(ctx, c); err != nil {
+		return nothing, err
+	}
 	if progress, err = c.store.ReadProgress(ctx, d.Plan); err != nil || r.reaches(d, progress) {
 		return nothing, err
 	}
@@ -207,10 +218,7 @@ func (r *run) checkSource(ctx context.Context, c *clusters, d state.Replication,
 	if sealing || time.Since(r.proven) < sourceCheck && r.provenFor == d.Plan.Generation {
 		return nil
 	}
-	if err = c.checkExisting(ctx, d, progress); err == nil && r.options.Goal == CaughtUp && r.goal.IsZero() {
-		r.goal, err = c.source.Now(ctx)
-	}
-	if err == nil {
+	if err = c.checkExisting(ctx, d, progress); err == nil {
 		r.proven, r.provenFor = time.Now(), d.Plan.Generation
 	}
 	return err

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"pcsm/lease"
 )
 
 // finish leaves the run's traces, reads the status, and says how the run went.
@@ -27,6 +29,10 @@ func (r *run) finish(err error) (Result, error) {
 			r.saveWaiting(ctx, r.desired.Plan.Generation, r.activity.Read(), err)
 		}
 	}
+	var leave func(Result, error)
+	if r.membership.joined() || heldUp {
+		leave = r.prepareToLeave(ctx, c.election)
+	}
 	if c.targetFit.Load() {
 		// This comes before leaving, so that the status shows this instance too.
 		status, statusErr := c.status(ctx)
@@ -43,23 +49,26 @@ func (r *run) finish(err error) (Result, error) {
 		err = r.judgeGoal(result.Status)
 	}
 	result.Duration = time.Since(r.started)
-	if err = errors.Join(execErr, err); r.membership.joined() || heldUp {
-		r.leave(ctx, result, err)
+	if err = errors.Join(execErr, err); leave != nil {
+		leave(result, err)
 	}
 	return result, judge(errors.Join(err, r.checkNoLateWrites(result.Status)))
 }
 
-func (r *run) leave(ctx context.Context, result Result, err error) {
-	summary := fmt.Sprintf("%s for %s: %d events, %d documents cloned",
-		result.Role, result.Duration.Round(time.Millisecond), result.EventsApplied, result.DocumentsCopied)
-	if err != nil {
-		summary += "; " + err.Error()
-	}
-	election := r.clusters().election
-	var recording sync.WaitGroup
-	recording.Go(func() { election.Record(ctx, "invocation", result.Term, summary) })
-	defer recording.Wait()
-	if err := election.Leave(ctx); err != nil {
-		r.log.Debug("could not leave the members", "error", err)
+// prepareToLeave returns the function that records the run and takes it off the members. The history is trimmed meanwhile.
+func (r *run) prepareToLeave(ctx context.Context, election *lease.Election) func(Result, error) {
+	record := election.MakeRoom(ctx)
+	return func(result Result, err error) {
+		summary := fmt.Sprintf("%s for %s: %d events, %d documents cloned",
+			result.Role, result.Duration.Round(time.Millisecond), result.EventsApplied, result.DocumentsCopied)
+		if err != nil {
+			summary += "; " + err.Error()
+		}
+		var recording sync.WaitGroup
+		recording.Go(func() { record("invocation", result.Term, summary) })
+		defer recording.Wait()
+		if err := election.Leave(ctx); err != nil {
+			r.log.Debug("could not leave the members", "error", err)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,6 +36,15 @@ func (r *run) checkOutcome(d state.Replication) error {
 		return cluster.Quoting(d.Failure.Quoted(), refuse(cmp.Or(d.Failure.Error, "the "+string(kind)+" was given up or withdrawn; the holder's log says why"), ""))
 	}
 	return nil
+}
+
+// findGoal takes the source's time once. That can write a no-op, so the source must have passed its check.
+func (r *run) findGoal(ctx context.Context, c *clusters) (err error) {
+	if r.options.Goal == CaughtUp && r.goal.IsZero() && !r.proven.IsZero() {
+		r.activity.Await(awaitingSource)
+		r.goal, err = c.source.Now(ctx)
+	}
+	return err
 }
 
 // reaches notes and says whether the goal is reached.

@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"golang.org/x/sync/errgroup"
 
 	"pcsm/replicate"
 	"pcsm/replicate/state"
@@ -52,7 +52,7 @@ func (r *run) runPass() (demand, error) {
 
 func (p *pass) work() (demand, error) {
 	r := p.run
-	progress, err := p.takeOver()
+	progress, headStart, err := p.takeOver()
 	if err != nil {
 		return workNow, err
 	}
@@ -72,6 +72,9 @@ func (p *pass) work() (demand, error) {
 	if err := r.checkSource(p.ctx, p.clusters, p.desired, progress); err != nil {
 		return workNow, err
 	}
+	if err := r.findGoal(p.ctx, p.clusters); err != nil {
+		return workNow, err
+	}
 	r.activity.Await(awaitingTarget)
 	if r.wantsToAsk(p.desired) {
 		return workNow, p.askToCutOver()
@@ -79,15 +82,11 @@ func (p *pass) work() (demand, error) {
 	r.pace.SetLatency(r.limits().roundTrip, p.term.held.Latency())
 	go r.publishHealth(p.ctx, p.term.held, p.desired.Plan.Generation)
 	p.supervisor.inLongCommand.Store(progress.AmendmentAwaited()) // What goes out gets its unique indexes back.
-	p.engine, err = replicate.Open(p.ctx, replicate.Job{
-		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
-		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),
-		Running: p.desired.State == Running, Spare: p.spare(),
-		Record: func(ctx context.Context, id, detail string) {
-			p.clusters.election.RecordApplied(ctx, id, p.term.held.Term, detail)
-		},
-		Prove: p.proveSource, Proven: r.proven, WithoutSource: p.desired.State == Finalizing && p.desired.Finalize.WithoutSource,
-	}, progress)
+	if headStart != nil {
+		p.engine, err = headStart.Open(p.ctx)
+	} else {
+		p.engine, err = replicate.Open(p.ctx, p.job(), progress)
+	}
 	if p.supervisor.inLongCommand.Store(false); err != nil {
 		return workNow, err
 	}
@@ -97,21 +96,17 @@ func (p *pass) work() (demand, error) {
 	return p.replicate()
 }
 
-// takeOver fences, and reads what the pass goes by.
-func (p *pass) takeOver() (progress state.Progress, err error) {
-	p.run.activity.Await(awaitingTarget)
-	group, ctx := errgroup.WithContext(p.ctx)
-	group.Go(func() error { return p.run.loadHealth(ctx) })
-	group.Go(func() (err error) { p.desired, progress, err = p.term.writer.FenceAndRead(ctx); return err })
-	if err := group.Wait(); err != nil {
-		return progress, err
+func (p *pass) job() replicate.Job {
+	r := p.run
+	return replicate.Job{
+		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
+		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),
+		Running: p.desired.State == Running, Spare: p.spare(),
+		Record: func(ctx context.Context, id, detail string) {
+			p.clusters.election.RecordApplied(ctx, id, p.term.held.Term, detail)
+		},
+		Prove: p.proveSource, Proven: r.proven, WithoutSource: p.desired.State == Finalizing && p.desired.Finalize.WithoutSource,
 	}
-	p.run.desired = p.desired
-	p.supervisor.loaded.Store(p.desired.Revision)
-	if p.desired.Observed != p.desired.Revision {
-		err = p.clusters.store.Observe(p.ctx, p.desired.Revision)
-	}
-	return progress, err
 }
 
 // spare says that nobody is waiting for this run.
@@ -182,6 +177,10 @@ func (p *pass) stepUntil(enough func(state.Progress) bool) error {
 	if err := p.engine.Drain(p.ctx, draining); err != nil {
 		return err
 	}
+	// The release would spend a round trip of its own on these.
+	var saving sync.WaitGroup
+	saving.Go(func() { p.run.saveSizes(p.ctx) })
+	defer saving.Wait()
 	return p.report()
 }
 

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"pcsm/replicate/cluster"
 	"pcsm/replicate/continuity"
+	"pcsm/replicate/early"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 )
@@ -51,9 +51,7 @@ type sourceAnswerKey struct{}
 
 // askingSource begins to identify the source, and returns a context in which checkPair takes that one answer.
 func (c *clusters) askingSource(ctx context.Context) context.Context {
-	answer := sync.OnceValue(func() error { return identify(ctx, c.source) })
-	go func() { _ = answer() }() // It counts only if there turns out to be work.
-	return context.WithValue(ctx, sourceAnswerKey{}, answer)
+	return context.WithValue(ctx, sourceAnswerKey{}, early.Check(func() error { return identify(ctx, c.source) }))
 }
 
 func (c *clusters) identifySource(ctx context.Context) error {

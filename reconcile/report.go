@@ -74,18 +74,11 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 		left     state.Left
 	)
 	group, inGroup := errgroup.WithContext(ctx)
+	group.Go(func() error { return c.describeGroup(inGroup, &status) })
+	group.Go(func() (err error) { status.Now, err = c.store.Now(inGroup); return err })
 	group.Go(func() (err error) {
-		if err = c.describeGroup(inGroup, &status); err == nil {
-			status.Now, err = c.store.Now(inGroup)
-		}
-		return err
-	})
-	group.Go(func() (err error) {
-		if d, err = c.store.Read(inGroup); err == nil {
-			// These are only shown, so they need not wait for the checkpoint.
-			group.Go(func() (err error) { summary, err = c.store.Summarize(inGroup); return err })
-			group.Go(func() (err error) { left, err = c.store.ReadLeft(inGroup, d.Plan); return err })
-			progress, err = c.store.ReadCheckpointAndTasks(inGroup, d.Plan)
+		if d, progress, summary, err = c.store.ReadAll(inGroup); err == nil && d.State != Idle && progress.Sweeping() {
+			left, err = c.store.ReadLeft(inGroup, d.Plan)
 		}
 		return err
 	})
@@ -93,18 +86,12 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	if err := group.Wait(); err != nil {
 		return Status{}, err
 	}
-	if !progress.Begun() {
-		summary = state.Summary{} // It is an earlier replication's.
-	}
-	progress.IndexesPending = summary.IndexesPending
 	status.OK, status.State, status.Error, status.Info = d.State != Failed, d.State, d.Failure.Error, info(d, progress)
 	status.publicError = d.Failure.PublicError
 	if d.State != Idle {
 		describeReplication(&status, d, progress, summary)
 	}
-	if d.State != Idle && progress.Sweeping() {
-		status.CollectionsLeft, status.LargestLeft, status.UnderWay = left.Count, left.Largest, left.UnderWay
-	}
+	status.CollectionsLeft, status.LargestLeft, status.UnderWay = left.Count, left.Largest, left.UnderWay
 	status.WriteBlock = cmp.Or(describeBlock("source", d.SourceBlock), describeBlock("target", d.TargetBlock))
 	if d.State == Finalized || d.Cutover() != nil && !d.Cutover().OpenedAt.IsZero() {
 		// It may have become the source of another cutover.

@@ -59,6 +59,8 @@ type run struct {
 	sharePrepared bool
 	// checked says that the first check has begun.
 	checked bool
+	// firstLook is nil unless that check has led straight to the lease.
+	firstLook *firstLook
 	// proven and polled are when the source and the goal were last checked, the source for provenFor's replication.
 	proven, polled time.Time
 	provenFor      string

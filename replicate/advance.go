@@ -49,8 +49,7 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		return err
 	}
 	if e.stream == nil {
-		e.stream = stream.Open(ctx, e.Source, e.plan.Selection, e.queries(), lanes.Position(), e.Pace, e.Activity, e.Log)
-		e.unproven = time.Since(e.Proven) > stream.ShortestRestore
+		e.openStream(ctx, lanes.Position())
 	}
 	e.stream.WaitingFor(slices.MaxFunc([]bson.Timestamp{e.goal, e.fresh, e.quietAfter, e.State.Checkpoint.Unsettled}, bson.Timestamp.Compare))
 	limit := e.limit()
@@ -94,6 +93,18 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 		return ErrLate
 	}
 	return e.apply(ctx, stop, batch)
+}
+
+func (e *Engine) openStream(ctx context.Context, from stream.Position) {
+	e.stream = stream.Open(ctx, e.Source, e.plan.Selection, e.queries(), from, e.Pace, e.Activity, e.Log)
+	e.unproven = time.Since(e.Proven) > stream.ShortestRestore
+}
+
+func (e *Engine) closeStream() {
+	if e.stream != nil {
+		e.stream.Close()
+		e.stream = nil
+	}
 }
 
 // noteCommitted tells a batch that is progress from one that only shows that the stream is alive.

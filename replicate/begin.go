@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -18,6 +17,7 @@ import (
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/change"
 	"pcsm/replicate/continuity"
+	"pcsm/replicate/early"
 	"pcsm/replicate/selection"
 	"pcsm/replicate/state"
 	"pcsm/replicate/stream"
@@ -268,12 +268,10 @@ type awaitedEvidence func() (continuity.Evidence, error)
 
 // seekEvidence goes on in the background, as it can take a distant source ten round trips.
 func (e *Engine) seekEvidence(ctx context.Context, through bson.Timestamp) awaitedEvidence {
-	await := sync.OnceValues(func() (evidence continuity.Evidence, err error) {
+	return early.Ask(func() (evidence continuity.Evidence, err error) {
 		err = evidence.Renew(ctx, e.Source, through)
 		return evidence, err
 	})
-	go await() //nolint:errcheck // The caller gets the same result.
-	return await
 }
 
 // restartAt adds to a commit the milestones, and a stream that starts after a time.

@@ -88,22 +88,28 @@ type Engine struct {
 
 // Open loads the replication, or begins it. The holder must have fenced, and then read stored. The Engine's background work ends with ctx.
 func Open(ctx context.Context, job Job, stored state.Progress) (*Engine, error) {
-	e := &Engine{Job: job, plan: stored.Plan, claims: job.State.Claims(stored.Plan)}
-	open := e.begin
-	if stored.Begun() {
-		open = e.resume
+	e := newEngine(job, stored.Plan)
+	if !stored.Begun() {
+		return e, e.openBy(ctx, e.begin)
 	}
-	err := open(ctx)
-	if err == nil && e.State.Checkpoint.Milestones.Adopting {
-		err = e.finishAdopting(ctx)
+	if err := e.load(ctx); err != nil {
+		return e, err
 	}
-	return e, err
+	return e, e.openBy(ctx, e.resume)
+}
+
+func newEngine(job Job, plan state.Plan) *Engine {
+	return &Engine{Job: job, plan: plan, claims: job.State.Claims(plan)}
+}
+
+func (e *Engine) openBy(ctx context.Context, open func(context.Context) error) error {
+	if err := open(ctx); err != nil || !e.State.Checkpoint.Milestones.Adopting {
+		return err
+	}
+	return e.finishAdopting(ctx)
 }
 
 func (e *Engine) resume(ctx context.Context) error {
-	if err := e.load(ctx); err != nil {
-		return err
-	}
 	if err := e.reselect(ctx); err != nil || e.State.Checkpoint.Milestones.Sealed {
 		return err
 	}

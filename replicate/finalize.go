@@ -24,10 +24,7 @@ var awaitingUniqueness = activity.Wait{What: "the target to make its indexes uni
 // Seal ends the stream for good, and with it all that was yet to be cloned, repaired or verified:
 // the target is about to take writes of its own. differs says that the caller knows it to be unlike the source.
 func (e *Engine) Seal(ctx context.Context, differs bool) error {
-	if e.stream != nil {
-		e.stream.Close()
-		e.stream = nil
-	}
+	e.closeStream()
 	const mostNamed = 100
 	var incomplete []string
 	var edit catalog.Edit

@@ -29,8 +29,7 @@ func (e *Engine) queries() stream.Queries {
 // refilter has the stream opened anew if the catalog has changed its queries. After a rename, the old ones would lose inserts.
 func (e *Engine) refilter() {
 	if e.stream != nil && e.barrier == nil && !e.stream.Queries().Equal(e.queries()) {
-		e.stream.Close()
-		e.stream = nil
+		e.closeStream()
 	}
 }
 

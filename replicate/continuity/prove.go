@@ -12,6 +12,7 @@ import (
 
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/early"
 	"pcsm/replicate/sharding"
 	"pcsm/replicate/stream"
 )
@@ -44,8 +45,7 @@ func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.
 	// The questions share a round trip. A source that is behind never ends the search for a marker, so its last write decides first.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	history := make(chan error, 1)
-	go func() { history <- e.proveHistory(ctx, source, at) }()
+	history := early.Check(func() error { return e.proveHistory(ctx, source, at) })
 	newest, err := source.LastWrite(ctx)
 	if err != nil {
 		return err
@@ -53,7 +53,7 @@ func (e Evidence) prove(ctx context.Context, source *cluster.Cluster, at stream.
 	if at.Through.After(newest) {
 		return lost("its oplog ends before the checkpoint at %s, as after a restore from a backup", at)
 	}
-	return <-history
+	return history()
 }
 
 func (e Evidence) proveHistory(ctx context.Context, source *cluster.Cluster, at stream.Position) error {

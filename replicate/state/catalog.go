@@ -3,7 +3,6 @@ package state
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -67,37 +66,4 @@ func catalogBatch(edit catalog.Edit) batch {
 			SetReplacement(bson.M{"db": ns.DB, "coll": ns.Name, "foreign": true}))
 	}
 	return batch{catalogStore, writes}
-}
-
-// Summary is what the status shows of the catalog.
-type Summary struct {
-	Size           int64 `bson:"size"`
-	IndexesPending int   `bson:"indexesPending"`
-	// Notable are the collections that are skipped or translated, or have indexes that could not be built or restored.
-	Notable []*catalog.Collection `bson:"-"`
-}
-
-// Summarize reads the catalog without loading it.
-func (s Store) Summarize(ctx context.Context) (Summary, error) {
-	var totals []struct {
-		Summary    `bson:",inline"`
-		HasNotable bool `bson:"hasNotable"`
-	}
-	notable := bson.M{"$or": bson.A{"$skipped", "$translations", "$unrestored", "$abortedBuilds"}}
-	cursor, err := s.collection(catalogStore).Aggregate(ctx, []bson.M{{"$group": bson.M{
-		"_id": nil, "size": bson.M{"$sum": "$size"}, "indexesPending": bson.M{"$sum": bson.M{"$toInt": "$indexesPending"}},
-		"hasNotable": bson.M{"$max": notable},
-	}}})
-	if err == nil {
-		err = cursor.All(ctx, &totals)
-	}
-	if err != nil || len(totals) == 0 {
-		return Summary{}, err
-	}
-	summary := totals[0].Summary
-	if totals[0].HasNotable {
-		summary.Notable, _, err = s.readCatalog(ctx, bson.M{"$expr": notable})
-		slices.SortFunc(summary.Notable, func(a, b *catalog.Collection) int { return strings.Compare(a.String(), b.String()) })
-	}
-	return summary, err
 }

@@ -155,6 +155,13 @@ type slot struct {
 // readSlots returns them by their numbers.
 func (s Store) readSlots(ctx context.Context) (map[int]slot, error) {
 	docs, err := s.findAll[bson.Raw](ctx, lease.SlotCollection, bson.M{})
+	if err != nil {
+		return nil, err
+	}
+	return decodeSlots(docs)
+}
+
+func decodeSlots(docs []bson.Raw) (map[int]slot, error) {
 	slots := make(map[int]slot, len(docs))
 	for _, doc := range docs {
 		var stored slot
@@ -165,11 +172,19 @@ func (s Store) readSlots(ctx context.Context) (map[int]slot, error) {
 		}
 		slots[n] = stored
 	}
-	return slots, err
+	return slots, nil
 }
 
 func (s Store) loadCheckpoint(ctx context.Context) (*Checkpoint, error) {
-	slots, err := s.readSlots(ctx)
+	docs, err := s.findAll[bson.Raw](ctx, lease.SlotCollection, bson.M{})
+	if err != nil {
+		return nil, err
+	}
+	return decodeCheckpoint(docs)
+}
+
+func decodeCheckpoint(docs []bson.Raw) (*Checkpoint, error) {
+	slots, err := decodeSlots(docs)
 	if err != nil {
 		return nil, err
 	}

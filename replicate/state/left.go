@@ -27,15 +27,17 @@ func (s Store) ReadLeft(ctx context.Context, plan Plan) (left Left, err error) {
 		awaited["action"] = bson.M{"$ne": Verify}
 	}
 	var keys, swept []string
-	if err := s.collection(taskStore).Distinct(ctx, "collection", lease.Indexed(awaited)).Decode(&keys); err != nil || len(keys) == 0 {
+	var group errgroup.Group
+	group.Go(func() error {
+		return s.collection(lease.SlotCollection).Distinct(ctx, "sweeps", bson.M{}).Decode(&swept)
+	})
+	err = s.collection(taskStore).Distinct(ctx, "collection", lease.Indexed(awaited)).Decode(&keys)
+	if err = cmp.Or(err, group.Wait()); err != nil {
 		return left, err
 	}
 	left.Count = len(keys)
-	var group errgroup.Group
 	group.Go(func() (err error) { left.Largest, err = s.nameLargest(ctx, keys); return err })
-	if err = s.collection(lease.SlotCollection).Distinct(ctx, "sweeps", bson.M{}).Decode(&swept); err == nil {
-		left.UnderWay, err = s.nameLargest(ctx, slices.DeleteFunc(swept, func(key string) bool { return !slices.Contains(keys, key) }))
-	}
+	left.UnderWay, err = s.nameLargest(ctx, slices.DeleteFunc(swept, func(key string) bool { return !slices.Contains(keys, key) }))
 	err = cmp.Or(group.Wait(), err)
 	return left, err
 }

@@ -50,26 +50,6 @@ func (s Store) ReadBoth(ctx context.Context) (Replication, Progress, error) {
 	return r, progressOf(r.Plan, stored), cmp.Or(err, loadErr)
 }
 
-// ReadCheckpointAndTasks returns a Progress without IndexesPending. The checkpoint goes first, so work that it gave rise to may be seen early, but is never missed.
-func (s Store) ReadCheckpointAndTasks(ctx context.Context, plan Plan) (Progress, error) {
-	p, err := s.ReadCheckpoint(ctx, plan)
-	if err == nil && p.Begun() {
-		p.Tasks, err = s.countTasks(ctx)
-	}
-	return p, err
-}
-
-// ReadProgress returns all of it, in the same safe order.
-func (s Store) ReadProgress(ctx context.Context, plan Plan) (Progress, error) {
-	p, err := s.ReadCheckpointAndTasks(ctx, plan)
-	if err != nil || !p.Begun() {
-		return p, err
-	}
-	summary, err := s.Summarize(ctx)
-	p.IndexesPending = summary.IndexesPending
-	return p, err
-}
-
 // Begun says that the checkpoint belongs to the plan.
 func (p Progress) Begun() bool {
 	return p.Plan.Generation != "" && p.Checkpoint.Milestones.Generation == p.Plan.Generation

@@ -192,13 +192,16 @@ func (r *Replication) record(kind RequestKind, request string, cause error) {
 // Read returns the desired state, which is idle on a target that has never had any.
 func (s Store) Read(ctx context.Context) (Replication, error) {
 	raw, err := s.findOne[bson.Raw](ctx, replicationStore, bson.M{"_id": replicationStore})
-	if err != nil || raw == nil {
+	if err != nil {
 		return Replication{Format: Format, State: Idle}, err
 	}
 	return decodeReplication(raw)
 }
 
 func decodeReplication(raw bson.Raw) (Replication, error) {
+	if raw == nil {
+		return Replication{Format: Format, State: Idle}, nil
+	}
 	r := Replication{State: Idle}
 	if format, _ := raw.Lookup("format").AsInt64OK(); format > Format {
 		return r, fmt.Errorf("%w: its state has format %d, and this release knows up to %d", ErrLaterRelease, format, Format)

@@ -96,23 +96,6 @@ type TaskCounts map[Action]int
 // Writing counts the tasks without which the target is incomplete.
 func (c TaskCounts) Writing() int { return c[Clone] + c[Repair] }
 
-// countTasks reads them without loading them.
-func (s Store) countTasks(ctx context.Context) (TaskCounts, error) {
-	var groups []struct {
-		Action Action `bson:"_id"`
-		Count  int    `bson:"count"`
-	}
-	cursor, err := s.collection(taskStore).Aggregate(ctx, []bson.M{{"$sortByCount": "$action"}})
-	if err == nil {
-		err = cursor.All(ctx, &groups)
-	}
-	counts := TaskCounts{}
-	for _, group := range groups {
-		counts[group.Action] = group.Count
-	}
-	return counts, err
-}
-
 // Tasks is the holder's working copy.
 type Tasks struct {
 	mutex        sync.Mutex

@@ -57,7 +57,7 @@ func (r *reader) awaitTime(unconfirmed bool) time.Duration {
 		return briefWait
 	}
 	if time.Since(r.goal.Load().since) < idleWait {
-		return idleWait / 10 // A short sweep soon sets the next goal.
+		return idleWait / 10 // A run that has just begun, or a short sweep, soon sets the next goal.
 	}
 	return idleWait
 }

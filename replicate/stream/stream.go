@@ -113,7 +113,7 @@ func (s *Stream) Queries() Queries { return s.reader.queries }
 func open(ctx context.Context, repliesAhead int, r *reader) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
 	r.heard, r.replies, r.taken = time.Now(), make(chan reply, repliesAhead), make(chan struct{}, 1)
-	r.goal.Store(&goal{})
+	r.goal.Store(&goal{since: time.Now()})
 	r.selected, r.matching = r.selection.Filter(), r.queries.filter()
 	opened := &Stream{reader: r, close: cancel, at: r.complete}
 	go r.run(ctx)
