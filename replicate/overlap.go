@@ -52,7 +52,7 @@ func (e *Engine) apply(ctx, stop context.Context, batch stream.Batch) error {
 
 // overlaps says that the next batch should not wait for a flight's commits.
 func (e *Engine) overlaps(flight *apply.Flight) bool {
-	fitsInDrain := e.lastBatchTook > 0 && e.lastBatchTook < longestOverlapped
+	fitsInDrain := e.lastBatchTook < longestOverlapped && (e.lastBatchTook > 0 || e.Pace.BatchesHaveGrown())
 	// Whoever waits for a time should not wait for another batch too.
 	reaches := func(at bson.Timestamp) bool { return flight.Batch.End.Covers(at) && !flight.From.Covers(at) }
 	leavesRoom := e.Target.CommitsSlowly() || flight.Sparse()

@@ -58,7 +58,7 @@ func (a *Applier) Limit() stream.Limit {
 	checkpoint := a.State.Checkpoint
 	limit := stream.Limit{
 		Events: a.Pace.Events(), Commands: lanesByCollection * a.commandsPerLane(), WholeBytes: a.Pace.Batch.Bytes(), Bytes: a.Pace.Transaction.Bytes(),
-		MustInclude: checkpoint.MustInclude, Patience: 2 * a.Target.Info().RoundTrip, // A small batch takes as many round trips as a full one.
+		MustInclude: checkpoint.MustInclude, Patience: transactionRoundTrips * a.Target.Info().RoundTrip, // A small batch takes as many round trips as a full one.
 	}
 	// The batch takes all of an unfinished attempt and no more, or new writes could keep it from ever being finished.
 	if capped := checkpoint.Capped; capped.Attempt > max(capped.Done, checkpoint.Lanes.Position().Token) {

@@ -13,6 +13,8 @@ import (
 const travelPerLane = time.Second
 
 const (
+	// transactionRoundTrips are those of the slot, a write and the commit.
+	transactionRoundTrips = 3
 	// A lane with less than both would be all commit.
 	eventsPerLane = 250
 	bytesPerLane  = 256 << 10
@@ -46,7 +48,10 @@ func (a *Applier) chooseLanes(ctx context.Context, batch stream.Batch, collectio
 	if stream.AreFew(events) {
 		return 1, false // So the target is consistent at every moment.
 	}
-	a.Pace.Lanes.Guess(a.Target.Transactions(ctx))
+	// A guess waits for the link's probes. Only they can show that a near link needs compression.
+	if !a.Pace.Lanes.Known() || !a.Target.Remote() {
+		a.Pace.Lanes.Guess(a.Target.Transactions(ctx))
+	}
 	count = min(a.Pace.Lanes.Workers(), len(events), max(len(events)/eventsPerLane, change.Size(events)/bytesPerLane))
 	return count, collections > count && scattered(events, count)
 }
@@ -90,13 +95,12 @@ func scattered(events []change.Event, lanes int) bool {
 
 // travel is how long the busiest lane waits for round trips that a larger batch would not add to.
 func (a *Applier) travel(perLane []work) time.Duration {
-	const ofAnyTransaction = 3 // The slot, a write and the commit.
 	target := a.Target.Info()
 	if !target.Distant() {
 		return 0
 	}
 	if target.GathersWrites() || !a.State.Checkpoint.Lanes.ByCollection {
-		return ofAnyTransaction * target.RoundTrip
+		return transactionRoundTrips * target.RoundTrip
 	}
 	most := 0
 	for _, lane := range perLane {

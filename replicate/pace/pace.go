@@ -122,6 +122,9 @@ func (p *Pace) RepliesAhead() int {
 // Events bounds a batch of the stream.
 func (p *Pace) Events() int { return min(int(p.events.Load()), p.limiter.Burst()) }
 
+// BatchesHaveGrown says that batches have been quick so far, in this run or in the last.
+func (p *Pace) BatchesHaveGrown() bool { return p.events.Load() > firstEvents && !p.Batch.Reduced() }
+
 // Documents bounds a step of a sweep. Each is paid for afterwards, so those under way must not add up to more than unpaidSteps.
 func (p *Pace) Documents() int {
 	if !p.Limited() {

@@ -56,6 +56,13 @@ func (w *Width) Guess(workers int) {
 	}
 }
 
+// Known says that a Guess would change nothing.
+func (w *Width) Known() bool {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return w.settled > 0
+}
+
 func (w *Width) begin(workers int) {
 	w.round = round{started: time.Now()}
 	if workers != w.current {
