@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/integration/invoke"
 )
@@ -50,6 +51,96 @@ func TestALeaseThatIsTakenAndReleasedWhileARunChecksTheSourceIsFree(t *testing.T
 
 	p.waitFor(invoke.ExitDone, slow)
 	assert.Equal(t, leaseDocument{Term: released.Term + 1, InstanceID: "slow"}, p.leaseNow())
+}
+
+// A run opens its stream by what its first check has read, which others can change before it has the lease.
+func TestARunGoesByWhatHasChangedSinceItsFirstCheck(t *testing.T) {
+	for name, change := range map[string]func(*pair){
+		"the checkpoint": func(p *pair) { p.catchUp() },
+		"the selection":  func(p *pair) { p.run("amend", "--include-namespaces=db.*") },
+		"the replication": func(p *pair) {
+			p.run("reset")
+			p.run("start", "--drop-existing")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newOwnPair(t, oneMember, oneMember)
+			p.source.insert("db.c", `{"_id": 1}`)
+			p.source.insert("db.other", `{"_id": 1}`)
+			if name == "the checkpoint" {
+				p.catchUp()
+			} else {
+				p.catchUp("--include-namespaces=db.c")
+			}
+			p.source.insert("db.c", `{"_id": 2}`)
+			slow, goOn := p.startSlowly("--run-for=1h")
+
+			change(p)
+			goOn()
+			p.awaitDocument("db.c", `{"_id": 2}`)
+			p.awaitDocument("db.other", `{"_id": 1}`)
+			p.source.insert("db.other", `{"_id": 2}`)
+			p.awaitDocument("db.other", `{"_id": 2}`)
+
+			assert.NotContains(t, p.terminate(invoke.ExitDone, slow).Stderr, "will try again")
+			p.requireCopy()
+		})
+	}
+}
+
+func TestARunThatIsPausedWhileItChecksTheSourceWritesNothing(t *testing.T) {
+	p := newOwnPair(t, oneMember, oneMember)
+	p.source.insert("db.c", `{"_id": 1}`)
+	p.catchUp()
+	p.source.insert("db.c", `{"_id": 2}`)
+	slow, goOn := p.startSlowly()
+
+	p.run("pause")
+	goOn()
+
+	p.waitFor(invoke.ExitDone, slow)
+	assert.EqualValues(t, 1, p.target.count("db.c", `{}`))
+}
+
+// leaveCommandRunning stands for a write that a released holder has given up on. It is in a slot's session, and holds no lock that a fence would wait for.
+func (p *pair) leaveCommandRunning() (ended <-chan error) {
+	p.t.Helper()
+	session, err := p.target.Client.StartSession()
+	require.NoError(p.t, err)
+	_, err = p.target.collection(stateDatabase+".checkpoints").UpdateByID(p.t.Context(), "slot-1", bson.M{"$set": bson.M{"session": session.ID()}})
+	require.NoError(p.t, err)
+	outcome := make(chan error, 1)
+	go func() {
+		sleep := bson.D{{Key: "sleep", Value: 1}, {Key: "lock", Value: "none"}, {Key: "secs", Value: 60}}
+		outcome <- p.target.Client.Database("admin").RunCommand(mongo.NewSessionContext(p.t.Context(), session), sleep).Err()
+	}()
+	p.await("the command runs", func() bool { return len(p.target.operations(`{"command.sleep": 1}`)) > 0 })
+	return outcome
+}
+
+func TestARunKillsWhatAReleasedHolderHasLeftRunning(t *testing.T) {
+	t.Run("in a session that its first check has seen", func(t *testing.T) {
+		p := newOwnPair(t, oneMember, oneMember)
+		p.source.insert("db.c", `{"_id": 1}`)
+		p.catchUp()
+		ended := p.leaveCommandRunning()
+
+		p.catchUp()
+
+		assert.ErrorContains(t, <-ended, "interrupted")
+	})
+	t.Run("in one that it has not", func(t *testing.T) {
+		p := newOwnPair(t, oneMember, oneMember)
+		p.source.insert("db.c", `{"_id": 1}`)
+		p.catchUp()
+		slow, goOn := p.startSlowly("--until-caught-up")
+		ended := p.leaveCommandRunning()
+
+		goOn()
+
+		p.waitFor(invoke.ExitDone, slow)
+		assert.ErrorContains(t, <-ended, "interrupted")
+	})
 }
 
 func TestEveryKindOfRunLeavesTheHistoryItsLatestThousandEvents(t *testing.T) {

@@ -247,8 +247,9 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 			return err
 		}
 		// A mongos does not fill its replies, even in a backlog.
-		next.more = len(docs) >= wanted || len(docs) > 0 && next.sourceTime > r.lastEvent.T+backlogSeconds
-		heldUp := next.more && !isFirst && len(r.replies) == 0 && r.isSlow(docs, time.Since(asked))
+		behind := len(docs) > 0 && next.sourceTime > r.lastEvent.T+backlogSeconds
+		next.more = len(docs) >= wanted || behind
+		heldUp := next.more && len(r.replies) == 0 && (!isFirst || behind && len(docs) >= wanted) && r.wantsSlices(docs, time.Since(asked), isFirst)
 		if err := r.deliver(ctx, next, token); err != nil {
 			return err
 		}

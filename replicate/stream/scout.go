@@ -27,6 +27,12 @@ type cut struct {
 // patience is how long a cut, or a filtered slice, may take.
 func (r *reader) patience() time.Duration { return 3*longestScan + 4*r.source.Info().RoundTrip }
 
+// repliesScouted is how many replies' worth of events the scout covers at a time. With one, a distant scout would mostly wait for the link.
+func (r *reader) repliesScouted() int {
+	const scanOfOne, most = 50 * time.Millisecond, 4
+	return min(most, 1+int(r.source.Info().RoundTrip/scanOfOne))
+}
+
 // scout reads a sample of the events after from, each by a chance that follows its size, and so finds cuts at little cost to the link.
 // It ends at the present, at an error, and where it finds no cut for a while, as in a large transaction or among excluded events.
 // The source was last heard of at heard.
@@ -45,11 +51,11 @@ func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, 
 	fruitless := time.AfterFunc(r.patience(), giveUp)
 	defer fruitless.Stop()
 
-	sampleBytes := r.size.Bytes() / samplesPerReply
+	sampleBytes, wanted := r.size.Bytes()/samplesPerReply, samplesPerReply
 	size := bson.M{"$add": bson.A{eventSize, envelopeBytes}}
 	chance := bson.M{"$abs": bson.M{"$mod": bson.A{bson.M{"$toHashedIndexKey": "$_id._data"}, sampleBytes}}}
 	// It starts at a time, because a stream cannot resume after an event that it would not show.
-	cursor, err := r.source.Open(r.in(ctx, session), "admin", r.aggregate(bson.M{"startAtOperationTime": previous}, nil, samplesPerReply,
+	cursor, err := r.source.Open(r.in(ctx, session), "admin", r.aggregate(bson.M{"startAtOperationTime": previous}, nil, wanted,
 		bson.M{"$match": bson.M{"operationType": aboutDocuments, "$expr": bson.M{"$lt": bson.A{chance, size}}}}, bson.M{"$project": bson.M{"size": size}}))
 	if err != nil {
 		return err
@@ -58,7 +64,7 @@ func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, 
 	if time.Since(heard) > ShortestRestore {
 		r.interrupted.Store(true)
 	}
-	cursor.Limit(samplesPerReply)
+	cursor.Limit(wanted)
 	cursor.Await(briefWait)
 	for next := (cut{}); ; {
 		samples, err := cursor.Next(ctx)
@@ -88,8 +94,11 @@ func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, 
 			next.at, _ = token.Time()
 		}
 		scanned, _ := change.TokenOf(cursor.ResumeToken()).Time()
-		if len(samples) < samplesPerReply && (r.source.Info().HasOneOplog() || scanned.T >= cluster.TimeOf(session.ClusterTime()).T) {
+		if len(samples) < wanted && (r.source.Info().HasOneOplog() || scanned.T >= cluster.TimeOf(session.ClusterTime()).T) {
 			return nil
 		}
+		// The first replies are small, as the slices are waiting for them.
+		wanted = min(2*wanted, samplesPerReply*r.repliesScouted())
+		cursor.Limit(wanted)
 	}
 }

@@ -30,9 +30,15 @@ const (
 
 var errSliceSilent = errors.New("the source is slow to get past excluded events")
 
-func (r *reader) isSlow(docs []bson.Raw, took time.Duration) bool {
-	return r.width != nil && r.source.Remote() && !r.unfiltered && time.Now().After(r.nextSlicing) &&
-		took > slowReply && float64(rawbson.Size(docs)) < slowBytesPerSecond*took.Seconds()
+// wantsSlices judges a backlog's reply. A cursor's first is small, and slow for other reasons, so an earlier run's experience counts instead.
+func (r *reader) wantsSlices(docs []bson.Raw, took time.Duration, isFirst bool) bool {
+	switch {
+	case r.width == nil || !r.source.Remote() || r.unfiltered || time.Now().Before(r.nextSlicing):
+		return false
+	case isFirst:
+		return r.width.Known()
+	}
+	return took > slowReply && float64(rawbson.Size(docs)) < slowBytesPerSecond*took.Seconds()
 }
 
 // sliceBytes keeps the slices that are under way within four replies.
@@ -43,7 +49,9 @@ func (r *reader) sliceBytes() int { return 4 * r.size.Bytes() / max(8, r.width.W
 func (r *reader) readSlices(ctx context.Context) error {
 	reading, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r.width.Guess(max(firstSlices, r.source.Connections(ctx)/2))
+	if !r.width.Known() {
+		r.width.Guess(max(firstSlices, r.source.Connections(ctx)/2)) // It waits for the link's probes.
+	}
 	from, heard, cuts := r.delivered, r.heard, make(chan cut, cutsAhead)
 	go func() {
 		defer close(cuts)
