@@ -149,6 +149,29 @@ func TestABacklogOfEveryKindOfEventIsReadInSlices(t *testing.T) {
 	assert.True(t, p.status().Level)
 }
 
+func TestADistantBacklogIsSlicedFromInsideItsFirstTransactionIfTheLastRunSliced(t *testing.T) {
+	p := newOwnPair(t, cluster.Options{}, cluster.Options{})
+	p.source.do("db", `{"create": "c"}`)
+	p.catchUp()
+	p.target.do(stateDatabase, `{"update": "health", "updates": [{"q": {"_id": "health"}, "u": {"$set": {"sizes.readers.workers": 4}}, "upsert": true}]}`)
+	p.source.insertAtomically(numberedDocuments(-2000, 2000, 400))
+	began := p.source.now()
+	for round := range 3 {
+		p.source.churn("db.c", 8000*round, 8000)
+	}
+	p.await("that is an old backlog", func() bool { p.source.insert("db.ticks", `{}`); return p.source.now().T > began.T+3 })
+	_, source := p.source.behind(proxy.Shape{RoundTrip: 150 * time.Millisecond}, "")
+	far := p.withURIs(source, p.pcsm.Target)
+
+	victim := far.launch("victim")
+	p.await("it has committed some", func() bool { p.requireRunning(victim); return p.target.count("db.c", `{}`) > 0 })
+	victim.Kill()
+	assert.Positive(t, p.source.slicesRead(), "the first reply holds only a part of the transaction")
+	far.catchUp("--instance-id=victim")
+
+	p.requireCopy()
+}
+
 func TestASliceThatFailsIsReadAgainByOneStream(t *testing.T) {
 	r := newOwnPair(t, cluster.Options{}, cluster.Options{}).beginTrial()
 	r.source.churn("shop.churn", 0, 8000)
