@@ -186,11 +186,12 @@ func TestEveryCommandOutlastsATransientError(t *testing.T) {
 	p := newPair(t)
 	p.source.insert("db.c", `{"_id": 1}`)
 	const staleShardVersion = 63
+	const failures = 4 // A run reads three things ahead that it can do without.
 	for _, args := range [][]string{
 		{"check"}, {"status"}, {"history"}, {"reset"}, {"start"}, {"pause"}, {"resume"}, {"stepdown"}, {"once", "--until-caught-up"},
 		{"verify"}, {"repair", "--dry-run"}, {"repair"}, {"finalize"}, {"reset", "lease"}, {"reset", "members"}, {"reset", "recovery"},
 	} {
-		p.target.failCommands(appName, bson.M{"times": 3}, bson.M{"errorCode": staleShardVersion}, "find", "aggregate")
+		p.target.failCommands(appName, bson.M{"times": failures}, bson.M{"errorCode": staleShardVersion}, "find", "aggregate")
 		assert.Contains(t, p.run(args...).Stderr, "will try again")
 	}
 

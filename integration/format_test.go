@@ -40,6 +40,16 @@ func TestStateOfALaterReleaseIsRefusedUntilAForcedReset(t *testing.T) {
 	}
 }
 
+func TestTheStatusNamesALaterFormatWhoseCatalogHasOtherTypes(t *testing.T) {
+	p := newPair(t)
+	p.source.insert("db.c", `{"_id": 1}`)
+	p.catchUp()
+	p.target.setInState(`{"format": 3}`)
+	p.target.do(stateDatabase, `{"update": "catalog", "updates": [{"q": {}, "u": {"$set": {"indexesPending": ["a_1"]}}}]}`)
+
+	p.refuses([]string{"format 3"}, "status")
+}
+
 func TestFieldsOfALaterReleaseSurviveAPauseAndAResume(t *testing.T) {
 	p := newPair(t)
 	p.source.insert("db.c", `{"_id": 1}`)

@@ -153,13 +153,11 @@ func TestADistantBacklogIsSlicedFromInsideItsFirstTransactionIfTheLastRunSliced(
 	p := newOwnPair(t, cluster.Options{}, cluster.Options{})
 	p.source.do("db", `{"create": "c"}`)
 	p.catchUp()
-	p.target.do(stateDatabase, `{"update": "health", "updates": [{"q": {"_id": "health"}, "u": {"$set": {"sizes.readers.workers": 4}}, "upsert": true}]}`)
+	p.target.do(stateDatabase, `{"update": "health", "updates": [{"q": {"_id": "health"}, "u": {"$set": {"sizes.slicing": true}}, "upsert": true}]}`)
 	p.source.insertAtomically(numberedDocuments(-2000, 2000, 400))
-	began := p.source.now()
 	for round := range 3 {
 		p.source.churn("db.c", 8000*round, 8000)
 	}
-	p.await("that is an old backlog", func() bool { p.source.insert("db.ticks", `{}`); return p.source.now().T > began.T+3 })
 	_, source := p.source.behind(proxy.Shape{RoundTrip: 150 * time.Millisecond}, "")
 	far := p.withURIs(source, p.pcsm.Target)
 
@@ -170,6 +168,7 @@ func TestADistantBacklogIsSlicedFromInsideItsFirstTransactionIfTheLastRunSliced(
 	far.catchUp("--instance-id=victim")
 
 	p.requireCopy()
+	assert.Zero(t, p.target.count(stateDatabase+".health", `{"sizes.slicing": true}`), "the backlog is over")
 }
 
 func TestASliceThatFailsIsReadAgainByOneStream(t *testing.T) {

@@ -13,7 +13,8 @@
 //     it sent the request. Only a confirmed renewal moves it.
 //  3. Fence stamps the term on every slot, also on those that only earlier
 //     holders used, and kills the sessions recorded there until the stamp
-//     holds. Only then may the holder read what it will build on.
+//     holds. Only then may the holder read what it will build on. The sessions
+//     of a released term may be killed earlier, and by any candidate.
 //  4. Commit begins each transaction with a write to one slot, conditional on
 //     the term. The stamp either waits for that transaction or defeats it.
 //

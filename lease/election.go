@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -209,6 +208,20 @@ func (e *Election) readToTake(ctx context.Context) (seen reading, err error) {
 }
 
 func (e *Election) take(ctx context.Context, filter bson.M, seen reading) (*Held, error) {
+	killing, stopKilling := context.WithCancel(context.Background())
+	leftovers := e.killReleased(killing, seen)
+	held, err := e.raiseTerm(ctx, filter, seen)
+	// A holder in between has sessions of its own.
+	if err != nil || held.Term != seen.Term+1 {
+		stopKilling()
+		return held, err
+	}
+	held.leftovers = leftovers
+	context.AfterFunc(held.ctx, stopKilling)
+	return held, nil
+}
+
+func (e *Election) raiseTerm(ctx context.Context, filter bson.M, seen reading) (*Held, error) {
 	// If another has made the lease meanwhile, the upsert meets its _id.
 	if _, conditional := filter["term"]; conditional && seen.Term == 0 {
 		filter = bson.M{"_id": leaseID, "process": bson.M{"$exists": false}}
@@ -226,16 +239,8 @@ func (e *Election) take(ctx context.Context, filter bson.M, seen reading) (*Held
 		"failovers":    plus("$failovers", bson.M{"$toLong": failover}),
 		"transitions":  plus("$transitions", bson.M{"$cond": bson.A{"$unreleased", 2, 1}}),
 	}}}
-	var (
-		state    State
-		clearing sync.WaitGroup
-		left     *leftovers
-	)
-	defer clearing.Wait()
-	if !seen.Unreleased {
-		clearing.Go(func() { left = e.killReleased(ctx, seen) })
-	}
 	sent := time.Now()
+	var state State
 	err := e.leases().FindOneAndUpdate(ctx, filter, update,
 		options.FindOneAndUpdate().SetReturnDocument(options.After).SetUpsert(seen.Term == 0)).Decode(&state)
 	if errors.Is(err, mongo.ErrNoDocuments) || mongo.IsDuplicateKeyError(err) {
@@ -249,9 +254,6 @@ func (e *Election) take(ctx context.Context, filter bson.M, seen reading) (*Held
 		e.Note("failover", held.Term, "from "+seen.InstanceID)
 	} else {
 		e.Note("acquired", held.Term, "")
-	}
-	if clearing.Wait(); state.Term == seen.Term+1 {
-		held.leftovers = left
 	}
 	return held, nil
 }

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -100,29 +99,44 @@ func (h *Held) stampAgainstResistance(ctx context.Context) error {
 	}
 }
 
-// leftovers are the slots of a released lease whose sessions are yet to be killed.
-type leftovers struct{ slots []slot }
-
-// killReleased does a Fence's first two round trips beside the one that takes the lease. That is safe after a release, as
-// the last holder has no more use for its sessions, and stamps no others. It returns nil if it has failed.
-func (e *Election) killReleased(ctx context.Context, seen reading) *leftovers {
-	released := slices.DeleteFunc(slices.Clone(seen.slots), func(s slot) bool { return s.Term > seen.Term })
-	var killing errgroup.Group
-	killing.Go(func() error { return e.kill(ctx, released) })
-	slots, err := e.readSlots(ctx)
-	if cmp.Or(killing.Wait(), err) != nil {
+// killReleased does a Fence's first two round trips beside the one that takes a released lease. Its last holder has no more use
+// for its sessions, and stamps no others. The channel brings the slots that are yet to be killed, or is closed after a failure.
+func (e *Election) killReleased(ctx context.Context, seen reading) <-chan []slot {
+	if seen.Unreleased {
 		return nil
 	}
-	return &leftovers{slices.DeleteFunc(slots, func(s slot) bool {
-		return slices.ContainsFunc(released, func(killed slot) bool { return killed.Term == s.Term && bytes.Equal(killed.Session, s.Session) })
-	})}
+	leftovers := make(chan []slot, 1)
+	go func() {
+		defer close(leftovers)
+		released := slices.DeleteFunc(slices.Clone(seen.slots), func(s slot) bool { return s.Term > seen.Term })
+		var killing errgroup.Group
+		killing.Go(func() error { return e.kill(ctx, released) })
+		if slots, err := e.readSlots(ctx); killing.Wait() == nil && err == nil {
+			leftovers <- slices.DeleteFunc(slots, func(s slot) bool {
+				return slices.ContainsFunc(released, func(killed slot) bool { return killed.Term == s.Term && bytes.Equal(killed.Session, s.Session) })
+			})
+		}
+	}()
+	return leftovers
 }
 
-func (h *Held) killPredecessors(ctx context.Context) (err error) {
-	var slots []slot
-	if h.leftovers != nil {
-		slots, h.leftovers = h.leftovers.slots, nil
-	} else if slots, err = h.election.readSlots(ctx); err != nil {
+func (h *Held) slotsToKill(ctx context.Context) ([]slot, error) {
+	if leftovers := h.leftovers; leftovers != nil {
+		h.leftovers = nil
+		select {
+		case slots, found := <-leftovers:
+			if found {
+				return slots, nil
+			}
+		case <-ctx.Done():
+		}
+	}
+	return h.election.readSlots(ctx)
+}
+
+func (h *Held) killPredecessors(ctx context.Context) error {
+	slots, err := h.slotsToKill(ctx)
+	if err != nil {
 		return err
 	}
 	if slices.ContainsFunc(slots, func(s slot) bool { return s.Term > h.Term }) {

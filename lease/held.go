@@ -40,8 +40,8 @@ type Held struct {
 	sessions  map[int]*mongo.Session
 	// taking is how long the lease took to write.
 	taking time.Duration
-	// leftovers are for the first Fence, or nil if that has to look for itself.
-	leftovers *leftovers
+	// leftovers is what killReleased has returned, until the first Fence takes it.
+	leftovers <-chan []slot
 }
 
 func newHeld(e *Election, term int64, sent time.Time) *Held {

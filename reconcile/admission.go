@@ -82,7 +82,7 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	}
 	if err == nil && awaitHealth != nil {
 		if health, err := awaitHealth(); err == nil {
-			r.firstLook = &firstLook{progress, health}
+			r.firstLook = &firstLook{progress, health.Sizes}
 		}
 	}
 	if err != nil || r.options.Goal == NoGoal || demanded != workNow || r.polled.IsZero() {
@@ -91,7 +91,7 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	}
 	// The holder may have reached the goal.
 	r.polled = time.Now()
-	if err := r.findGoal(ctx, c); err != nil {
+	if err := r.findGoal(ctx, c, d, progress); err != nil {
 		return nothing, err
 	}
 	if progress, err = c.store.ReadProgress(ctx, d.Plan); err != nil || r.reaches(d, progress) {
@@ -211,7 +211,7 @@ func (r *run) checkSource(ctx context.Context, c *clusters, d state.Replication,
 	if progress.Begun() && !progress.Checkpoint.Lanes.Position().BetweenTransactions {
 		r.activity.Await(activity.Wait{What: "the source to answer, and to find its place inside a large transaction", NeedsTime: true})
 	}
-	sealing := d.State == Finalizing && (d.Finalize.WithoutSource || progress.Checkpoint.Milestones.Sealed)
+	sealing := isSealing(d, progress)
 	if sealing && d.SourceSharded && !d.Finalize.WithoutSource {
 		return c.checkSameSource(ctx, d) // Its layout and its shards' indexes are still to be read.
 	}
@@ -222,4 +222,9 @@ func (r *run) checkSource(ctx context.Context, c *clusters, d state.Replication,
 		r.proven, r.provenFor = time.Now(), d.Plan.Generation
 	}
 	return err
+}
+
+// isSealing says that a finalize needs no more of the source's stream.
+func isSealing(d state.Replication, progress state.Progress) bool {
+	return d.State == Finalizing && (d.Finalize.WithoutSource || progress.Checkpoint.Milestones.Sealed)
 }

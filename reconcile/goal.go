@@ -38,9 +38,9 @@ func (r *run) checkOutcome(d state.Replication) error {
 	return nil
 }
 
-// findGoal takes the source's time once. That can write a no-op, so the source must have passed its check.
-func (r *run) findGoal(ctx context.Context, c *clusters) (err error) {
-	if r.options.Goal == CaughtUp && r.goal.IsZero() && !r.proven.IsZero() {
+// findGoal takes the source's time once. That can write a no-op, so checkSource must have passed.
+func (r *run) findGoal(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) (err error) {
+	if r.options.Goal == CaughtUp && r.goal.IsZero() && !isSealing(d, progress) {
 		r.activity.Await(awaitingSource)
 		r.goal, err = c.source.Now(ctx)
 	}

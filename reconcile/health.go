@@ -23,23 +23,20 @@ type health struct {
 	published activity.Wait
 }
 
+// loadHealth starts the run's pace from the last run's, once.
 func (r *run) loadHealth(ctx context.Context) error {
 	stored, err := r.clusters().store.ReadHealth(ctx)
-	if err == nil {
-		r.takeHealth(stored)
-	}
-	return err
-}
-
-// takeHealth starts the run's pace from the last run's, once.
-func (r *run) takeHealth(stored state.Health) {
 	h := &r.health
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
+	if err != nil {
+		return err
+	}
 	if !h.loaded {
 		r.pace.Resume(stored.Sizes)
 	}
 	h.loaded, h.sizes, h.waiting = true, stored.Sizes, stored.Waiting.What != ""
+	return nil
 }
 
 func (r *run) saveSizes(ctx context.Context) {

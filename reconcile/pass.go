@@ -72,7 +72,7 @@ func (p *pass) work() (demand, error) {
 	if err := r.checkSource(p.ctx, p.clusters, p.desired, progress); err != nil {
 		return workNow, err
 	}
-	if err := r.findGoal(p.ctx, p.clusters); err != nil {
+	if err := r.findGoal(p.ctx, p.clusters, p.desired, progress); err != nil {
 		return workNow, err
 	}
 	r.activity.Await(awaitingTarget)

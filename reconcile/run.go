@@ -52,7 +52,7 @@ type run struct {
 
 	// desired is the state as last read.
 	desired state.Replication
-	// goal is the source's time at the start, for CaughtUp.
+	// goal is the source's time soon after the start, for CaughtUp.
 	goal    bson.Timestamp
 	reached bool
 	// sharePrepared says that the share that the run was given has its state.

@@ -9,13 +9,14 @@ import (
 
 	"pcsm/replicate"
 	"pcsm/replicate/early"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/state"
 )
 
 // firstLook is what a run's first check has read besides the desired state. If the lease was free, all that is likely to hold after the fence.
 type firstLook struct {
 	progress state.Progress
-	health   state.Health
+	sizes    pace.Sizes
 }
 
 // takeOver fences, and reads what the pass goes by. The head start is nil unless it fits that.
@@ -48,11 +49,12 @@ func (p *pass) takeOver() (progress state.Progress, headStart *replicate.HeadSta
 
 func (p *pass) beginHeadStart() *replicate.HeadStart {
 	r, look := p.run, p.run.firstLook
+	// A head start does not migrate.
 	if r.firstLook = nil; look == nil || r.desired.Format != state.Format {
 		return nil
 	}
 	p.desired = r.desired
-	r.takeHealth(look.health)
+	r.pace.Resume(look.sizes) // The stream needs some now. loadHealth has the last word.
 	r.pace.SetLatency(r.limits().roundTrip, p.term.held.Latency())
 	return replicate.NewHeadStart(p.ctx, p.job(), look.progress)
 }

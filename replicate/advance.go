@@ -80,7 +80,10 @@ func (e *Engine) advance(ctx, stop context.Context) error {
 	if batch.Held && !lanes.Aligned() {
 		batch.End.Token = lanes.Furthest().Token
 	}
-	e.behind, e.held = batch.Behind, batch.Held
+	// What is held back is no backlog for the next run.
+	if e.behind, e.held = batch.Behind, batch.Held; e.held {
+		e.Pace.Slicing.Store(false)
+	}
 	switch {
 	case batch.IsSchema():
 		return e.passBarrier(ctx, stop, batch)

@@ -4,6 +4,7 @@
 // # Ordering rules
 //
 //  1. The holder fences before it reads what it will build on, and the source's history is proven before any event is applied.
+//     A stream may be opened earlier, but is used only if it turns out to begin at the checkpoint, under the same plan.
 //  2. Documents commit in one transaction with the record of them: a lane's position, or a task's next bound.
 //     Nothing that has committed is replayed.
 //  3. What cannot join a transaction is idempotent, follows a check of the lease, and is recorded afterwards.

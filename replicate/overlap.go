@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -52,7 +53,8 @@ func (e *Engine) apply(ctx, stop context.Context, batch stream.Batch) error {
 
 // overlaps says that the next batch should not wait for a flight's commits.
 func (e *Engine) overlaps(flight *apply.Flight) bool {
-	fitsInDrain := e.lastBatchTook < longestOverlapped && (e.lastBatchTook > 0 || e.Pace.BatchesHaveGrown())
+	takes := cmp.Or(e.lastBatchTook, e.Pace.ExpectedBatchTime(flight.Travel))
+	fitsInDrain := takes > 0 && takes < longestOverlapped
 	// Whoever waits for a time should not wait for another batch too.
 	reaches := func(at bson.Timestamp) bool { return flight.Batch.End.Covers(at) && !flight.From.Covers(at) }
 	leavesRoom := e.Target.CommitsSlowly() || flight.Sparse()

@@ -21,10 +21,11 @@ type Flight struct {
 	Freed, Landed context.Context
 	// Took is set by then. It leaves out the time in which the flight ahead was still under way.
 	Took time.Duration
+	// Travel is how long its round trips take.
+	Travel time.Duration
 
-	lanes  []laneFlight
-	travel time.Duration
-	err    error
+	lanes []laneFlight
+	err   error
 }
 
 type laneFlight struct {
@@ -72,7 +73,7 @@ func (a *Applier) Start(ctx context.Context, batch stream.Batch, ahead *Flight) 
 	}
 	landed, land := context.WithCancel(context.Background())
 	freed, free := context.WithCancel(landed)
-	f := &Flight{Batch: batch, From: lanes.Position(), Freed: freed, Landed: landed, lanes: make([]laneFlight, len(perLane)), travel: a.travel(perLane)}
+	f := &Flight{Batch: batch, From: lanes.Position(), Freed: freed, Landed: landed, lanes: make([]laneFlight, len(perLane)), Travel: a.travel(perLane)}
 	bytes := change.Size(batch.Events)
 	// One lane's failure does not cancel the others, whose commits then count.
 	var commits sync.WaitGroup
@@ -139,7 +140,7 @@ func (a *Applier) await(f, ahead *Flight, commits *sync.WaitGroup, started time.
 // Finish waits for a flight to land.
 func (a *Applier) Finish(f *Flight) error {
 	if <-f.Landed.Done(); f.err == nil {
-		a.Pace.ObserveEvents(len(f.Batch.Events), f.Took, f.travel)
+		a.Pace.ObserveEvents(len(f.Batch.Events), f.Took, f.Travel)
 		for _, lane := range f.lanes {
 			a.State.Tasks.Remember(lane.marks)
 		}

@@ -42,7 +42,9 @@ type Pace struct {
 	Sweep *Size
 	// Walkers are those workers. Lanes write a batch, and Readers read slices of a backlog.
 	Walkers, Lanes, Readers Width
-	Brake                   Brake
+	// Slicing says that a backlog is being read in slices, or was when the last run ended.
+	Slicing atomic.Bool
+	Brake   Brake
 
 	latency  atomic.Int64
 	limiter  *rate.Limiter
@@ -61,6 +63,7 @@ type Sizes struct {
 	Walkers     StoredWidth `bson:"walkers"`
 	Lanes       StoredWidth `bson:"lanes"`
 	Readers     StoredWidth `bson:"readers"`
+	Slicing     bool        `bson:"slicing,omitempty"`
 	// Events is zero unless latency is high, where a batch takes seconds to grow.
 	Events int `bson:"events,omitempty"`
 }
@@ -85,6 +88,7 @@ func (p *Pace) Resume(sizes Sizes) {
 	p.Walkers.restore(sizes.Walkers)
 	p.Lanes.restore(sizes.Lanes)
 	p.Readers.restore(sizes.Readers)
+	p.Slicing.Store(sizes.Slicing)
 	p.events.Store(int64(max(firstEvents, min(mostEvents, sizes.Events))))
 }
 
@@ -92,7 +96,7 @@ func (p *Pace) Resume(sizes Sizes) {
 func (p *Pace) Sizes() Sizes {
 	sizes := Sizes{
 		Reply: p.Reply.stored(), Batch: p.Batch.stored(), Transaction: p.Transaction.stored(), Sweep: p.Sweep.stored(),
-		Walkers: p.Walkers.stored(), Lanes: p.Lanes.stored(), Readers: p.Readers.stored(),
+		Walkers: p.Walkers.stored(), Lanes: p.Lanes.stored(), Readers: p.Readers.stored(), Slicing: p.Slicing.Load(),
 	}
 	// It is rounded, or each batch would change what is stored. A run that has measured no latency passes on what it got.
 	if events := int(p.events.Load()); events > firstEvents && (p.latencyIsHigh() || p.latency.Load() == 0) {
@@ -122,8 +126,13 @@ func (p *Pace) RepliesAhead() int {
 // Events bounds a batch of the stream.
 func (p *Pace) Events() int { return min(int(p.events.Load()), p.limiter.Burst()) }
 
-// BatchesHaveGrown says that batches have been quick so far, in this run or in the last.
-func (p *Pace) BatchesHaveGrown() bool { return p.events.Load() > firstEvents && !p.Batch.Reduced() }
+// ExpectedBatchTime is zero unless batches have grown towards their aim, in this run or in the last.
+func (p *Pace) ExpectedBatchTime(travel time.Duration) time.Duration {
+	if p.events.Load() <= firstEvents || p.Batch.Reduced() {
+		return 0
+	}
+	return travel + 2*batchTime
+}
 
 // Documents bounds a step of a sweep. Each is paid for afterwards, so those under way must not add up to more than unpaidSteps.
 func (p *Pace) Documents() int {

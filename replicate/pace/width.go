@@ -50,10 +50,14 @@ func (w *Width) Guess(workers int) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if w.settled == 0 {
-		w.settled = max(narrowest, min(Widest, workers))
-		w.begin(w.settled)
+		w.settle(workers)
 		w.rest, w.nextTrial = shortestRest, time.Now().Add(shortestRest)
 	}
+}
+
+func (w *Width) settle(workers int) {
+	w.settled = max(narrowest, min(Widest, workers))
+	w.begin(w.settled)
 }
 
 // Known says that a Guess would change nothing.
@@ -150,9 +154,9 @@ func (w *Width) restore(stored StoredWidth) {
 	if stored.Workers == 0 {
 		return
 	}
-	w.Guess(stored.Workers)
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
+	w.settle(stored.Workers)
 	w.inherited, w.narrowing = stored, stored.Narrowing
 	w.rest = max(shortestRest, min(longestRest, stored.Rest))
 	// Another machine's clock may be ahead.

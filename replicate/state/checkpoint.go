@@ -176,20 +176,16 @@ func decodeSlots(docs []bson.Raw) (map[int]slot, error) {
 }
 
 func (s Store) loadCheckpoint(ctx context.Context) (*Checkpoint, error) {
-	docs, err := s.findAll[bson.Raw](ctx, lease.SlotCollection, bson.M{})
+	slots, err := s.readSlots(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return decodeCheckpoint(docs)
+	return checkpointOf(slots), nil
 }
 
-func decodeCheckpoint(docs []bson.Raw) (*Checkpoint, error) {
-	slots, err := decodeSlots(docs)
-	if err != nil {
-		return nil, err
-	}
+func checkpointOf(slots map[int]slot) *Checkpoint {
 	upgradeSlots(slots)
-	return merge(slots), nil
+	return merge(slots)
 }
 
 func merge(slots map[int]slot) *Checkpoint {

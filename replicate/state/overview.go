@@ -10,6 +10,7 @@ import (
 
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/cluster"
 )
 
 // Summary is what the status shows of the catalog.
@@ -58,6 +59,12 @@ func (s Store) readOverview(ctx context.Context) (overview, error) {
 	if err == nil {
 		err = cursor.All(ctx, &parts)
 	}
+	// State that this release cannot read may have other types.
+	if err != nil && !cluster.Transient(err) {
+		if _, cause := s.Read(ctx); Unreadable(cause) {
+			return overview{}, cause
+		}
+	}
 	if err != nil {
 		return overview{}, fmt.Errorf("read the target's state: %w", err)
 	}
@@ -78,12 +85,15 @@ func (s Store) readOverview(ctx context.Context) (overview, error) {
 }
 
 func (o overview) progress(plan Plan) (Progress, error) {
-	stored, err := decodeCheckpoint(o.slots)
-	p := progressOf(plan, stored)
-	if err == nil && p.Begun() {
+	slots, err := decodeSlots(o.slots)
+	if err != nil {
+		return Progress{}, err
+	}
+	p := progressOf(plan, checkpointOf(slots))
+	if p.Begun() {
 		p.Tasks, p.IndexesPending = o.tasks, o.summary.IndexesPending
 	}
-	return p, err
+	return p, nil
 }
 
 // ReadProgress returns all of it.

@@ -87,6 +87,7 @@ type reader struct {
 	// width is how many slices of a backlog are read at once, or nil for none. None are tried before nextSlicing.
 	width       *pace.Width
 	nextSlicing time.Time
+	slicing     *atomic.Bool
 	log         *slog.Logger
 	goal        atomic.Pointer[goal]
 	// heard is when the server last answered. interrupted says that a cursor was opened after a longer silence than ShortestRestore.
@@ -247,9 +248,8 @@ func (r *reader) read(ctx context.Context, silence *time.Timer) error {
 			return err
 		}
 		// A mongos does not fill its replies, even in a backlog.
-		behind := len(docs) > 0 && next.sourceTime > r.lastEvent.T+backlogSeconds
-		next.more = len(docs) >= wanted || behind
-		heldUp := next.more && len(r.replies) == 0 && (!isFirst || behind && len(docs) >= wanted) && r.wantsSlices(docs, time.Since(asked), isFirst)
+		next.more = len(docs) >= wanted || len(docs) > 0 && next.sourceTime > r.lastEvent.T+backlogSeconds
+		heldUp := next.more && len(r.replies) == 0 && r.wantsSlices(docs, time.Since(asked), isFirst)
 		if err := r.deliver(ctx, next, token); err != nil {
 			return err
 		}

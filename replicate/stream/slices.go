@@ -30,13 +30,13 @@ const (
 
 var errSliceSilent = errors.New("the source is slow to get past excluded events")
 
-// wantsSlices judges a backlog's reply. A cursor's first is small, and slow for other reasons, so an earlier run's experience counts instead.
+// wantsSlices judges a backlog's reply. A cursor's first is small, and slow for other reasons, so it counts only whether the last run ended among slices.
 func (r *reader) wantsSlices(docs []bson.Raw, took time.Duration, isFirst bool) bool {
 	switch {
 	case r.width == nil || !r.source.Remote() || r.unfiltered || time.Now().Before(r.nextSlicing):
 		return false
 	case isFirst:
-		return r.width.Known()
+		return r.slicing.Load()
 	}
 	return took > slowReply && float64(rawbson.Size(docs)) < slowBytesPerSecond*took.Seconds()
 }
@@ -61,10 +61,12 @@ func (r *reader) readSlices(ctx context.Context) error {
 		}
 		r.log.Debug("the scout has ended", "error", err)
 	}()
+	r.slicing.Store(true)
 	err := (&window{reader: r, last: from, cuts: cuts, room: firstSlices}).run(reading)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	r.slicing.Store(false)
 	if err != nil || r.delivered == from {
 		r.nextSlicing = time.Now().Add(slicingPause)
 	}

@@ -104,7 +104,7 @@ type Stream struct {
 func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, queries Queries, from Position,
 	steps *pace.Pace, monitor *activity.Monitor, log *slog.Logger,
 ) *Stream {
-	return open(ctx, steps.RepliesAhead(), &reader{source: source, selection: selected, queries: queries, complete: from, size: steps.Reply, width: &steps.Readers, activity: monitor, log: log})
+	return open(ctx, steps.RepliesAhead(), &reader{source: source, selection: selected, queries: queries, complete: from, size: steps.Reply, width: &steps.Readers, slicing: &steps.Slicing, activity: monitor, log: log})
 }
 
 // Queries are those that it was opened with.
