@@ -92,7 +92,7 @@ func (p *pass) prepareOutage(request state.FinalizeRequest) (ready, blocks bool,
 	if err == nil {
 		ready, err = p.shortenLag()
 	}
-	if ready && p.term.late() {
+	if ready && p.run.late() {
 		return false, false, p.stepUntil(func(state.Progress) bool { return false }) // A later run has more time for the outage.
 	}
 	return ready, len(unselected) == 0, err

@@ -100,7 +100,7 @@ func (p *pass) job() replicate.Job {
 	r := p.run
 	return replicate.Job{
 		Source: p.clusters.source, Target: p.clusters.target, State: p.term.writer, Pace: r.pace, Activity: r.activity, Log: r.log,
-		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: p.term.late, LongestRead: r.limits().half(longestStall / 4),
+		EventsApplied: &r.applied, DocumentsCopied: &r.copied, Late: r.late, LongestRead: r.limits().half(longestStall / 4),
 		Running: p.desired.State == Running, Spare: p.spare(),
 		Record: func(ctx context.Context, id, detail string) {
 			p.clusters.election.RecordApplied(ctx, id, p.term.held.Term, detail)

@@ -35,9 +35,7 @@ type term struct {
 	abortNow      context.CancelFunc
 	// revision is the latest of the desired state that watch has seen.
 	revision atomic.Int64
-	// lateAfter is when too little time is left for a very large transaction, or zero.
-	lateAfter time.Time
-	failures  failures
+	failures failures
 }
 
 func (r *run) beginTerm(held *lease.Held) {
@@ -72,9 +70,9 @@ func (r *run) beginTerm(held *lease.Held) {
 	})
 	switch {
 	case l.RunFor > 0:
-		t.lateAfter = r.started.Add(l.RunFor - l.half(10*time.Second))
+		r.pace.EndAt(r.started.Add(l.RunFor))
 	case !l.waits():
-		t.lateAfter = time.Now().Add(l.leaseTime - l.half(10*time.Second))
+		r.pace.EndAt(time.Now().Add(l.leaseTime))
 	}
 	if l.waits() {
 		go held.KeepRenewing(t.abort)
@@ -115,7 +113,8 @@ func (r *run) observeStrain(target *cluster.Cluster, read time.Duration) {
 	}
 }
 
-func (t *term) late() bool { return !t.lateAfter.IsZero() && time.Now().After(t.lateAfter) }
+// late says that too little time is left for a very large transaction.
+func (r *run) late() bool { return r.pace.TimeLeft() < r.limits().half(10*time.Second) }
 
 // amend changes the desired state as the holder.
 func (t *term) amend(ctx context.Context, edit func(*state.Replication) error) error {

@@ -3,6 +3,7 @@ package pace
 
 import (
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -47,6 +48,7 @@ type Pace struct {
 	Brake   Brake
 
 	latency  atomic.Int64
+	end      atomic.Pointer[time.Time]
 	limiter  *rate.Limiter
 	activity *activity.Monitor
 	events   atomic.Int64
@@ -108,6 +110,17 @@ func (p *Pace) Sizes() Sizes {
 // SetLatency says what a step takes however small it is: round trips, and a commit, which may wait for a slow majority.
 func (p *Pace) SetLatency(roundTrip, emptyCommit time.Duration) {
 	p.latency.Store(int64(stepRoundTrips*roundTrip + emptyCommit))
+}
+
+// EndAt says when the run will start no more work.
+func (p *Pace) EndAt(end time.Time) { p.end.Store(&end) }
+
+// TimeLeft is the longest duration for a run with no end.
+func (p *Pace) TimeLeft() time.Duration {
+	if end := p.end.Load(); end != nil {
+		return time.Until(*end)
+	}
+	return math.MaxInt64
 }
 
 // Aim is how long a step should take.

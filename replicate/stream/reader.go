@@ -54,6 +54,7 @@ var errReopen = errors.New("reopen the stream")
 // reply is one answer of the server.
 type reply struct {
 	events []change.Event
+	token  change.Token
 	// end is set if the events so far are known to be all that their cluster times have.
 	end *Position
 	// more says that a backlog seems to follow.
@@ -79,8 +80,10 @@ type reader struct {
 	selected, matching, match bson.M
 	skims                     bool
 	replies                   chan reply
-	// taken hears when one of the replies has been.
-	taken chan struct{}
+	// taken hears when one of the replies has been, and accepted is where that ends.
+	taken    chan struct{}
+	accepted atomic.Pointer[change.Token]
+	timeLeft func() time.Duration
 	// size bounds the replies, and activity hears of them.
 	size     *pace.Size
 	activity *activity.Monitor
@@ -291,6 +294,7 @@ func (r *reader) deliver(ctx context.Context, next reply, token change.Token) er
 	if err := r.checkApplyOps(ctx); err != nil {
 		return err
 	}
+	next.token = token
 	select {
 	case r.replies <- next:
 		r.delivered = token

@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"pcsm/replicate/change"
+	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
 )
 
@@ -15,6 +16,7 @@ const (
 	samplesPerReply = 256
 	// envelopeBytes is about what an event has besides its eventSize.
 	envelopeBytes = 300
+	leadPoll      = 20 * time.Millisecond
 )
 
 // cut is where a slice ends, with estimates of its size.
@@ -66,6 +68,7 @@ func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, 
 	}
 	cursor.Limit(wanted)
 	cursor.Await(briefWait)
+	found := lead{started: time.Now()}
 	for next := (cut{}); ; {
 		samples, err := cursor.Next(ctx)
 		if err != nil {
@@ -80,6 +83,10 @@ func (r *reader) scout(ctx context.Context, from change.Token, heard time.Time, 
 			// And a server unwinds a transaction from its start for each stream that resumes in it, so none gets two cuts.
 			if next.bytes >= r.sliceBytes() && next.at.After(previous) {
 				fruitless.Stop()
+				for found.outlasts(*r.accepted.Load(), r.timeLeft()) && ctx.Err() == nil {
+					clock.Sleep(ctx, leadPoll)
+				}
+				found.add(next)
 				select {
 				case cuts <- next:
 				case <-ctx.Done():

@@ -118,7 +118,10 @@ func (w *window) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-silence:
-			return errSliceSilent
+			// Otherwise the scout may just be waiting for the target.
+			if len(w.replies) == 0 {
+				return errSliceSilent
+			}
 		case next, found := <-cuts:
 			if found {
 				w.begin(ctx, next)

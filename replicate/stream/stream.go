@@ -104,7 +104,10 @@ type Stream struct {
 func Open(ctx context.Context, source *cluster.Cluster, selected selection.Selection, queries Queries, from Position,
 	steps *pace.Pace, monitor *activity.Monitor, log *slog.Logger,
 ) *Stream {
-	return open(ctx, steps.RepliesAhead(), &reader{source: source, selection: selected, queries: queries, complete: from, size: steps.Reply, width: &steps.Readers, slicing: &steps.Slicing, activity: monitor, log: log})
+	return open(ctx, steps.RepliesAhead(), &reader{
+		source: source, selection: selected, queries: queries, complete: from, activity: monitor, log: log,
+		size: steps.Reply, width: &steps.Readers, slicing: &steps.Slicing, timeLeft: steps.TimeLeft,
+	})
 }
 
 // Queries are those that it was opened with.
@@ -114,6 +117,7 @@ func open(ctx context.Context, repliesAhead int, r *reader) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
 	r.heard, r.replies, r.taken = time.Now(), make(chan reply, repliesAhead), make(chan struct{}, 1)
 	r.goal.Store(&goal{since: time.Now()})
+	r.accepted.Store(new(change.Token))
 	r.selected, r.matching = r.selection.Filter(), r.queries.filter()
 	opened := &Stream{reader: r, close: cancel, at: r.complete}
 	go r.run(ctx)
@@ -219,6 +223,7 @@ func (s *Stream) accept(next reply) {
 	default:
 	}
 	if s.failure = next.err; s.failure == nil {
+		s.reader.accepted.Store(new(next.token))
 		s.pending = append(s.pending, next.events...)
 		next.events = nil
 		s.latest = next
