@@ -12,6 +12,7 @@ import (
 	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/schema"
 	"pcsm/replicate/state"
 	"pcsm/replicate/sweep"
@@ -172,11 +173,11 @@ func judgeTerm(o observation) error {
 		stoodStill, threshold = stoodStill-o.sinceStop, o.longStallThreshold()
 	}
 	if o.signalled && o.err != nil {
-		threshold = drainTime // Its step did not end in the drain either.
+		threshold = pace.DrainTime // Its step did not end in the drain either.
 	}
 	didNoWork := !o.activity.Worked && stoodStill >= threshold
-	stoppedWorking := stoodStill >= max(threshold, o.silence()+drainTime)
-	noTimeToRetry := o.signalled && transient(o.err) && o.failures.inARow <= 1 && stoodStill < drainTime
+	stoppedWorking := stoodStill >= max(threshold, o.silence()+pace.DrainTime)
+	noTimeToRetry := o.signalled && transient(o.err) && o.failures.inARow <= 1 && stoodStill < pace.DrainTime
 	switch {
 	case !onlyCutShort(o.err) && !noTimeToRetry:
 		return fmt.Errorf("%w: %w", errUnfinished, o.err)

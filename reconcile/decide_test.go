@@ -14,6 +14,7 @@ import (
 	"pcsm/replicate"
 	"pcsm/replicate/activity"
 	"pcsm/replicate/catalog"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/schema"
 	"pcsm/replicate/state"
 	"pcsm/replicate/sweep"
@@ -142,11 +143,11 @@ func TestHowATermIsJudgedAtItsEnd(t *testing.T) {
 		"a server is at its goal":     {observation{limits: toGoal, activity: activity.Reading{Lasted: time.Minute, Wait: activity.Wait{OnServer: true}}}, fine},
 		"a signal after one error":    {observation{err: errAway, signalled: true, failures: failures{inARow: 1}}, fine},
 		"a signal after two":          {observation{err: errAway, signalled: true, failures: failures{inARow: 2}}, action{step: release, err: errAway}},
-		"a signal in its first step":  {observation{err: context.Canceled, signalled: true, sinceStop: drainTime, activity: idle(3*time.Second, false)}, fine},
+		"a signal in its first step":  {observation{err: context.Canceled, signalled: true, sinceStop: pace.DrainTime, activity: idle(3*time.Second, false)}, fine},
 		"a signal, stuck far away": {
-			observation{limits: limits{RunFor: time.Hour, roundTrip: time.Second}, err: context.Canceled, signalled: true, activity: idle(drainTime, false)}, noProgress,
+			observation{limits: limits{RunFor: time.Hour, roundTrip: time.Second}, err: context.Canceled, signalled: true, activity: idle(pace.DrainTime, false)}, noProgress,
 		},
-		"a signal while it is stuck": {observation{err: context.Canceled, signalled: true, sinceStop: drainTime, activity: idle(5*time.Second, false)}, noProgress},
+		"a signal while it is stuck": {observation{err: context.Canceled, signalled: true, sinceStop: pace.DrainTime, activity: idle(5*time.Second, false)}, noProgress},
 	}
 	for name, d := range all {
 		d.seen.termEnded, d.seen.demand = true, workNow

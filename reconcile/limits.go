@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"pcsm/replicate/activity"
+	"pcsm/replicate/pace"
 )
 
 const (
@@ -15,8 +16,6 @@ const (
 	newClientsAfter = 10 * time.Second
 	// shortestSilence keeps a short TTL from making a busy server look dead.
 	shortestSilence = 3 * time.Second
-	// drainTime is how long batches in flight may take after the deadline. They are fenced, so they may outlast the lease.
-	drainTime = 2 * time.Second
 	// An error that does not look transient gets this many tries before it counts as permanent.
 	permanentAfter = 3
 )
@@ -50,7 +49,7 @@ func (l limits) stallThreshold() time.Duration {
 
 func (l limits) longStallThreshold() time.Duration {
 	const roundTrips = 20
-	return drainTime + roundTrips*l.roundTrip
+	return pace.DrainTime + roundTrips*l.roundTrip
 }
 
 // stalledTooLong says that a run without a time of its own should end, and say what it is waiting for.
@@ -62,7 +61,7 @@ func (l limits) stalledTooLong(r activity.Reading) bool {
 func (l limits) outage(joined bool) time.Duration {
 	switch {
 	case l.RunFor > 0:
-		return l.RunFor + drainTime // Its own end comes first.
+		return l.RunFor + pace.DrainTime // Its own end comes first.
 	case !l.waits():
 		return max(l.leaseTime, shortestSilence)
 	case !joined:

@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"pcsm/replicate"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/state"
 )
 
@@ -173,7 +174,7 @@ func (p *pass) stepUntil(enough func(state.Progress) bool) error {
 	}
 	draining, cancel := context.WithCancel(p.ctx)
 	defer cancel()
-	defer time.AfterFunc(drainTime/2, cancel).Stop()
+	defer time.AfterFunc(pace.DrainTime/2, cancel).Stop()
 	if err := p.engine.Drain(p.ctx, draining); err != nil {
 		return err
 	}

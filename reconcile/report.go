@@ -71,17 +71,11 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 		progress state.Progress
 		summary  state.Summary
 		health   state.Health
-		left     state.Left
 	)
 	group, inGroup := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.describeGroup(inGroup, &status) })
 	group.Go(func() (err error) { status.Now, err = c.store.Now(inGroup); return err })
-	group.Go(func() (err error) {
-		if d, progress, summary, err = c.store.ReadAll(inGroup); err == nil && d.State != Idle && progress.Sweeping() {
-			left, err = c.store.ReadLeft(inGroup, d.Plan)
-		}
-		return err
-	})
+	group.Go(func() (err error) { d, progress, summary, err = c.store.ReadAll(inGroup); return err })
 	group.Go(func() (err error) { health, err = c.store.ReadHealth(inGroup); return err })
 	if err := group.Wait(); err != nil {
 		return Status{}, err
@@ -91,7 +85,7 @@ func (c *clusters) status(ctx context.Context) (Status, error) {
 	if d.State != Idle {
 		describeReplication(&status, d, progress, summary)
 	}
-	status.CollectionsLeft, status.LargestLeft, status.UnderWay = left.Count, left.Largest, left.UnderWay
+	status.CollectionsLeft, status.LargestLeft, status.UnderWay = summary.Left.Count, summary.Left.Largest, summary.Left.UnderWay
 	status.WriteBlock = cmp.Or(describeBlock("source", d.SourceBlock), describeBlock("target", d.TargetBlock))
 	if d.State == Finalized || d.Cutover() != nil && !d.Cutover().OpenedAt.IsZero() {
 		// It may have become the source of another cutover.

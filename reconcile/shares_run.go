@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"pcsm/replicate/clock"
+	"pcsm/replicate/pace"
 )
 
 // This file is an invocation that was given no share, and so runs all of them.
@@ -68,7 +69,7 @@ func (in *Instance) followFirst(ctx, decided context.Context, runFor time.Durati
 		if d, readErr := in.clusters.Load().store.Read(ctx); last || readErr == nil && (d.State == Finalizing || d.State == Finalized) {
 			options := Options{Goal: FinalizeDone}
 			if runFor > 0 {
-				options.RunFor = max(drainTime, runFor-time.Since(began))
+				options.RunFor = max(pace.DrainTime, runFor-time.Since(began))
 			}
 			if result, err = in.run(ctx, options); err == nil || last {
 				return result, err

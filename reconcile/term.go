@@ -11,6 +11,7 @@ import (
 	"pcsm/replicate"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/pace"
 	"pcsm/replicate/state"
 )
 
@@ -57,7 +58,7 @@ func (r *run) beginTerm(held *lease.Held) {
 	stopped := context.AfterFunc(r.stop, func() { t.end(errors.New("the invocation is ending")) })
 	context.AfterFunc(t.ending, func() {
 		stopped()
-		cause, drain := context.Cause(t.ending), drainTime
+		cause, drain := context.Cause(t.ending), pace.DrainTime
 		if errors.Is(cause, lease.ErrDeadline) && !l.waits() {
 			drain = max(drain, l.ttl-l.leaseTime) // A term that has run to its deadline may use all of the margin.
 		}

@@ -20,6 +20,8 @@ const (
 	HugeBytes = MostBytes / 2
 	// MostReplyBytes keeps a few replies of the stream within a batch.
 	MostReplyBytes = 3 << 20
+	// DrainTime is how long steps in flight may take after the deadline. They are fenced, so they may outlast the lease.
+	DrainTime = 2 * time.Second
 	// A step aims at stepTime beyond its latency, and is too slow at twice that.
 	stepTime       = 750 * time.Millisecond
 	stepRoundTrips = 8
@@ -122,6 +124,9 @@ func (p *Pace) TimeLeft() time.Duration {
 	}
 	return math.MaxInt64
 }
+
+// Outlasts says that a step of that length would be abandoned, if it began now.
+func (p *Pace) Outlasts(step time.Duration) bool { return step-DrainTime > p.TimeLeft() }
 
 // Aim is how long a step should take.
 func (p *Pace) Aim() time.Duration { return stepTime + time.Duration(p.latency.Load()) }

@@ -132,3 +132,13 @@ func TestOnlyADistantTargetsNextRunBeginsWithLongBatches(t *testing.T) {
 		assert.Equal(t, first, next.Events())
 	}
 }
+
+func TestOnlyAStepThatWouldPassTheDrainOutlastsARun(t *testing.T) {
+	p := New(0, nil)
+	assert.False(t, p.Outlasts(time.Hour), "the run has no end")
+
+	p.EndAt(time.Now().Add(time.Minute))
+
+	assert.False(t, p.Outlasts(time.Minute+DrainTime/2))
+	assert.True(t, p.Outlasts(time.Minute+2*DrainTime))
+}

@@ -9,7 +9,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
-	"pcsm/lease"
 	"pcsm/replicate/catalog"
 )
 
@@ -20,25 +19,24 @@ type Left struct {
 	UnderWay, Largest []string
 }
 
-// ReadLeft is for the status. It leaves out a periodic verify, for which nobody waits.
-func (s Store) ReadLeft(ctx context.Context, plan Plan) (left Left, err error) {
-	awaited := bson.M{}
-	if plan.Verify.Spread > 0 {
-		awaited["action"] = bson.M{"$ne": Verify}
+// nameLeft leaves out a periodic verify, for which nobody waits.
+func (s Store) nameLeft(ctx context.Context, o overview, plan Plan) (left Left, err error) {
+	keys := slices.Concat(o.left[Clone], o.left[Repair])
+	if plan.Verify.Spread == 0 {
+		keys = append(keys, o.left[Verify]...)
 	}
-	var keys, swept []string
+	slices.Sort(keys)
+	keys = slices.Compact(keys)
+	var swept []string
+	for _, slot := range o.slots {
+		if key, _ := slot.Lookup("sweeps").StringValueOK(); slices.Contains(keys, key) {
+			swept = append(swept, key)
+		}
+	}
 	var group errgroup.Group
-	group.Go(func() error {
-		return s.collection(lease.SlotCollection).Distinct(ctx, "sweeps", bson.M{}).Decode(&swept)
-	})
-	err = s.collection(taskStore).Distinct(ctx, "collection", lease.Indexed(awaited)).Decode(&keys)
-	if err = cmp.Or(err, group.Wait()); err != nil {
-		return left, err
-	}
-	left.Count = len(keys)
 	group.Go(func() (err error) { left.Largest, err = s.nameLargest(ctx, keys); return err })
-	left.UnderWay, err = s.nameLargest(ctx, slices.DeleteFunc(swept, func(key string) bool { return !slices.Contains(keys, key) }))
-	err = cmp.Or(group.Wait(), err)
+	left.UnderWay, err = s.nameLargest(ctx, swept)
+	left.Count, err = len(keys), cmp.Or(group.Wait(), err)
 	return left, err
 }
 

@@ -1,12 +1,14 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 
 	"pcsm/lease"
 	"pcsm/replicate/catalog"
@@ -20,6 +22,7 @@ type Summary struct {
 	HasNotable     bool  `bson:"hasNotable"`
 	// Notable are the collections that are skipped or translated, or have indexes that could not be built or restored.
 	Notable []*catalog.Collection `bson:"-"`
+	Left    Left                  `bson:"-"`
 }
 
 var isNotable = bson.M{"$or": bson.A{"$skipped", "$translations", "$unrestored", "$abortedBuilds"}}
@@ -30,11 +33,13 @@ type overview struct {
 	slots       []bson.Raw
 	tasks       TaskCounts
 	summary     Summary
+	// left has the keys of the collections with each kind of task, if they were asked for.
+	left map[Action][]string
 }
 
 // readOverview takes one round trip. A server begins each $unionWith when all before it has been read. So the checkpoint
 // is no older than the desired state, and work that it gave rise to may be seen early, but is never missed.
-func (s Store) readOverview(ctx context.Context) (overview, error) {
+func (s Store) readOverview(ctx context.Context, withLeft bool) (overview, error) {
 	as := func(field string) bson.M { return bson.M{"$replaceWith": bson.M{field: "$$ROOT"}} }
 	then := func(collection string, stages ...bson.M) bson.M {
 		return bson.M{"$unionWith": bson.M{"coll": collection, "pipeline": stages}}
@@ -42,15 +47,20 @@ func (s Store) readOverview(ctx context.Context) (overview, error) {
 	var parts []struct {
 		Replication, Slot bson.Raw
 		Tasks             *struct {
-			Action Action `bson:"_id"`
-			Count  int
+			Action      Action `bson:"_id"`
+			Count       int
+			Collections []string
 		}
 		Summary *Summary
+	}
+	byAction := bson.M{"_id": "$action", "count": bson.M{"$sum": 1}}
+	if withLeft {
+		byAction["collections"] = bson.M{"$addToSet": "$collection"}
 	}
 	cursor, err := s.collection(replicationStore).Aggregate(ctx, []bson.M{
 		{"$match": bson.M{"_id": replicationStore}}, as("replication"),
 		then(lease.SlotCollection, as("slot")),
-		then(taskStore, bson.M{"$sortByCount": "$action"}, as("tasks")),
+		then(taskStore, bson.M{"$group": byAction}, as("tasks")),
 		then(catalogStore, bson.M{"$group": bson.M{
 			"_id": nil, "size": bson.M{"$sum": "$size"}, "indexesPending": bson.M{"$sum": bson.M{"$toInt": "$indexesPending"}},
 			"hasNotable": bson.M{"$max": isNotable},
@@ -68,7 +78,7 @@ func (s Store) readOverview(ctx context.Context) (overview, error) {
 	if err != nil {
 		return overview{}, fmt.Errorf("read the target's state: %w", err)
 	}
-	o := overview{tasks: TaskCounts{}}
+	o := overview{tasks: TaskCounts{}, left: map[Action][]string{}}
 	for _, part := range parts {
 		switch {
 		case part.Replication != nil:
@@ -76,7 +86,7 @@ func (s Store) readOverview(ctx context.Context) (overview, error) {
 		case part.Slot != nil:
 			o.slots = append(o.slots, part.Slot)
 		case part.Tasks != nil:
-			o.tasks[part.Tasks.Action] = part.Tasks.Count
+			o.tasks[part.Tasks.Action], o.left[part.Tasks.Action] = part.Tasks.Count, part.Tasks.Collections
 		case part.Summary != nil:
 			o.summary = *part.Summary
 		}
@@ -98,7 +108,7 @@ func (o overview) progress(plan Plan) (Progress, error) {
 
 // ReadProgress returns all of it.
 func (s Store) ReadProgress(ctx context.Context, plan Plan) (Progress, error) {
-	o, err := s.readOverview(ctx)
+	o, err := s.readOverview(ctx, false)
 	if err != nil {
 		return Progress{}, err
 	}
@@ -107,7 +117,7 @@ func (s Store) ReadProgress(ctx context.Context, plan Plan) (Progress, error) {
 
 // ReadAll is Read and ReadProgress, with a summary that is empty until the replication has begun.
 func (s Store) ReadAll(ctx context.Context) (r Replication, p Progress, summary Summary, err error) {
-	o, err := s.readOverview(ctx)
+	o, err := s.readOverview(ctx, true)
 	if err == nil {
 		r, err = decodeReplication(o.replication)
 	}
@@ -117,9 +127,14 @@ func (s Store) ReadAll(ctx context.Context) (r Replication, p Progress, summary 
 	if err != nil || !p.Begun() {
 		return r, p, Summary{}, err
 	}
-	if summary = o.summary; summary.HasNotable {
+	var naming errgroup.Group
+	if summary = o.summary; r.State != Idle && p.Sweeping() {
+		naming.Go(func() (err error) { summary.Left, err = s.nameLeft(ctx, o, r.Plan); return err })
+	}
+	if summary.HasNotable {
 		summary.Notable, _, err = s.readCatalog(ctx, bson.M{"$expr": isNotable})
 		slices.SortFunc(summary.Notable, func(a, b *catalog.Collection) int { return strings.Compare(a.String(), b.String()) })
 	}
+	err = cmp.Or(naming.Wait(), err)
 	return r, p, summary, err
 }

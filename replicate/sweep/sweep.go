@@ -70,7 +70,7 @@ type pass struct {
 	previewing bool
 	// pause ends when no more work should start.
 	pause context.Context
-	fail  func()
+	stop  func()
 	// planning counts the collections that are being split into ranges.
 	planning int
 	group    *errgroup.Group
@@ -90,8 +90,9 @@ type pass struct {
 	// moved are the collections that a sharded source no longer has under the UUID that it last showed.
 	moved []*catalog.Collection
 	// putOff is the latest read that keeps needing a later time.
-	putOff error
-	mutex  sync.Mutex
+	putOff   error
+	stepTime time.Duration
+	mutex    sync.Mutex
 }
 
 // Outcome says how a pass went.
@@ -116,7 +117,7 @@ func (s *Sweeper) run(ctx, pause context.Context, at bson.Timestamp, work func(*
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
 	p := &pass{
-		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, started: time.Now(), pause: pause, fail: stop,
+		Sweeper: s, source: s.Catalog.Source, target: s.Catalog.Target, at: at, started: time.Now(), pause: pause, stop: stop,
 		memory: semaphore.NewWeighted(memoryUnits),
 	}
 	if err := p.hire(ctx); err != nil {
@@ -209,7 +210,7 @@ func (p *pass) start(job func(slot int) error) {
 			}
 			err := job(slot)
 			if err != nil {
-				p.fail()
+				p.stop()
 			}
 			return err
 		})

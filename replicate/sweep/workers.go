@@ -101,6 +101,18 @@ func (s *seat) observe(bytes int, started time.Time) {
 
 // goOnAfter rests after a step and pays for its documents. It says whether the pass is still on.
 func (p *pass) goOnAfter(documents int, started time.Time) bool {
-	p.Pace.Rest(p.pause, time.Since(started))
+	took := time.Since(started)
+	if p.Pace.Outlasts(p.noteStepTime(took)) {
+		p.stop()
+	}
+	p.Pace.Rest(p.pause, took)
 	return p.Pace.Wait(p.pause, documents) == nil && p.pause.Err() == nil
+}
+
+// noteStepTime returns the average of the walkers' latest steps, which is also how long all those in flight take to end.
+func (p *pass) noteStepTime(took time.Duration) time.Duration {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.stepTime += (took - p.stepTime) / time.Duration(max(1, p.walking.Load()/2))
+	return p.stepTime
 }
