@@ -91,7 +91,7 @@ func (r *run) examine(ctx context.Context, c *clusters) (demand, error) {
 	}
 	// The holder may have reached the goal.
 	r.polled = time.Now()
-	if err := r.findGoal(ctx, c, d, progress); err != nil {
+	if err := r.askForGoal(ctx, c, d, progress)(); err != nil {
 		return nothing, err
 	}
 	if progress, err = c.store.ReadProgress(ctx, d.Plan); err != nil || r.reaches(d, progress) {

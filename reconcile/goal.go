@@ -13,6 +13,7 @@ import (
 	"pcsm/replicate"
 	"pcsm/replicate/clock"
 	"pcsm/replicate/cluster"
+	"pcsm/replicate/early"
 	"pcsm/replicate/state"
 )
 
@@ -38,13 +39,17 @@ func (r *run) checkOutcome(d state.Replication) error {
 	return nil
 }
 
-// findGoal takes the source's time once. That can write a no-op, so checkSource must have passed.
-func (r *run) findGoal(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) (err error) {
-	if r.options.Goal == CaughtUp && r.goal.IsZero() && !isSealing(d, progress) {
-		r.activity.Await(awaitingSource)
-		r.goal, err = c.source.Now(ctx)
+// askForGoal asks for the source's time, once in a run. That can write a no-op, so checkSource must have passed.
+func (r *run) askForGoal(ctx context.Context, c *clusters, d state.Replication, progress state.Progress) (await func() error) {
+	if r.options.Goal != CaughtUp || !r.goal.IsZero() || isSealing(d, progress) {
+		return func() error { return nil }
 	}
-	return err
+	now := early.Ask(func() (bson.Timestamp, error) { return c.source.Now(ctx) })
+	return func() (err error) {
+		r.activity.Await(awaitingSource)
+		r.goal, err = now()
+		return err
+	}
 }
 
 // reaches notes and says whether the goal is reached.

@@ -73,9 +73,7 @@ func (p *pass) work() (demand, error) {
 	if err := r.checkSource(p.ctx, p.clusters, p.desired, progress); err != nil {
 		return workNow, err
 	}
-	if err := r.findGoal(p.ctx, p.clusters, p.desired, progress); err != nil {
-		return workNow, err
-	}
+	awaitGoal := r.askForGoal(p.ctx, p.clusters, p.desired, progress)
 	r.activity.Await(awaitingTarget)
 	if r.wantsToAsk(p.desired) {
 		return workNow, p.askToCutOver()
@@ -88,7 +86,10 @@ func (p *pass) work() (demand, error) {
 	} else {
 		p.engine, err = replicate.Open(p.ctx, p.job(), progress)
 	}
-	if p.supervisor.inLongCommand.Store(false); err != nil {
+	if p.supervisor.inLongCommand.Store(false); err == nil {
+		err = awaitGoal()
+	}
+	if err != nil {
 		return workNow, err
 	}
 	if p.desired.State == Finalizing {
