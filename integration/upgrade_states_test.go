@@ -39,12 +39,16 @@ func (p *pair) upgradeInTheClone(args ...string) {
 	require.NotZero(t, p.target.count(stateDatabase+".catalog", `{"indexesPending": true}`), "no index is pending")
 	// One is behind the clone, and one ahead of it.
 	p.source.do("large", updateID(idOf(p.target.find("large.c", bson.M{})[0]), `{"$set": {"a": 1}}`), updateID("4999", `{"$set": {"a": 2}}`))
+	// The status cannot tell this: a kill may fall between a capped collection's insert and the commit that counts it.
+	var lacking int64
+	for _, namespace := range []string{"large.c", "large.log", "db.c", "capped.c", "series.system.buckets.c"} {
+		lacking += p.source.count(namespace, `{}`) - p.target.count(namespace, `{}`)
+	}
 
 	run := p.report(p.catchUp("--json", oneID))
 
-	total := 2*documents + p.source.count("db.c", `{}`) + p.source.count("capped.c", `{}`) + p.source.count("series.system.buckets.c", `{}`)
-	assert.Equal(t, total, run.Status.InitialSync.ClonedDocuments)
-	assert.Equal(t, total-before.InitialSync.ClonedDocuments, run.DocumentsCopied)
+	assert.Equal(t, lacking, run.DocumentsCopied)
+	assert.Equal(t, before.InitialSync.ClonedDocuments+lacking, run.Status.InitialSync.ClonedDocuments)
 	assert.Equal(t, uuid, p.target.uuidOf("large.c"))
 	p.finishUpgraded()
 }
