@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 
@@ -43,6 +44,10 @@ func (w Workload) write(ctx context.Context, client *mongo.Client, random *rand.
 		_, err = items.UpdateOne(ctx, byID, pipelineUpdate(random))
 	case choice < 83:
 		_, err = items.UpdateMany(ctx, bson.M{"_id": bson.M{"$gte": id, "$lt": id + 5}}, operatorUpdate(random))
+		const queryPlanKilled = 175
+		if server, ok := errors.AsType[mongo.ServerError](err); ok && server.HasErrorCode(queryPlanKilled) {
+			return nil // A chunk has moved under it, and mongos does not repeat a write that is partly done.
+		}
 	case choice < 92:
 		_, err = items.ReplaceOne(ctx, byID, newItem(random, id), options.Replace().SetUpsert(true))
 		if mongo.IsDuplicateKeyError(err) {
