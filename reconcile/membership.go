@@ -20,6 +20,9 @@ func (r *run) join() {
 		return
 	}
 	r.membership.roleChange = make(chan struct{}, 1)
+	// A heartbeat that is cut short can land after the run has left, and make it a member again.
+	patient, giveUp := context.WithCancel(context.Background())
+	context.AfterFunc(r.stop, func() { time.AfterFunc(r.clusters().cleanUpTimeout()/4, giveUp) })
 	r.membership.heartbeats.Go(func() {
 		// The first is not cut short: even the briefest run shows its host.
 		r.heartbeat(context.Background(), r.clusters().cleanUpTimeout())
@@ -30,7 +33,7 @@ func (r *run) join() {
 			case <-r.membership.roleChange:
 			case <-time.After(lease.HeartbeatInterval):
 			}
-			r.heartbeat(r.stop, lease.HeartbeatInterval)
+			r.heartbeat(patient, lease.HeartbeatInterval)
 		}
 	})
 }

@@ -195,7 +195,12 @@ func (r *run) release(a action) {
 	r.saveSizes(ctx)
 	err := t.held.Release(ctx)
 	r.term = nil
-	r.become(0)
+	leaving := a.final || r.stop.Err() != nil || !r.options.waits()
+	if leaving {
+		r.in.term.Store(0) // The run would have to wait for a heartbeat that nobody needs.
+	} else {
+		r.become(0)
+	}
 	if a.err == nil {
 		r.noteHealthy()
 	} else if t.held.Committed() {
@@ -208,7 +213,7 @@ func (r *run) release(a action) {
 	} else if err != nil {
 		r.log.Warn("the lease is left to expire", "error", err)
 	}
-	if a.final || r.stop.Err() != nil || !r.options.waits() {
+	if leaving {
 		r.log.Info("released the lease", "term", t.held.Term, "instance", r.in.ID())
 	} else {
 		r.log.Info("STANDBY", "term", t.held.Term, "instance", r.in.ID())
